@@ -2,6 +2,8 @@
 
 static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterDirectIo(env, exports);
+  RegisterFileLock(env, exports);
+  RegisterScheduling(env, exports);
   RegisterChecksums(env, exports);
   RegisterPageTransform(env, exports);
   return exports;

@@ -2,6 +2,9 @@
 export type ErrorCode =
   | 'USAGE'
   | 'ABORTED'
+  | 'TIMEOUT'
+  | 'LOCKED'
+  | 'CONFINEMENT_FAILED'
   | 'INTERNAL'
   | 'ADDON_UNAVAILABLE'
   | 'LIMIT_EXCEEDED'

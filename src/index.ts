@@ -47,6 +47,7 @@ export { type BenchOptions, type BenchResult, type BenchRow, benchReads } from '
 export { type VerifyOptions, type VerifyResult, verify } from './maintain/verify.js';
 export type { Tuning } from './pipeline/budget.js';
 export type { KeyOptions, RepositoryInput, RepositorySettings } from './pipeline/repository-input.js';
+export type { Restraint } from './pipeline/restraint.js';
 export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { JobOptions, Progress } from './progress.js';
 export type { RestoreOptions } from './restore/prepare-restore.js';

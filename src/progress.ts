@@ -13,4 +13,6 @@ export interface JobOptions {
   readonly onProgress?: ((progress: Progress) => void) | undefined;
   /** Hears each warning as it arises. The result lists them too. */
   readonly onWarning?: ((warning: string) => void) | undefined;
+  /** The process does nothing else, so pacing may lower the priority of all its threads, for good. */
+  readonly ownsProcess?: boolean | undefined;
 }

@@ -3,13 +3,14 @@ import { BackupError } from '../errors.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
 import { CHANGE_METHODS, type ChangeMethod } from '../repository/manifest.js';
 import { checkSourceName } from '../repository/source-identity.js';
 
 const REPOSITORIES_MAX = 8;
 
-export interface PushOptions extends JobOptions, KeyOptions, Tuning {
+export interface PushOptions extends JobOptions, KeyOptions, Restraint, Tuning {
   /** A cluster's data directory, or any other directory. */
   readonly dir: string;
   /** The source is read once for all of them. Without any, a directory under the user's data home. */

@@ -39,6 +39,7 @@ async function run(): Promise<number> {
   const outcome = await request(
     {
       signal: job.signal,
+      ownsProcess: true,
       onProgress: (progress) => {
         if (progress.bytesDone > 0) tuneV8();
         reporter.progress(progress);

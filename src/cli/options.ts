@@ -1,5 +1,5 @@
 import { parseDuration } from '../duration.js';
-import { parseReadSize, parseSize } from './parse-size.js';
+import { parseRate, parseReadSize, parseSize } from './parse-size.js';
 import { parseTime } from './parse-time.js';
 import {
   parseChoice,
@@ -214,6 +214,42 @@ export const OPTIONS = {
     help: 'memory to plan for, such as 512MiB',
     default: '5% of RAM, and at least what one reader needs',
   },
+  pace: {
+    ...choice('auto', 'off'),
+    help: 'yield the CPU and the disk when others want them, or always run at full speed',
+    default: 'auto',
+  },
+  finishWithin: {
+    value: 'DURATION',
+    parse: parseDuration,
+    help: 'spread the work over this long, such as 2h, and yield less if it would be late',
+  },
+  maxReadRate: {
+    value: 'RATE',
+    parse: parseRate,
+    help: 'the most to read from DIR or, for other commands than push, from repositories, such as 100MB/s',
+    default: 'no limit',
+  },
+  maxReadIops: { value: 'N', parse: parseCount, help: 'the most such reads in a second', default: 'no limit' },
+  maxUploadRate: {
+    value: 'RATE',
+    parse: parseRate,
+    help: 'the most to write to all repositories together, such as 20MB/s',
+    default: 'no limit',
+  },
+  confine: { parse: parseSwitch, help: 'have the kernel enforce the limits too, in a transient systemd unit' },
+  timeout: {
+    value: 'DURATION',
+    parse: parseDuration,
+    help: 'stop cleanly after this long, such as 6h; the next push or copy goes on from there',
+    default: 'no limit',
+  },
+  lockWait: {
+    value: 'DURATION',
+    parse: parseDuration,
+    help: 'how long to wait for another job on the same DIR; 0 to fail at once',
+    default: '6h',
+  },
   maxBytes: {
     value: 'SIZE',
     parse: parseSize,
@@ -246,6 +282,15 @@ export const OUTPUT_OPTIONS = ['json', 'quiet', 'verbose'] as const;
 export const COMMON_OPTIONS = [...OUTPUT_OPTIONS, 'config'] as const;
 export const KEY_OPTIONS = ['keyFile', 'passphrase'] as const;
 export const TUNING_OPTIONS = ['io', 'readSize', 'readers', 'maxMemory'] as const;
+export const RESTRAINT_OPTIONS = [
+  'pace',
+  'finishWithin',
+  'maxReadRate',
+  'maxReadIops',
+  'maxUploadRate',
+  'confine',
+  'timeout',
+] as const;
 
 export function flagName(name: OptionName): string {
   return `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`;

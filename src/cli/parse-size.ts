@@ -33,6 +33,11 @@ export function parseSize(text: string): number {
   return Number(bytes);
 }
 
+/** Bytes a second: `20MB/s`, or a size alone. */
+export function parseRate(text: string): number {
+  return parseSize(text.replace(/\s*\/\s*s\s*$/, ''));
+}
+
 /** A size that direct I/O can read. */
 export function parseReadSize(text: string): number {
   const bytes = parseSize(text);

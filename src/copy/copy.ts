@@ -6,6 +6,7 @@ import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { type OpenedRepository, openRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
 import { refuseIfUsedBefore } from '../repository/host-state.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
@@ -18,7 +19,7 @@ import { copySource, ontoItself, type SourceOutcome } from './source-copy.js';
 
 const TASKS_PER_LANE = 4;
 
-export interface CopyOptions extends JobOptions, KeyOptions, Omit<Tuning, 'readSize'> {
+export interface CopyOptions extends JobOptions, KeyOptions, Restraint, Omit<Tuning, 'readSize'> {
   readonly repo?: RepositoryInput | undefined;
   /** Made if it is not there, inside a bucket or parent directory that exists. */
   readonly to: RepositoryInput;

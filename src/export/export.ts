@@ -5,6 +5,7 @@ import type { Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { openRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import type { JobOptions } from '../progress.js';
 import { DamageError } from '../repository/damage.js';
@@ -18,7 +19,7 @@ import { exportCluster } from './cluster-export.js';
 import { OrderedReader } from './ordered-reader.js';
 import { TarOutput } from './tar-output.js';
 
-export interface ExportOptions extends JobOptions, KeyOptions, Omit<Tuning, 'readSize'> {
+export interface ExportOptions extends JobOptions, KeyOptions, Restraint, Omit<Tuning, 'readSize'> {
   readonly repo?: RepositoryInput | undefined;
   /** A source's name or identifier, for a repository that holds several. */
   readonly source?: string | undefined;

@@ -4,6 +4,7 @@ import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { openRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
 import { onlyDamage } from '../repository/damage.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
@@ -15,7 +16,7 @@ import { type Problem, Problems } from './problems.js';
 import { type VerifyLanes, verifyBackups } from './verify-backups.js';
 import { readWalFiles, verifyWal } from './verify-wal.js';
 
-export interface VerifyOptions extends JobOptions, KeyOptions, Tuning {
+export interface VerifyOptions extends JobOptions, KeyOptions, Restraint, Tuning {
   readonly repo?: RepositoryInput | undefined;
   readonly source?: string | undefined;
   /** An id, a unique start of one, or `latest`. Without it, every backup and all WAL. */

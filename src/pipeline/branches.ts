@@ -8,7 +8,10 @@ export interface Branch {
 
 /** Jobs that end and fail with `trunk`, which itself fails when all of them have. The first gives the error, the others warnings. */
 export function branchOff(trunk: Job, count: number): Job[] {
-  const jobs = Array.from({ length: count }, () => new Job({ signal: trunk.signal, onWarning: trunk.warn }));
+  const jobs = Array.from(
+    { length: count },
+    () => new Job({ signal: trunk.signal, onWarning: trunk.warn }, trunk.caps),
+  );
   for (const job of jobs) {
     trunk.defer(() => job.end());
     job.signal.addEventListener('abort', () => {

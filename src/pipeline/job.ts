@@ -1,12 +1,17 @@
 import { setMaxListeners } from 'node:events';
 import { BackupError, toBackupError } from '../errors.js';
+import { type Caps, capsOf } from '../host/caps.js';
 import type { JobOptions, Progress } from '../progress.js';
+import type { Restraint } from './restraint.js';
 
 const PROGRESS_INTERVAL_MS = 250;
 const WARNINGS_MAX = 1000;
 
 /** Runs one long call: whatever ends it, its clean-ups run and the caller gets a BackupError. */
-export async function runJob<Result>(options: JobOptions, body: (job: Job) => Promise<Result>): Promise<Result> {
+export async function runJob<Result>(
+  options: JobOptions & Restraint,
+  body: (job: Job) => Promise<Result>,
+): Promise<Result> {
   const job = new Job(options);
   try {
     job.signal.throwIfAborted();
@@ -28,6 +33,9 @@ export class Job {
   /** Bytes done so far, in memory that lanes add to. */
   readonly bytesDone = new BigInt64Array(new SharedArrayBuffer(8));
   bytesTotal = 0;
+  readonly caps: Caps;
+  /** How long pacing has held the job back for others. */
+  secondsYielded = 0;
   /** What a failure from now on leaves for the user to do. It is added to the error's hint. */
   aftermath: string | undefined;
   readonly #options: JobOptions;
@@ -36,7 +44,8 @@ export class Job {
   readonly #startedAtMs = performance.now();
   #phase: Progress['phase'] = 'starting';
 
-  constructor(options: JobOptions) {
+  constructor(options: JobOptions & Restraint, caps: Caps = capsOf(options)) {
+    this.caps = caps;
     this.#options = options;
     setMaxListeners(0, this.signal);
     if (options.signal) this.failWith(options.signal);

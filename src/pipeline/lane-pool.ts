@@ -45,7 +45,7 @@ export class LanePool<Setup, Task, Result> {
     }));
     this.#lanes = Array.from({ length: lanes }, (_, number) => {
       const storages = served.map(({ ports, key }) => ({ port: ports[number] as MessagePort, key }));
-      const data: LaneData<Setup> = { setup, storages, bytesDone: job.bytesDone };
+      const data: LaneData<Setup> = { setup, storages, bytesDone: job.bytesDone, caps: job.caps };
       const lane = {
         worker: startThread(
           job,

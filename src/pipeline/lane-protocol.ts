@@ -1,5 +1,6 @@
 import type { MessagePort } from 'node:worker_threads';
 import type { MasterKey } from '../codec/cipher.js';
+import type { Caps } from '../host/caps.js';
 import type { Pack } from '../repository/pack-writer.js';
 import type { WireError } from './wire-error.js';
 
@@ -8,6 +9,7 @@ export interface LaneData<Setup> {
   readonly setup: Setup;
   readonly storages: readonly { readonly port: MessagePort; readonly key: MasterKey | null }[];
   readonly bytesDone: BigInt64Array;
+  readonly caps: Caps;
 }
 
 /** A null task asks the lane to store what it still holds. */

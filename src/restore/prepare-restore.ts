@@ -4,6 +4,7 @@ import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
 import type { JobOptions } from '../progress.js';
 import { DamageError } from '../repository/damage.js';
@@ -19,7 +20,7 @@ import { Repositories } from './repositories.js';
 import { requireRoom } from './room.js';
 import type { RestoreLanes } from './write-files.js';
 
-export interface RestoreOptions extends JobOptions, KeyOptions, Tuning, RecoveryOptions {
+export interface RestoreOptions extends JobOptions, KeyOptions, Restraint, Tuning, RecoveryOptions {
   /** An empty directory, or one that does not exist yet; with `delta`, also an earlier state of the same cluster. */
   readonly dir: string;
   /** Of several, each piece comes from the first that has it, sound, and answers. */

@@ -1,7 +1,7 @@
 import type { CopyResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatSome } from '../format.js';
-import { KEY_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RESTRAINT_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
@@ -22,7 +22,18 @@ export const copyCommand: Command = {
       help: 'an id, a unique prefix of one, or latest: that backup and the WAL from it on; everything without it',
     },
   ],
-  options: ['repo', 'to', ...KEY_OPTIONS, 'toKeyFile', 'toPassphrase', 'source', 'io', 'readers', 'maxMemory'],
+  options: [
+    'repo',
+    'to',
+    ...KEY_OPTIONS,
+    'toKeyFile',
+    'toPassphrase',
+    'source',
+    'io',
+    'readers',
+    'maxMemory',
+    ...RESTRAINT_OPTIONS,
+  ],
   defaults: { source: 'every source' },
   examples: [
     'copy --repo /mnt/backups --to s3://off-site/main',

@@ -1,6 +1,6 @@
 import type { Command } from '../command.js';
 import { formatBytes, formatDuration } from '../format.js';
-import { KEY_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RESTRAINT_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 
 export const exportCommand: Command = {
@@ -11,7 +11,7 @@ export const exportCommand: Command = {
     "that PostgreSQL starts without direct-backup, and that recovers to the backup's end. The result, with --json " +
     'too, goes to standard error.',
   arguments: [{ name: 'ID', optional: true, help: 'an id, a unique prefix of one, or latest, which is the default' }],
-  options: ['repo', ...KEY_OPTIONS, 'source', 'io', 'readers', 'maxMemory'],
+  options: ['repo', ...KEY_OPTIONS, 'source', 'io', 'readers', 'maxMemory', ...RESTRAINT_OPTIONS],
   streams: true,
   examples: ['export --repo s3://backups/main | tar x -C /pg/copy', 'export 20261018T0230 > backup.tar'],
   async run([id], settings, job) {

@@ -38,6 +38,7 @@ export const pruneCommand: Command = {
     'keepWithin',
     'keepWal',
     'dryRun',
+    'timeout',
   ],
   defaults: { source: 'every source' },
   inEachRepository: 'alone',

@@ -1,7 +1,7 @@
 import type { PushResult, RepositoryOutcome, Upkeep } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatReads, formatSome } from '../format.js';
-import { KEY_OPTIONS, TUNING_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { formatTable } from '../table.js';
 
 const WAL_PLACES = {
@@ -31,6 +31,8 @@ export const pushCommand: Command = {
     'maxPackAge',
     'ifRole',
     ...TUNING_OPTIONS,
+    ...RESTRAINT_OPTIONS,
+    'lockWait',
   ],
   examples: [
     'push /pg/data --repo s3://backups/main',

@@ -2,7 +2,7 @@ import type { RestoreResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { shellWord } from '../escape.js';
 import { formatBytes, formatCount, formatDuration, formatTime } from '../format.js';
-import { KEY_OPTIONS, type Settings, TUNING_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RESTRAINT_OPTIONS, type Settings, TUNING_OPTIONS } from '../options.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
 
@@ -37,6 +37,8 @@ export const restoreCommand: Command = {
     'keepArchiving',
     'dryRun',
     ...TUNING_OPTIONS,
+    ...RESTRAINT_OPTIONS,
+    'lockWait',
   ],
   examples: [
     'restore /pg/restored --repo s3://backups/main',

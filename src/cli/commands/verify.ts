@@ -1,7 +1,7 @@
 import type { Problem, VerifyResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatSome, formatTime } from '../format.js';
-import { KEY_OPTIONS, TUNING_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 
@@ -14,7 +14,7 @@ export const verifyCommand: Command = {
   arguments: [
     { name: 'ID', optional: true, help: 'an id, a unique prefix of one, or latest; every backup without it' },
   ],
-  options: ['repo', ...KEY_OPTIONS, 'source', 'quick', ...TUNING_OPTIONS],
+  options: ['repo', ...KEY_OPTIONS, 'source', 'quick', ...TUNING_OPTIONS, ...RESTRAINT_OPTIONS],
   inEachRepository: 'alone',
   examples: ['verify --repo s3://backups/main', 'verify latest --quick'],
   async run([id], settings, job) {
