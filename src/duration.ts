@@ -28,6 +28,13 @@ export function parseDuration(duration: Duration): number {
   return Math.round(ms);
 }
 
+/** A duration that may also be zero, which needs no unit. */
+export function parseWait(wait: Duration): number {
+  const text = String(wait).trim().toLowerCase();
+  const isZero = /^0+(\.0+)?$/.test(text) || (typeof wait !== 'number' && millisecondsIn(text) === 0);
+  return isZero ? 0 : parseDuration(wait);
+}
+
 function millisecondsIn(text: string): number {
   if (/^[\d.]+$/.test(text)) throw refusal('it has no unit', `add one, as in ${text}d or ${text}h`);
   const parts = [...text.matchAll(PART)];

@@ -1,4 +1,4 @@
-import { parseDuration } from '../duration.js';
+import { parseDuration, parseWait } from '../duration.js';
 import { parseRate, parseReadSize, parseSize } from './parse-size.js';
 import { parseTime } from './parse-time.js';
 import {
@@ -246,7 +246,7 @@ export const OPTIONS = {
   },
   lockWait: {
     value: 'DURATION',
-    parse: parseDuration,
+    parse: parseWait,
     help: 'how long to wait for another job on the same DIR; 0 to fail at once',
     default: '6h',
   },
