@@ -1,26 +1,68 @@
+import { BackupError } from '../errors.js';
+import { type Meter, newMeter, takeTurn } from './meter.js';
+
+/** Below this, connections that share the rate would fall silent for long enough to be dropped. */
+const BYTES_PER_SECOND_MIN = 10_000;
+/** A capped read takes about this much of the rate. */
+const READ_SECONDS = 0.05;
+const READ_UNIT_BYTES = 64 * 1024;
+
 /** Limits that the process keeps by itself, summed over all its threads. */
 export interface CapOptions {
-  /** Bytes a second. A push reads the source; the other commands read repositories. */
+  /** Bytes a second, at least 10,000. A push reads the source; the other commands read repositories. */
   readonly maxReadRate?: number | undefined;
-  /** Reads a second. */
+  /** Reads a second, at least 1. */
   readonly maxReadIops?: number | undefined;
-  /** Bytes a second, to all repositories together. */
+  /** Bytes a second, at least 10,000, to all repositories together. */
   readonly maxUploadRate?: number | undefined;
 }
 
 /** A job's caps. They can be sent to a thread, where they count with those of every other. */
 export interface Caps {
   readonly options: CapOptions;
+  readonly readBytes: Meter | undefined;
+  readonly reads: Meter | undefined;
+  readonly uploadBytes: Meter | undefined;
 }
 
 export function capsOf({ maxReadRate, maxReadIops, maxUploadRate }: CapOptions): Caps {
-  return { options: { maxReadRate, maxReadIops, maxUploadRate } };
+  return {
+    options: { maxReadRate, maxReadIops, maxUploadRate },
+    readBytes: meterFor('--max-read-rate', maxReadRate, BYTES_PER_SECOND_MIN, 'bytes', '20MB/s'),
+    reads: meterFor('--max-read-iops', maxReadIops, 1, 'read', '200'),
+    uploadBytes: meterFor('--max-upload-rate', maxUploadRate, BYTES_PER_SECOND_MIN, 'bytes', '20MB/s'),
+  };
 }
 
 /** The most that one read may take if the rate is to stay smooth. A multiple of 64 KiB, or infinite. */
-export function readBytesMax(_caps: Caps): number {
-  return Number.POSITIVE_INFINITY;
+export function readBytesMax({ readBytes, reads }: Pick<Caps, 'readBytes' | 'reads'>): number {
+  if (!readBytes) return Number.POSITIVE_INFINITY;
+  const smoothUnits = Math.floor((readBytes.perSecond * READ_SECONDS) / READ_UNIT_BYTES);
+  // Reads that are counted stay large enough to reach the rate, even if every other one is the short end of a file.
+  const thriftyUnits = reads ? Math.ceil((2 * readBytes.perSecond) / reads.perSecond / READ_UNIT_BYTES) : 1;
+  return Math.max(smoothUnits, thriftyUnits) * READ_UNIT_BYTES;
 }
 
 /** Resolves when one read of this size may start. */
-export async function admitRead(_caps: Caps, _bytes: number): Promise<void> {}
+export async function admitRead(
+  { readBytes, reads }: Pick<Caps, 'readBytes' | 'reads'>,
+  bytes: number,
+  signal?: AbortSignal,
+): Promise<void> {
+  if (readBytes) await takeTurn(readBytes, bytes, signal);
+  if (reads) await takeTurn(reads, 1, signal);
+}
+
+function meterFor(
+  flag: string,
+  perSecond: number | undefined,
+  least: number,
+  unit: string,
+  example: string,
+): Meter | undefined {
+  if (perSecond === undefined) return undefined;
+  if (Number.isFinite(perSecond) && perSecond >= least) return newMeter(perSecond);
+  throw new BackupError('USAGE', `${flag} must be a number of at least ${least} ${unit} a second, not ${perSecond}`, {
+    hint: `give one such as ${example}, or leave it out for no cap`,
+  });
+}
