@@ -46,14 +46,15 @@ export type { KeepReason } from './maintain/prune/retention.js';
 export { type BenchOptions, type BenchResult, type BenchRow, benchReads } from './maintain/read-bench.js';
 export { type VerifyOptions, type VerifyResult, verify } from './maintain/verify.js';
 export type { Tuning } from './pipeline/budget.js';
+export type { Footprint } from './pipeline/footprint.js';
+export type { LockOptions } from './pipeline/job-lock.js';
 export type { KeyOptions, RepositoryInput, RepositorySettings } from './pipeline/repository-input.js';
 export type { Restraint } from './pipeline/restraint.js';
 export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { JobOptions, Progress } from './progress.js';
-export type { RestoreOptions } from './restore/prepare-restore.js';
 export type { Recovery } from './restore/recovery-setup.js';
 export type { RecoveryOptions } from './restore/recovery-target.js';
-export { type RestoreResult, restore } from './restore/restore.js';
+export { type RestoreOptions, type RestoreResult, restore } from './restore/restore.js';
 export type {
   CallOptions,
   ClearOptions,

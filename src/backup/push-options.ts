@@ -2,6 +2,7 @@ import { type Duration, parseDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
+import type { LockOptions } from '../pipeline/job-lock.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
@@ -10,7 +11,7 @@ import { checkSourceName } from '../repository/source-identity.js';
 
 const REPOSITORIES_MAX = 8;
 
-export interface PushOptions extends JobOptions, KeyOptions, Restraint, Tuning {
+export interface PushOptions extends JobOptions, KeyOptions, LockOptions, Restraint, Tuning {
   /** A cluster's data directory, or any other directory. */
   readonly dir: string;
   /** The source is read once for all of them. Without any, a directory under the user's data home. */

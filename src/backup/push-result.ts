@@ -1,6 +1,7 @@
 import type { BackupError } from '../errors.js';
 import type { IoMode } from '../io/direct-file.js';
 import type { Stripe } from '../io/stripe.js';
+import type { Footprint } from '../pipeline/footprint.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import type { DamagedPages } from './catalogue.js';
 import type { Changes } from './incremental/changes.js';
@@ -41,7 +42,9 @@ export interface PushResult extends StoredBackup {
   readonly files: number;
   readonly bytesTotal: number;
   readonly bytesRead: number;
+  /** Without any wait for another job on the same directory. */
   readonly seconds: number;
+  readonly footprint: Footprint;
   readonly io: {
     readonly mode: IoMode;
     readonly readSize: number;

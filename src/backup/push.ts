@@ -3,8 +3,10 @@ import { hostname } from 'node:os';
 import { toBackupError } from '../errors.js';
 import { accountName } from '../io/accounts.js';
 import { encodePath } from '../io/path-bytes.js';
+import { FootprintMeter } from '../pipeline/footprint.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
+import { JobLock } from '../pipeline/job-lock.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { parseLsn } from '../postgres/lsn.js';
 import { newBackupId, type Summary } from '../repository/manifest.js';
@@ -16,6 +18,8 @@ import { checkPushOptions, type PushIfRoleOptions, type PushOptions } from './pu
 import type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup } from './push-result.js';
 import { roleOf } from './sources/open-source.js';
 
+const TIMEOUT_HINT = 'run it again, or give it a longer --timeout; the next push goes on from what was uploaded';
+
 /**
  * Backs up a running primary, a standby, a stopped cluster or a plain directory. It resolves if any repository got the
  * backup, so with several look at `repos`. If it rejects, no backup was made, unless the hint says that the very last
@@ -23,51 +27,71 @@ import { roleOf } from './sources/open-source.js';
  */
 export function push(options: PushOptions & { readonly ifRole?: undefined }): Promise<PushResult>;
 export function push(options: PushIfRoleOptions): Promise<PushResult | PushSkipped>;
-export function push(options: PushIfRoleOptions): Promise<PushResult | PushSkipped> {
-  return pushOnce(options).catch((error: unknown) =>
-    error instanceof InheritedDamage ? pushOnce(options) : Promise.reject(error),
-  );
+export async function push(options: PushIfRoleOptions): Promise<PushResult | PushSkipped> {
+  checkPushOptions(options);
+  // A second try keeps the first one's clock, lock and meter.
+  const timing = { startedAtMs: performance.now(), timeoutHint: TIMEOUT_HINT };
+  const lock = new JobLock(options);
+  let meter: FootprintMeter | undefined;
+  const attempt = async (job: Job): Promise<PushResult | PushSkipped> => {
+    const skipped = await skipForRole(job, options);
+    if (skipped) return skipped;
+    await lock.take(job);
+    // There may have been a failover during the wait.
+    const skippedLate = lock.secondsWaited > 0 && (await skipForRole(job, options));
+    if (skippedLate) return skippedLate;
+    meter ??= new FootprintMeter();
+    meter.watch(job);
+    return backUp(job, options, lock, meter);
+  };
+  try {
+    return await runJob(options, attempt, timing).catch((error: unknown) =>
+      error instanceof InheritedDamage ? runJob(options, attempt, timing) : Promise.reject(error),
+    );
+  } finally {
+    await lock.release();
+  }
 }
 
-function pushOnce(options: PushIfRoleOptions): Promise<PushResult | PushSkipped> {
-  return runJob<PushResult | PushSkipped>(options, async (job) => {
-    checkPushOptions(options);
-    if (options.ifRole) {
-      const role = await roleOf(options.dir, options.io);
-      if (role !== options.ifRole) return { skipped: true, role, warnings: job.warnings };
-    }
-    const setup = await preparePush(job, options);
-    const copy = await copySource(job, setup);
-    warnOfFindings(job, setup, copy);
-    const summary = await summarize(setup, copy);
-    const stored = await commitAll(copy, summary);
-    const [first] = stored.values();
-    if (!first) {
-      job.aftermath = setup.repositories.find((repository) => repository.job.aftermath)?.job.aftermath;
-      throw job.signal.reason;
-    }
-    const committed = setup.repositories.filter((repository) => stored.has(repository.job));
-    const filled = await fillWal(setup, committed, copy.postgres);
+async function skipForRole(job: Job, { dir, io, ifRole }: PushIfRoleOptions): Promise<PushSkipped | null> {
+  if (!ifRole) return null;
+  const role = await roleOf(dir, io);
+  return role === ifRole ? null : { skipped: true, role, warnings: job.warnings };
+}
 
-    const { files, bytesTotal, bytesRead, damagedPages, mode } = copy.catalogue;
-    const { readSize, readers, stripe } = setup.plan;
-    return {
-      id: summary.id,
-      source: setup.identity.id,
-      ...first,
-      files,
-      bytesTotal,
-      bytesRead,
-      seconds: job.seconds,
-      io: { mode, readSize, readers, stripe },
-      repos: setup.repositories.map((repository) => outcomeOf(repository, stored.get(repository.job), filled)),
-      postgres: copy.postgres,
-      wal: copy.postgres && placeOfWal(copy.postgres),
-      walFilesFilled: [...filled.values()].reduce((sum, count) => sum + count, 0),
-      damagedPages,
-      warnings: job.warnings,
-    };
-  });
+async function backUp(job: Job, options: PushOptions, lock: JobLock, meter: FootprintMeter): Promise<PushResult> {
+  const setup = await preparePush(job, options);
+  const copy = await copySource(job, setup);
+  warnOfFindings(job, setup, copy);
+  const summary = await summarize(setup, copy);
+  const stored = await commitAll(copy, summary);
+  const [first] = stored.values();
+  if (!first) {
+    job.aftermath = setup.repositories.find((repository) => repository.job.aftermath)?.job.aftermath;
+    throw job.signal.reason;
+  }
+  const committed = setup.repositories.filter((repository) => stored.has(repository.job));
+  const filled = await fillWal(setup, committed, copy.postgres);
+
+  const { files, bytesTotal, bytesRead, damagedPages, mode } = copy.catalogue;
+  const { readSize, readers, stripe } = setup.plan;
+  return {
+    id: summary.id,
+    source: setup.identity.id,
+    ...first,
+    files,
+    bytesTotal,
+    bytesRead,
+    seconds: lock.secondsAtWork(job),
+    footprint: meter.read(lock.secondsWaited),
+    io: { mode, readSize, readers, stripe },
+    repos: setup.repositories.map((repository) => outcomeOf(repository, stored.get(repository.job), filled)),
+    postgres: copy.postgres,
+    wal: copy.postgres && placeOfWal(copy.postgres),
+    walFilesFilled: [...filled.values()].reduce((sum, count) => sum + count, 0),
+    damagedPages,
+    warnings: job.warnings,
+  };
 }
 
 async function summarize(

@@ -3,17 +3,29 @@ import { BackupError, toBackupError } from '../errors.js';
 import { type Caps, capsOf } from '../host/caps.js';
 import type { JobOptions, Progress } from '../progress.js';
 import type { Restraint } from './restraint.js';
+import { startTimeout } from './timeout.js';
 
 const PROGRESS_INTERVAL_MS = 250;
 const WARNINGS_MAX = 1000;
+const TIMEOUT_HINT = 'give it a longer --timeout, or none';
+
+interface Timing {
+  /** By `performance.now()`. A second try passes that of the first. */
+  readonly startedAtMs?: number;
+  /** What to do once `timeout` has stopped the job. */
+  readonly timeoutHint?: string;
+}
 
 /** Runs one long call: whatever ends it, its clean-ups run and the caller gets a BackupError. */
 export async function runJob<Result>(
   options: JobOptions & Restraint,
   body: (job: Job) => Promise<Result>,
+  { startedAtMs = performance.now(), timeoutHint: hint = TIMEOUT_HINT }: Timing = {},
 ): Promise<Result> {
-  const job = new Job(options);
+  const job = new Job(options, capsOf(options), startedAtMs);
+  let cancelTimeout: (() => void) | undefined;
   try {
+    if (options.timeout !== undefined) cancelTimeout = startTimeout(options.timeout, { startedAtMs, hint }, job.fail);
     job.signal.throwIfAborted();
     return await body(job);
   } catch (error) {
@@ -23,6 +35,7 @@ export async function runJob<Result>(
     const { code, message, hint, cause } = failure;
     throw new BackupError(code, message, { hint: `${hint}; ${job.aftermath}`, cause });
   } finally {
+    cancelTimeout?.();
     await job.end();
   }
 }
@@ -41,10 +54,11 @@ export class Job {
   readonly #options: JobOptions;
   readonly #controller = new AbortController();
   readonly #cleanups: (() => unknown)[] = [];
-  readonly #startedAtMs = performance.now();
+  readonly #startedAtMs: number;
   #phase: Progress['phase'] = 'starting';
 
-  constructor(options: JobOptions & Restraint, caps: Caps = capsOf(options)) {
+  constructor(options: JobOptions & Restraint, caps: Caps = capsOf(options), startedAtMs = performance.now()) {
+    this.#startedAtMs = startedAtMs;
     this.caps = caps;
     this.#options = options;
     setMaxListeners(0, this.signal);

@@ -1,20 +1,24 @@
 import type { IoMode } from '../io/direct-file.js';
 import { bestMode, fallbackWarning, worseMode } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
+import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
 import { type AttributePolicy, attributePolicy } from './attributes.js';
 import { Claims } from './claims.js';
 import { ClusterFinisher } from './cluster-finisher.js';
 import { sweepTarget } from './delta-sweep.js';
 import type { JointEntry } from './joint-list.js';
-import { prepareRestore, type RestoreOptions, type Setup } from './prepare-restore.js';
+import { type RestoreOptions as PlanOptions, prepareRestore, type Setup } from './prepare-restore.js';
 import { passphrasesOf } from './recovery-command.js';
 import type { Recovery } from './recovery-setup.js';
+import { readTarget } from './recovery-target.js';
 import { ABSENT_NAME, tryRestoreCommand } from './recovery-trial.js';
 import type { RepositoryUse } from './repositories.js';
 import { TreeBuilder } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
+
+export interface RestoreOptions extends PlanOptions, LockOptions {}
 
 export interface RestoreResult {
   readonly id: string;
@@ -23,6 +27,7 @@ export interface RestoreResult {
   readonly files: number;
   readonly bytesTotal: number;
   readonly bytesWritten: number;
+  /** Without any wait for another job on the same directory. */
   readonly seconds: number;
   readonly io: { readonly mode: IoMode };
   /** Null for a plain directory. */
@@ -54,22 +59,27 @@ type Totals = Pick<RestoreResult, 'files' | 'bytesTotal' | 'bytesWritten' | 'io'
 /** Restores a backup, checking every byte, durably. If it rejects, PostgreSQL will not start from what is left. */
 export function restore(options: RestoreOptions): Promise<RestoreResult> {
   return runJob(options, async (job) => {
+    const { dryRun = false } = options;
+    const lock = new JobLock(options);
+    job.defer(() => lock.release());
+    // A mistyped target should not show only after hours of waiting.
+    readTarget(options);
+    if (!dryRun && options.dir) await lock.take(job);
     // Made before the lanes, so that it is given up only when they have stopped.
     const claims = new Claims(job);
     const setup = await prepareRestore(job, options);
     const { id, source, files, bytesTotal, postgres } = setup.summary;
-    const { dryRun = false } = options;
     job.bytesTotal = bytesTotal;
     const { bytesFrom, ...totals } = dryRun
       ? { files, bytesTotal, bytesWritten: 0, bytesFrom: [], io: { mode: bestMode(setup.io) } }
-      : await carryOut(job, setup, claims);
+      : await carryOut(job, setup, claims, lock);
     const { dir, tablespaces } = setup.destination;
     return {
       id,
       source: source.id,
       dir,
       ...totals,
-      seconds: job.seconds,
+      seconds: lock.secondsAtWork(job),
       postgres,
       tablespaces,
       dryRun,
@@ -80,9 +90,9 @@ export function restore(options: RestoreOptions): Promise<RestoreResult> {
   });
 }
 
-async function carryOut(job: Job, setup: Setup, claims: Claims): Promise<Totals> {
+async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): Promise<Totals> {
   job.enter('copying');
-  const site = await openSite(job, setup, claims);
+  const site = await openSite(job, setup, claims, lock);
   const totals = await copyFiles(job, setup, site);
   job.enter('finishing');
   const { tree, finisher } = site;
@@ -92,13 +102,15 @@ async function carryOut(job: Job, setup: Setup, claims: Claims): Promise<Totals>
   return totals;
 }
 
-async function openSite(job: Job, setup: Setup, claims: Claims): Promise<Site> {
+async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): Promise<Site> {
   const { io, keepArchiving, summary, destination, root, recovery } = setup;
   const { dir } = destination;
   const attributesOf = attributePolicy(summary, root, dir);
   const tree = new TreeBuilder(destination);
   tree.makeRoots();
   await claims.take(destination, summary);
+  // A new directory can be locked only now. The claim comes first, so that no other restore outdates the plan meanwhile.
+  await lock.take(job);
   if (destination.delta) await sweepTarget(job, destination.delta);
   tree.add(root, attributesOf(root));
 

@@ -115,7 +115,7 @@ export class ArchiveReaders {
   #refuseMiss(name: string, failures: ReadonlyMap<WalRepository, BackupError>): void {
     const [first] = failures.values();
     if (!first) return;
-    if (this.#all.length === 1 || first.code === 'ABORTED') throw first;
+    if (this.#all.length === 1 || first.code === 'ABORTED' || first.code === 'TIMEOUT') throw first;
     const reasons = [...failures].map(([{ url }, { message }]) => `${url}: ${message}`);
     throw new BackupError(first.code, `no repository gave ${name}, but it may exist in ${reasons.join('; or in ')}`, {
       hint: `${first.hint}; or, to do without what only that repository has, take it out of restore_command`,

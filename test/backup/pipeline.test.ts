@@ -97,13 +97,15 @@ test('an abort ends a push that is waiting for the store, and no backup is liste
 
 test('two pushes share a process, which loads neither the AWS SDK nor pg for them and then ends by itself', async () => {
   const [dir, repo] = [await treeOf({ file: noise(MIB) }), join(await tempDir(), 'repo')];
+  // Pushes of one directory would take turns.
+  const other = await treeOf({ file: noise(MIB) });
   const script = `
     import { createRequire } from 'node:module';
     import { push } from './dist/index.js';
-    const [dir, repo] = process.argv.slice(1);
-    await Promise.all([push({ dir, repos: [repo] }), push({ dir, repos: [repo], readers: 5 })]);
+    const [dir, other, repo] = process.argv.slice(1);
+    await Promise.all([push({ dir, repos: [repo] }), push({ dir: other, repos: [repo], readers: 5 })]);
     console.log(Object.keys(createRequire(import.meta.url).cache).filter((path) => /aws-sdk|\\/pg\\//.test(path)).length);`;
-  expect(String(execFileSync(process.execPath, ['--input-type=module', '-e', script, dir, repo]))).toBe('0\n');
+  expect(String(execFileSync(process.execPath, ['--input-type=module', '-e', script, dir, other, repo]))).toBe('0\n');
   expect((await list({ repo })).backups).toHaveLength(2);
 });
 

@@ -55,7 +55,9 @@ test('a key file that everyone may read, or that is being backed up, draws a war
 });
 
 test('first pushes that race end in one repository, which holds the backups of those that succeeded', async () => {
-  const [dir, one, other] = [await treeOf({ a: noise(9000) }), await keyFileOf(), await keyFileOf()];
+  // Pushes of one directory would take turns.
+  const dirs = [await treeOf({ a: noise(9000) }), await treeOf({ a: noise(9000) })];
+  const [one, other] = [await keyFileOf(), await keyFileOf()];
   for (const [keyFiles, outcomes] of [
     [[one, one], /^ok ok$/],
     [[one, other], /^KEY_WRONG ok$/],
@@ -64,7 +66,7 @@ test('first pushes that race end in one repository, which holds the backups of t
     const repo = new MemoryStorage();
     holdUntilBoth(repo, (name) => name === MARKER);
     const codes = await Promise.all(
-      keyFiles.map((keyFile) => codeOf(push({ dir, repos: [repo], keyFile, readers: 1 }))),
+      keyFiles.map((keyFile, i) => codeOf(push({ dir: dirs[i], repos: [repo], keyFile, readers: 1 }))),
     );
     expect(codes.toSorted().join(' ')).toMatch(outcomes);
     const keyFile = keyFiles[codes.indexOf('ok')];

@@ -1,8 +1,9 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { push, restore } from '../../src/index.js';
+import { addon } from '../../src/io/addon.js';
 import { newPath } from '../cluster/scenario.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { describeTree, KIB, MIB, noise, treeOf } from '../support/trees.js';
@@ -125,14 +126,21 @@ test('a restore that failed is resumed, but not while it runs', async () => {
   const dir = await newPath();
   const stop = new AbortController();
   let rival: Promise<unknown> | undefined;
+  const tryTwice = async () => {
+    const attempt = () => restore({ dir, repo, delta: true, lockWait: 0 }).catch((error) => error);
+    const locked = await attempt();
+    // Where the lock does not reach, the marker keeps it out.
+    const tryLock = vi.spyOn(addon<{ tryLock(): number }>(), 'tryLock').mockReturnValue(0);
+    return [locked, await attempt().finally(() => tryLock.mockRestore())];
+  };
   onDataRead(repo, async () => {
-    rival ??= restore({ dir, repo, delta: true }).catch((error) => error);
+    rival ??= tryTwice();
     await rival;
     stop.abort();
   });
   const resume = { hint: expect.stringContaining('--delta') };
   await expect(restore({ dir, repo, signal: stop.signal })).rejects.toMatchObject({ code: 'ABORTED', ...resume });
-  expect(await rival).toMatchObject({ code: 'TARGET_IN_USE' });
+  expect(await rival).toMatchObject([{ code: 'LOCKED' }, { code: 'TARGET_IN_USE' }]);
   await expect(restore({ dir, repo })).rejects.toMatchObject({ code: 'TARGET_NOT_EMPTY', ...resume });
 
   await restore({ dir, repo, delta: true });

@@ -1,4 +1,4 @@
-import type { PushResult, RepositoryOutcome, Upkeep } from '../../index.js';
+import type { Footprint, PushResult, RepositoryOutcome, Upkeep } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatReads, formatSome } from '../format.js';
 import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
@@ -75,9 +75,28 @@ function describeBackup(result: PushResult): string[] {
     ...(result.wal ? [['WAL', WAL_PLACES[result.wal]]] : []),
     ...(result.walFilesFilled > 0 ? [['filled in', formatCount(result.walFilesFilled, 'missed WAL file')]] : []),
     ['reads', `${io.mode}, ${formatReads(io)}`],
+    ...describeFootprint(result.footprint),
     ...result.repos.map((one) => ['repository', result.repos.length > 1 ? describeRepository(one) : one.url]),
   ]);
   return [`Backup ${result.id} (${result.kind}) took ${formatDuration(result.seconds)}`, ...facts.map((f) => `  ${f}`)];
+}
+
+function describeFootprint(footprint: Footprint): string[][] {
+  const { cacheBytesBefore: before, cacheBytesAfter: after, kswapdPagesScanned: scanned } = footprint;
+  const { cpuSeconds, peakMemoryBytes, secondsYielded, secondsWaitingForLock } = footprint;
+  const own = [
+    `${formatDuration(cpuSeconds)} of CPU`,
+    `${formatBytes(peakMemoryBytes)} of memory at most`,
+    `yielded for ${formatDuration(secondsYielded)}`,
+    ...(secondsWaitingForLock > 0 ? [`waited ${formatDuration(secondsWaitingForLock)} for its turn`] : []),
+  ];
+  const host = [
+    ...(before === null || after === null
+      ? []
+      : [`cache ${formatBytes(before)} before and ${formatBytes(after)} after`]),
+    ...(scanned === null ? [] : [`kswapd scanned ${formatCount(scanned, 'page')}`]),
+  ];
+  return [['footprint', own.join(', ')], ...(host.length > 0 ? [['whole host', host.join(', ')]] : [])];
 }
 
 function describeRepository(outcome: RepositoryOutcome): string {

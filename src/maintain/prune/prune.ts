@@ -3,6 +3,8 @@ import { BackupError, toBackupError } from '../../errors.js';
 import { type Job, runJob } from '../../pipeline/job.js';
 import { openRepository } from '../../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../../pipeline/repository-input.js';
+import type { Restraint } from '../../pipeline/restraint.js';
+import { readDuration } from '../../pipeline/timeout.js';
 import type { JobOptions } from '../../progress.js';
 import { DamageError } from '../../repository/damage.js';
 import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, PACK_KINDS } from '../../repository/layout.js';
@@ -13,7 +15,7 @@ import type { KeepReason, Rules } from './retention.js';
 import type { StockedBackup } from './stock.js';
 
 /** A backup stays if any rule keeps it. Each source is pruned by itself. */
-export interface PruneOptions extends JobOptions, KeyOptions {
+export interface PruneOptions extends JobOptions, KeyOptions, Pick<Restraint, 'timeout'> {
   readonly repo?: RepositoryInput | undefined;
   /** Only this source, by name or identifier. */
   readonly source?: string | undefined;
@@ -150,12 +152,7 @@ function readRules(options: PruneOptions): Rules {
   };
   const milliseconds = (option: 'keepWithin' | 'keepWal'): number | undefined => {
     const value = options[option];
-    try {
-      return value === undefined ? value : parseDuration(value);
-    } catch (error) {
-      const { message, hint } = toBackupError(error);
-      return refuse(option, message, hint);
-    }
+    return value === undefined ? value : readDuration(option, value, parseDuration);
   };
   return {
     last: count('keepLast'),
