@@ -1,4 +1,5 @@
 import { figure } from './markdown.js';
+import { MARGIN, svgDocument, text, WIDTH } from './svg.js';
 
 export interface BarChart {
   title: string;
@@ -8,23 +9,11 @@ export interface BarChart {
   rows: { label: string; highlighted: boolean; values: number[] }[];
 }
 
-const WIDTH = 880;
-const MARGIN = 20;
 const LABEL_WIDTH = 200;
 const VALUE_WIDTH = 56;
 const HEADER_HEIGHT = 96;
 const ROW_HEIGHT = 28;
 const BAR_HEIGHT = 18;
-
-// The chart brings its own background, so it stays legible where the page's theme is not the browser's.
-const STYLE = `
-text { font-family: system-ui, 'Segoe UI', Helvetica, Arial, sans-serif; font-size: 13px; fill: #1f2328 }
-.title { font-size: 16px; font-weight: 600 } .strong { font-weight: 600 } .note { fill: #59636e }
-.card { fill: #ffffff; stroke: #d1d9e0 } .bar { fill: #9aa4af } .highlighted { fill: #0969da }
-@media (prefers-color-scheme: dark) {
-  text { fill: #e6edf3 } .note { fill: #9198a1 }
-  .card { fill: #0d1117; stroke: #3d444d } .bar { fill: #656c76 } .highlighted { fill: #4493f8 }
-}`;
 
 /** An SVG document of labelled horizontal bars. */
 export function barChart({ title, subtitle, panels, rows }: BarChart): string {
@@ -49,23 +38,8 @@ export function barChart({ title, subtitle, panels, rows }: BarChart): string {
       }),
     ];
   });
-  return [
-    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
-    `<title>${escapeXml(title)}</title>`,
-    `<style>${STYLE}\n</style>`,
-    `<rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="6"/>`,
-    text(MARGIN, 32, title, 'title'),
-    text(MARGIN, 52, subtitle, 'note'),
+  return svgDocument({ title, subtitle, height }, [
     ...rows.map(({ label, highlighted }, row) => text(MARGIN, baselineOf(row), label, highlighted ? 'strong' : '')),
     ...bars,
-    '</svg>\n',
-  ].join('\n');
-}
-
-function text(x: number, y: number, content: string, kind: string): string {
-  return `<text${kind && ` class="${kind}"`} x="${x}" y="${y}">${escapeXml(content)}</text>`;
-}
-
-function escapeXml(content: string): string {
-  return content.replaceAll('&', '&amp;').replaceAll('<', '&lt;').replaceAll('>', '&gt;');
+  ]);
 }

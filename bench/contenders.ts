@@ -45,9 +45,17 @@ const PGBACKREST_CONFIG = 'pgbackrest.conf';
 
 export const BASELINE_CONTENDER = pgBackRest(BASELINE, 'pgBackRest zst 1', ['compress-type=zst', 'compress-level=1']);
 
+export const OUR_CONTENDER = directBackup(OURS, 'direct-backup', []);
+export const BUFFERED_CONTENDER = directBackup('direct-backup-buffered', 'direct-backup, buffered', [
+  '--io',
+  'buffered',
+]);
+/** Only in the suites about pacing. */
+export const UNPACED_CONTENDER = directBackup('direct-backup-unpaced', 'direct-backup, --pace off', ['--pace', 'off']);
+
 export const CONTENDERS: Contender[] = [
-  directBackup(OURS, 'direct-backup', []),
-  directBackup('direct-backup-buffered', 'direct-backup, buffered', ['--io', 'buffered']),
+  OUR_CONTENDER,
+  BUFFERED_CONTENDER,
   BASELINE_CONTENDER,
   pgBackRest('pgbackrest-lz4', 'pgBackRest lz4', ['compress-type=lz4']),
   pgBaseBackup(),

@@ -5,10 +5,13 @@ import { checkoutPath } from '../scripts/checkout.js';
 import { ensurePostgres, ensurePrograms } from '../scripts/install.js';
 import { enterScratch, runScript } from '../scripts/run-script.js';
 import { compare } from './compare.js';
-import { CONTENDERS } from './contenders.js';
+import { CONTENDERS, UNPACED_CONTENDER } from './contenders.js';
 import { benchDirectory, CLUSTERS, DATASET_POSTGRES_VERSION } from './dataset.js';
+import { idle } from './idle.js';
+import { impact } from './impact.js';
 import { incremental } from './incremental.js';
 import { inspectMachine } from './machine.js';
+import { WORKLOAD_NAMES } from './pgbench.js';
 import { publish } from './publish.js';
 import { reads } from './reads.js';
 import { repositories } from './repositories.js';
@@ -18,10 +21,10 @@ import type { Presentation, Report, Suite } from './suite.js';
 import { wal } from './wal.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
-  Object.entries({ reads, compare, scale, wal, incremental, repositories }),
+  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle }),
 );
 const STORE_NAMES = Object.keys(STORES) as StoreName[];
-const CONTENDER_NAMES = CONTENDERS.map((contender) => contender.name);
+const CONTENDER_NAMES = [...CONTENDERS, UNPACED_CONTENDER].map((contender) => contender.name);
 
 const USAGE = `Usage: npm run bench -- [SUITE...] [options]
 
@@ -32,6 +35,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --only A,B     compare only these: ${CONTENDER_NAMES.join(', ')}
   --cluster A,B  compare only on these: ${CLUSTERS.join(', ')}
   --store A,B    compare only in these: ${STORE_NAMES.join(', ')}
+  --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
   --publish      rewrite the figures and charts in docs/performance.md and README.md
   --from FILE    measure nothing, and use this JSON report; may be repeated`;
 
@@ -44,6 +48,7 @@ await runScript(async () => {
       only: { type: 'string' },
       cluster: { type: 'string' },
       store: { type: 'string' },
+      workload: { type: 'string' },
       publish: { type: 'boolean', default: false },
       from: { type: 'string', multiple: true },
       help: { type: 'boolean', short: 'h' },
@@ -57,10 +62,14 @@ await runScript(async () => {
   }
   const suites = choose('suite', [...SUITES.keys()], positionals);
   const only = choose('contender', CONTENDER_NAMES, values.only?.split(','));
+  const stores = choose('store', STORE_NAMES, values.store?.split(','));
   const options = {
     contenders: CONTENDERS.filter((contender) => only.includes(contender.name)),
     clusters: choose('cluster', [...CLUSTERS], values.cluster?.split(',')),
-    stores: choose('store', STORE_NAMES, values.store?.split(',')),
+    stores,
+    ...(values.store && { namedStore: stores[0] }),
+    only,
+    workloads: choose('workload', WORKLOAD_NAMES, values.workload?.split(',')),
     rounds: parseCount('--rounds', values.rounds),
     scale: parseCount('--scale', values.scale),
   };

@@ -5,7 +5,7 @@ export function medians<Name extends string>(rounds: Record<Name, number>[]): Re
   return Object.fromEntries(entries) as Record<Name, number>;
 }
 
-function median(values: number[]): number {
+export function median(values: number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   const middle = (sorted.length - 1) / 2;
   return (Number(sorted[Math.floor(middle)]) + Number(sorted[Math.ceil(middle)])) / 2;

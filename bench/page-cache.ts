@@ -10,6 +10,10 @@ export async function evict(dirs: string[]): Promise<void> {
   await successOf(spawn('vmtouch', ['-e', ...dirs]));
 }
 
+export async function warm(files: string[]): Promise<void> {
+  await successOf(spawn('vmtouch', ['-t', ...files]));
+}
+
 /** Asks vmtouch rather than the library, so that the tool under test does not mark its own work. */
 export async function cachedBytesUnder(dirs: string[], { skip }: { skip?: string } = {}): Promise<number> {
   const { stdout } = await successOf(spawn('vmtouch', [...(skip ? ['-i', skip] : []), ...dirs]));

@@ -1,6 +1,7 @@
 import type { Contender } from './contenders.js';
 import type { ClusterName } from './dataset.js';
 import type { Machine } from './machine.js';
+import type { WorkloadName } from './pgbench.js';
 import type { StoreName } from './stores.js';
 import type { Verdict } from './targets.js';
 
@@ -17,6 +18,11 @@ export interface SuiteOptions {
   contenders: Contender[];
   clusters: ClusterName[];
   stores: StoreName[];
+  /** The first that --store named, for a suite that uses one and has a default of its own. */
+  namedStore?: StoreName;
+  /** The contenders' names, including those that only some suites have. */
+  only: string[];
+  workloads: WorkloadName[];
   rounds: number;
 }
 

@@ -1,0 +1,86 @@
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { PostgresServer, type Settings } from '../test/support/servers/postgres-server.js';
+import { makeOwnedScratch, makeScratch, removeScratch } from '../test/support/servers/scratch.js';
+import type { Contender } from './contenders.js';
+import { filesUnder } from './files.js';
+import { latenciesBetween, type Slice, timeline } from './latency.js';
+import { evict, warm } from './page-cache.js';
+import { sustainedRate, underLoad, type WorkloadName } from './pgbench.js';
+import { STORES, type StoreName } from './stores.js';
+import { timePush } from './timed-push.js';
+
+/** No checkpoint but the backup's own, and WAL segments that are recycled rather than created under load. */
+const SETTINGS = { autovacuum: 'off', checkpoint_timeout: '1h', min_wal_size: '1GB', max_wal_size: '8GB' };
+const LEAD_IN_MS = 2000;
+const NO_BACKUP_SECONDS = 10;
+export const SLICE_MS = 500;
+
+export interface ImpactSite {
+  /** Stopped between trials, and written to. */
+  clusterDir: string;
+  scratch: string;
+  /** In memory if possible, so that pgbench's log is no load on the disk. */
+  logScratch: string;
+  store: StoreName;
+  storeScratch: string;
+}
+
+export interface Observation {
+  seconds: number;
+  /** Sorted. */
+  latenciesMs: Float64Array;
+  timeline: Slice[];
+}
+
+export async function calibrate(site: ImpactSite, workload: WorkloadName): Promise<number> {
+  const server = await startWarm(site);
+  return sustainedRate(server, workload).finally(() => server.stop());
+}
+
+/** What pgbench sees during one full backup; without a contender, during none. */
+export async function observe(
+  contender: Contender | undefined,
+  site: ImpactSite,
+  load: { workload: WorkloadName; rate: number },
+): Promise<Observation> {
+  const workDir = await makeOwnedScratch('work', site.scratch);
+  const logDir = await makeOwnedScratch('log', site.logScratch);
+  const storeDir = await makeScratch('store', site.storeScratch);
+  const store = await STORES[site.store](storeDir);
+  const server = await startWarm(site, contender?.serverSettings?.(workDir));
+  try {
+    const arena = { server, store, workDir };
+    await contender?.prepare?.(arena);
+    const { result, transactions } = await underLoad(server, { ...load, logDir }, async () => {
+      await sleep(LEAD_IN_MS);
+      const startMs = Date.now();
+      const run = contender ? timePush(contender, arena) : sleep(NO_BACKUP_SECONDS * 1000, NO_BACKUP_SECONDS);
+      return { startMs, seconds: await run };
+    });
+    const { startMs, seconds } = result;
+    return {
+      seconds,
+      latenciesMs: latenciesBetween(transactions, startMs, startMs + seconds * 1000),
+      // The first slice has the clients' connecting in it.
+      timeline: timeline(transactions, startMs, SLICE_MS).slice(1),
+    };
+  } finally {
+    await server.stop();
+    await store.close();
+    for (const dir of [workDir, logDir, storeDir]) await removeScratch(dir);
+  }
+}
+
+/** The shutdown before was a checkpoint, and evicting syncs, so nothing is left to write. */
+async function startWarm({ clusterDir, scratch }: ImpactSite, settings?: Settings): Promise<PostgresServer> {
+  const server = await PostgresServer.start(clusterDir, { scratch, settings: { ...SETTINGS, ...settings } });
+  const relations = await server.sql(
+    "SELECT pg_relation_filepath(oid) AS path FROM pg_class WHERE relname ~ '^pgbench_'",
+  );
+  const workingSet = new Set(relations.map(({ path }) => path));
+  const files = (await filesUnder(clusterDir)).filter(({ path }) => workingSet.has(path.replace(/[._].*/, '')));
+  await evict([clusterDir]);
+  await warm(files.map(({ path }) => join(clusterDir, path)));
+  return server;
+}
