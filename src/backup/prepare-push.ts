@@ -15,6 +15,7 @@ import { planSource, type SourcePlan } from './read-plans.js';
 import type { Source } from './source.js';
 import type { ArchiveBranch } from './sources/cluster-archives.js';
 import { openSource } from './sources/open-source.js';
+import { fitToUpload } from './upload-plan.js';
 
 export interface RepositoryBranch extends Branch {
   readonly opened: OpenedRepository;
@@ -84,7 +85,10 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     options,
     source,
     identity,
-    plan,
+    plan: fitToUpload(plan, {
+      bytesPerSecond: options.maxUploadRate && options.maxUploadRate / repositories.length,
+      keepsLanes: hasParent || options.readers !== undefined,
+    }),
     repositories,
     destinations: ready.filter((one) => one !== null),
     hasParent,
@@ -96,7 +100,8 @@ async function openRepositories(trunk: Job, options: PushOptions): Promise<Repos
   const { repos = [] } = options;
   const repositories: RepositoryBranch[] = [];
   for (const [number, job] of branchOff(trunk, Math.max(1, repos.length)).entries()) {
-    const opened = await openRepository(job, repos[number], options);
+    // A push's read caps are for the source.
+    const opened = await openRepository(job, repos[number], options, { caps: { uploadBytes: job.caps.uploadBytes } });
     refuseRepeat(
       opened.repository,
       repositories.map((other) => other.opened.repository),

@@ -15,6 +15,14 @@ const UNIT_BYTES = new Map([
 ]);
 const SIZE = /^([\d.,]+)\s*([a-z][a-z/]*)?$/i;
 const EXAMPLES = 'write a number and a unit, such as 512KiB, 20MB or 1.5GiB';
+const RATE = /^(.*?)\s*(?:(ps)|(?:\/|\sper\s)\s*([a-z]+))?$/is;
+const RATE_EXAMPLES = 'write bytes a second, such as 500kB/s or 20MB/s';
+const PERIOD_SECONDS: readonly (readonly [RegExp, number])[] = [
+  [/^(s|secs?|seconds?)$/i, 1],
+  [/^(m|mins?|minutes?)$/i, 60],
+  [/^(h|hrs?|hours?)$/i, 3600],
+];
+const BITS_PER_BYTE = 8;
 // The least that direct I/O asks for on every machine. The library checks this machine's own page size.
 const READ_ALIGNMENT_BYTES = 4096;
 
@@ -33,9 +41,24 @@ export function parseSize(text: string): number {
   return Number(bytes);
 }
 
-/** Bytes a second: `20MB/s`, or a size alone. */
+/** Bytes a second, from a rate as people type it: `20MB/s`, `20 mb/s`, `20MBps`, `20M`, `20 MiB/sec`, `72GB/h`. */
 export function parseRate(text: string): number {
-  return parseSize(text.replace(/\s*\/\s*s\s*$/, ''));
+  const [, size = '', shortly, period = 's'] = RATE.exec(text.trim()) ?? [];
+  const [, number, prefix = '', unit = ''] = /^(\d*\.?\d+)\s*([kmgt]i?)?(b|bits?)$/i.exec(size) ?? [];
+  // Links are sold in `Mbps`, `mbps` and `Mb/s`. Only `mb/s`, all in lower case, is taken for haste.
+  if (/^bit/i.test(unit) || (unit === 'b' && (shortly !== undefined || /^[KMGT]/.test(prefix)))) {
+    const inBytes = [...UNIT_BYTES.keys()].find((known) => known.toLowerCase() === `${prefix.toLowerCase()}b`);
+    throw usageError(
+      'that can mean bits, and rates are in bytes',
+      `write ${Number(number) / BITS_PER_BYTE}${inBytes}/${period} if you meant bits, or ${number}${inBytes}/${period}`,
+    );
+  }
+  if (!/^[\d.,]/.test(size)) throw usageError('it is not a rate', RATE_EXAMPLES);
+  const seconds = PERIOD_SECONDS.find(([spelling]) => spelling.test(period))?.[1];
+  if (seconds === undefined) throw usageError(`${period} is not a second, a minute or an hour`, `write ${size}/s`);
+  const bytes = Math.floor(parseSize(size) / seconds);
+  if (bytes === 0) throw usageError('it is less than one byte a second', RATE_EXAMPLES);
+  return bytes;
 }
 
 /** A size that direct I/O can read. */

@@ -3,7 +3,8 @@ import { FrameCodec } from '../codec/frame-codec.js';
 import { hasCode } from '../errors.js';
 import { allocateAligned } from '../io/aligned-buffer.js';
 import { BufferPool } from '../io/buffer-pool.js';
-import { FETCHES, LARGE_DATA_PACKS } from '../pipeline/budget.js';
+import { freeBytes } from '../io/raw-bytes.js';
+import { COPIED_OBJECTS, FETCHES } from '../pipeline/budget.js';
 import { serveLane } from '../pipeline/lane.js';
 import type { LaneStorage } from '../pipeline/storage-channel.js';
 import { DamageError, isMissing, mustExist, onlyDamage } from '../repository/damage.js';
@@ -35,16 +36,21 @@ export interface CopyTaskResult {
   readonly hash?: string;
 }
 
-/** With room for a WAL segment of the usual size that does not compress. */
-const OBJECTS = { ...LARGE_DATA_PACKS, bufferBytes: LARGE_DATA_PACKS.bufferBytes + 2 ** 21 };
-
 serveLane((_setup: null, context) => {
   const sides = { from: context.storages[0] as LaneStorage, to: context.storages[1] as LaneStorage };
   const { from, to } = sides;
-  const buffers = new BufferPool(OBJECTS);
+  const buffers = new BufferPool(COPIED_OBJECTS);
   const fetches = new BufferPool(FETCHES);
   const codec = new FrameCodec();
   let segment: Buffer | undefined;
+
+  // Shared memory is freed only when every thread has collected it, so what stands in for a buffer is kept.
+  const standIns = new Map<Buffer, Buffer>();
+  const roomFor = (bytes: number, buffer: Buffer): Buffer => {
+    if (bytes > (standIns.get(buffer) ?? buffer).length)
+      standIns.set(buffer, allocateAligned(Math.min(2 * bytes, WAL_OBJECT_BYTES_MAX), { shared: true }));
+    return (standIns.get(buffer) ?? buffer).subarray(0, bytes);
+  };
 
   const store = async (object: string, data: Buffer): Promise<boolean> => {
     try {
@@ -66,7 +72,7 @@ serveLane((_setup: null, context) => {
     }
     const { object, bytes } = task;
     if (bytes > WAL_OBJECT_BYTES_MAX) throw new DamageError(object, 'it is too large');
-    const data = bytes <= buffer.length ? buffer.subarray(0, bytes) : allocateAligned(bytes, { shared: true });
+    const data = roomFor(bytes, buffer);
     if (bytes > 0) await mustExist(object, storage.readInto(object, 0, data));
     if (task.kind === 'pack') {
       const damage = resealPack(object, data, from.key, to.key);
@@ -76,11 +82,15 @@ serveLane((_setup: null, context) => {
     const { info, content } = decodeWalObject(object, storage.key, data, codec, segment);
     if (content.length > (segment?.length ?? 0)) segment = content;
     if (task.kind === 'hash wal') return { hash: info.hash };
-    if (from.key || to.key) resealObject(object, data, from.key, to.key).copy(data);
+    if (from.key || to.key) {
+      const resealed = resealObject(object, data, from.key, to.key);
+      resealed.copy(data);
+      freeBytes(resealed);
+    }
     return { isTaken: await store(object, data) };
   };
 
-  for (let i = 0; i < OBJECTS.capacity; i++) context.ready();
+  for (let i = 0; i < COPIED_OBJECTS.capacity; i++) context.ready();
   return {
     async run(task: CopyTask): Promise<CopyTaskResult> {
       const buffer = await buffers.acquire();

@@ -1,7 +1,7 @@
 import { createRepository, noteUse } from '../backup/prepare-repository.js';
 import { BackupError } from '../errors.js';
 import { listAsReader } from '../pipeline/announce.js';
-import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
+import { planCopyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { type OpenedRepository, openRepository } from '../pipeline/open-repository.js';
@@ -13,6 +13,7 @@ import type { ListedBackup, Repository } from '../repository/repository.js';
 import { ofSource, pickSources, selectBackup } from '../repository/select-backup.js';
 import { matchSources } from '../repository/source-identity.js';
 import { placeOf } from '../storage/storage-url.js';
+import { describeBackups } from '../wal/cluster-history.js';
 import { type ListedArchive, listArchives } from '../wal/wal-archive.js';
 import { type Crossing, Fault } from './crossing.js';
 import { copySource, ontoItself, type SourceOutcome } from './source-copy.js';
@@ -65,14 +66,24 @@ export interface CopyResult {
 export function copy(options: CopyOptions): Promise<CopyResult> {
   return runJob(options, async (job) => {
     if (!options.to) throw new BackupError('USAGE', 'no destination was given', { hint: 'name one with --to' });
-    const { readers } = planRestoreLanes(options);
-    const origin = await openRepository(job, options.repo, options);
+    const usualLanes = planCopyLanes(options);
+    const { caps } = job;
+    const origin = await openRepository(job, options.repo, options, { caps });
     const from = origin.repository;
-    const destination = await openRepository(job, options.to, { io: options.io, ...destinationKey(from, options) });
+    const destination = await openRepository(
+      job,
+      options.to,
+      { io: options.io, ...destinationKey(from, options) },
+      { caps },
+    );
     const to = destination.repository;
     if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
     await from.mustExist();
     const { backups, archives } = await choose(job, from, options);
+    const readers =
+      options.maxMemory === undefined
+        ? usualLanes
+        : planCopyLanes(options, await largestSegment(from, backups, archives));
     await makeIfAbsent(job, destination, from);
 
     const crossing: Crossing = {
@@ -124,6 +135,21 @@ async function choose(
   const picked = pickSources([...new Set([...listed, ...archives].map((one) => one.source))], source);
   const isPicked = (one: { readonly source: string }): boolean => picked.includes(one.source);
   return { backups: listed.filter(isPicked), archives: archives.filter(isPicked) };
+}
+
+/** By one backup of each source. For WAL that has no backup yet, the stored sizes are all there is to go by. */
+async function largestSegment(
+  from: Repository,
+  backups: readonly ListedBackup[],
+  archives: readonly ListedArchive[] | null,
+): Promise<number> {
+  const samples = [...new Map(backups.map((backup) => [backup.source, backup])).values()];
+  const described = await describeBackups(from, samples, () => {});
+  const unknown = (archives ?? []).filter(({ source }) => !samples.some((backup) => backup.source === source));
+  return [
+    ...described.map(({ summary }) => summary.postgres?.walSegmentSize ?? 0),
+    ...unknown.flatMap(({ files }) => files.map(({ bytes }) => bytes)),
+  ].reduce((most, bytes) => Math.max(most, bytes), 0);
 }
 
 async function makeIfAbsent(job: Job, opened: OpenedRepository, from: Repository): Promise<void> {

@@ -69,7 +69,7 @@ export function exportBackup(options: ExportOptions): Promise<ExportResult> {
 }
 
 async function writeBackup(job: Job, tar: TarOutput, options: ExportOptions): Promise<Summary> {
-  const opened = await openRepository(job, options.repo, options);
+  const opened = await openRepository(job, options.repo, options, { caps: job.caps });
   const { repository } = opened;
   await repository.mustExist();
   const select = (all: readonly ListedBackup[]): ListedBackup =>

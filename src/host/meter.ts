@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { toBackupError } from '../errors.js';
 
 /** Timers fire late and threads lose the CPU. This much lost time is made up for, and no more however long the lull. */
 export const CREDIT_MS = 40;
@@ -18,9 +19,9 @@ export function newMeter(perSecond: number): Meter {
 
 /** Resolves when it is the turn of `amount`. Turns come in the order they were asked for. */
 export async function takeTurn(meter: Meter, amount: number, signal?: AbortSignal): Promise<void> {
-  signal?.throwIfAborted();
-  const waitMs = book(meter, amount);
-  if (waitMs >= 1) await sleep(waitMs, undefined, { signal }).catch(() => signal?.throwIfAborted());
+  const waitMs = signal?.aborted ? 0 : book(meter, amount);
+  if (waitMs >= 1) await sleep(waitMs, undefined, { signal }).catch(() => {});
+  if (signal?.aborted) throw toBackupError(signal.reason, signal);
 }
 
 /** Books `amount`, and returns the milliseconds until its turn. Whoever comes next waits for the time that it takes. */

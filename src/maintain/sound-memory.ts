@@ -1,11 +1,12 @@
 import { HASH_BYTES, hash128 } from '../codec/hash.js';
+import { SOUND_TABLE_BYTES } from '../pipeline/budget.js';
 import type { Layer } from '../repository/file-list.js';
 import type { CheckedSpan, Soundness, SpanToCheck } from '../repository/span-checker.js';
 import type { StoredSpan } from '../repository/span-plan.js';
 
-/** 32 MiB: the spans and extents of some 10 TB, or of a million small files. */
-const BUCKETS = 2 ** 17;
 const BUCKET_BYTES = 16 * HASH_BYTES;
+/** For the spans and extents of some 10 TB, or of a million small files. */
+const BUCKETS = SOUND_TABLE_BYTES / BUCKET_BYTES;
 const STATES = ['sound', 'ends short'] as const;
 
 /**

@@ -1,4 +1,5 @@
 import pLimit from 'p-limit';
+import { freeBytes } from '../io/raw-bytes.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { historyName } from '../postgres/timeline-history.js';
@@ -14,7 +15,7 @@ import type { LostTime, Problems } from './problems.js';
 const READ_BYTES_AT_ONCE = 64 * 1024 * 1024;
 const READS_AT_ONCE = 4;
 
-/** Reads `files` through, and returns the damage found in each, by name. */
+/** Reads `files` through, and returns the damage found in each, by name. Without `segmentBytes`, one at a time. */
 export async function readWalFiles(
   archive: WalReader,
   files: readonly Pick<ArchivedFile, 'name'>[],
@@ -23,7 +24,8 @@ export async function readWalFiles(
   const damage = new Map<string, DamageError>();
   await pLimit(segmentBytes * READS_AT_ONCE > READ_BYTES_AT_ONCE ? 1 : READS_AT_ONCE).map(files, async ({ name }) => {
     try {
-      await archive.read(name);
+      const content = await archive.read(name);
+      if (content) freeBytes(content);
     } catch (error) {
       if (!(error instanceof DamageError)) throw error;
       damage.set(name, error);
@@ -38,7 +40,7 @@ export async function readWalFiles(
  */
 export async function verifyWal(
   history: ClusterHistory,
-  options: { readonly quick: boolean; readonly isWhole: boolean },
+  options: { readonly quick: boolean; readonly isWhole: boolean; readonly sparesMemory?: boolean },
   problems: Problems,
 ): Promise<number> {
   const { source, timelines, backups } = history;
@@ -49,7 +51,7 @@ export async function verifyWal(
 
   const faults = options.quick
     ? new Map<string, DamageError>()
-    : await readWalFiles(archive, files, clusters[0]?.walSegmentSize);
+    : await readWalFiles(archive, files, options.sparesMemory ? undefined : clusters[0]?.walSegmentSize);
   const places = new Map<string, NamedSegment>();
   const lack = (segment: NamedSegment, why: string): void => {
     if (!faults.has(segment.name)) faults.set(segment.name, new DamageError(archive.objectOf(segment.name), why));

@@ -1,5 +1,5 @@
 import { listAsReader } from '../pipeline/announce.js';
-import { planLanes, type Tuning } from '../pipeline/budget.js';
+import { planVerifyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { openRepository } from '../pipeline/open-repository.js';
@@ -41,8 +41,8 @@ export interface VerifyResult {
 export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
   return runJob(options, async (job) => {
     const { quick = false } = options;
-    const { readers } = planLanes(options);
-    const opened = await openRepository(job, options.repo, options);
+    const readers = planVerifyLanes(options);
+    const opened = await openRepository(job, options.repo, options, { caps: job.caps });
     const { repository } = opened;
     const problems = new Problems();
     const gateDamage = await repository.mustExist().catch(onlyDamage);
@@ -82,6 +82,12 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
       ? null
       : new LanePool(job, { program: 'verify-lane', lanes: readers, setup: null, repositories: [opened] });
     const described = await describeBackups(repository, chosen, ({ id }, error) => problems.add(error, id));
+    const segmentBytes = described.reduce(
+      (most, { summary }) => Math.max(most, summary.postgres?.walSegmentSize ?? 0),
+      0,
+    );
+    // Only now is it known whether the WAL comes in larger segments than the budget allowed for.
+    if (lanes) planVerifyLanes({ ...options, readers }, segmentBytes);
     if (lanes) job.bytesTotal = described.reduce((sum, { summary }) => sum + summary.bytesTotal, 0);
     job.enter('copying');
     const bytesChecked = await verifyBackups(described, { job, repository, lanes, problems });
@@ -89,7 +95,11 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     const histories = await loadHistories(repository, described);
     let walFiles = 0;
     for (const history of histories)
-      walFiles += await verifyWal(history, { quick, isWhole: options.backup === undefined }, problems);
+      walFiles += await verifyWal(
+        history,
+        { quick, isWhole: options.backup === undefined, sparesMemory: options.maxMemory !== undefined },
+        problems,
+      );
     if (options.backup === undefined && options.source === undefined) {
       walFiles += await verifyOtherArchives(
         repository,

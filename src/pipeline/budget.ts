@@ -11,10 +11,12 @@ const MIB = 2 ** 20;
 // Every buffer that a lane has, beside the read buffers that the read plan sizes. Peak memory follows from these.
 const DATA_PACKS = { capacity: 2, bufferBytes: 8 * MIB, shared: true };
 /** Each request costs milliseconds of CPU, so packs are this size where the budget has room. */
-export const LARGE_DATA_PACKS = { ...DATA_PACKS, bufferBytes: 16 * MIB };
+const LARGE_DATA_PACKS = { ...DATA_PACKS, bufferBytes: 16 * MIB };
 export const META_PACKS = { capacity: 1, bufferBytes: 2 * MIB, shared: true };
 export const INDEX_FETCHES = { capacity: 3, bufferBytes: STORED_FRAME_BYTES_MAX, shared: true };
 export const FETCHES = { capacity: 3, bufferBytes: 8 * MIB, shared: true };
+/** With room for a WAL segment of the usual size that does not compress. */
+export const COPIED_OBJECTS = { ...LARGE_DATA_PACKS, bufferBytes: LARGE_DATA_PACKS.bufferBytes + 2 * MIB };
 export const DECODED_FRAMES = { capacity: 8, bufferBytes: MIB };
 /** Where a restore merges a span's layers, as many as a push ever writes. */
 export const MERGE_ROOMS: MergeRoomSizes = { capacity: 1, layers: 12, patchBytes: 4 * MIB };
@@ -25,6 +27,17 @@ const LARGE_MERGE_ROOMS: MergeRoomSizes = { ...MERGE_ROOMS, capacity: 2, patchBy
 const LANE_OVERHEAD_BYTES = 28 * MIB;
 /** Node itself, the S3 client and the main thread's heap. */
 const PROCESS_BYTES = 112 * MIB;
+/** For each repository after the first: its client, or a directory's read buffers. */
+const REPOSITORY_BYTES = 16 * MIB;
+/** A thread's heap and its own S3 client. */
+const TRANSFER_THREAD_BYTES = 40 * MIB;
+/** One thread can do the TLS and checksums for about this many lanes. */
+const LANES_PER_THREAD = 8;
+/** Up to this many, the calling thread does the transfers: a thread with its own S3 client costs more than it saves. */
+const LANES_WITHOUT_THREADS = 4;
+/** What a verify remembers of sound spans. */
+export const SOUND_TABLE_BYTES = 32 * MIB;
+const USUAL_SEGMENT_BYTES = 16 * MIB;
 const DEFAULT_SHARE_OF_MEMORY = 0.05;
 
 /** Overrides for what is otherwise worked out from the hardware. */
@@ -49,41 +62,80 @@ export function planLanes(
   mode: IoMode = 'direct',
   repositories = 1,
 ): LanePlan {
-  const { readSize, readers, maxMemory } = tuning;
+  const { readSize, readers } = tuning;
   const bytesPerReader =
     repositories * (bytesOf(DATA_PACKS) + bytesOf(META_PACKS) + bytesOf(INDEX_FETCHES)) + LANE_OVERHEAD_BYTES;
   const budgetBytes = budgetOf(tuning);
   const memoryBytes = Math.max(0, budgetBytes - PROCESS_BYTES);
   const plan = planReads({ stripe, vcpus: usableVcpus(), memoryBytes, mode, readSize, readers, bytesPerReader });
-  const neededBytes = PROCESS_BYTES + plan.readers * (bytesPerReader + (plan.readsInFlight + 1) * plan.readSize);
+  const bytesFor = (lanes: number): number =>
+    sharedBytes(lanes, repositories) + lanes * (bytesPerReader + (plan.readsInFlight + 1) * plan.readSize);
+  const lanes = fitLanes(tuning, bytesFor, plan.readers);
   const hasRoom =
-    neededBytes + plan.readers * repositories * (bytesOf(LARGE_DATA_PACKS) - bytesOf(DATA_PACKS)) <= budgetBytes;
-  if (maxMemory === undefined || neededBytes <= maxMemory)
-    return { ...plan, packBuffers: hasRoom ? LARGE_DATA_PACKS : DATA_PACKS };
-  throw tooSmall(maxMemory, plan.readers, neededBytes);
+    bytesFor(lanes) + lanes * repositories * (bytesOf(LARGE_DATA_PACKS) - bytesOf(DATA_PACKS)) <= budgetBytes;
+  return { ...plan, readers: lanes, packBuffers: hasRoom ? LARGE_DATA_PACKS : DATA_PACKS };
 }
 
 /** The lanes of a restore, which have no packs to fill but layers to merge. Each may take `moreBytes` too. */
-export function planRestoreLanes(tuning: Tuning, moreBytes = 0): { readers: number; mergeRooms: MergeRoomSizes } {
+export function planRestoreLanes(
+  tuning: Tuning,
+  moreBytes = 0,
+  repositories = 1,
+): { readers: number; mergeRooms: MergeRoomSizes } {
   const laneBytes = ({ capacity, layers, patchBytes }: MergeRoomSizes): number =>
     bytesOf(FETCHES) +
     bytesOf(DECODED_FRAMES) +
     capacity * (layers * MIB + patchBytes) +
     LANE_OVERHEAD_BYTES +
     moreBytes;
-  const { maxMemory } = tuning;
-  const memoryBytes = budgetOf(tuning) - PROCESS_BYTES;
-  const { readers: wanted } = planLanes({ ...tuning, maxMemory: Number.MAX_SAFE_INTEGER });
-  const readers = tuning.readers ?? Math.max(1, Math.min(wanted, Math.floor(memoryBytes / laneBytes(MERGE_ROOMS))));
-  const neededBytes = PROCESS_BYTES + readers * laneBytes(MERGE_ROOMS);
-  if (maxMemory !== undefined && neededBytes > maxMemory) throw tooSmall(maxMemory, readers, neededBytes);
+  const readers = fitLanes(tuning, (lanes) => sharedBytes(lanes, repositories) + lanes * laneBytes(MERGE_ROOMS));
+  const memoryBytes = budgetOf(tuning) - sharedBytes(readers, repositories);
   return {
     readers,
     mergeRooms: readers * laneBytes(LARGE_MERGE_ROOMS) <= memoryBytes ? LARGE_MERGE_ROOMS : MERGE_ROOMS,
   };
 }
 
+/** The lanes of a verify. The calling thread checks the WAL, and holds a segment as it came, joined and decoded. */
+export function planVerifyLanes(tuning: Tuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
+  const ownBytes = SOUND_TABLE_BYTES + 3 * segmentBytes;
+  return fitLanes(tuning, (lanes) => PROCESS_BYTES + ownBytes + lanes * (bytesOf(FETCHES) + LANE_OVERHEAD_BYTES));
+}
+
+/** The lanes of a copy, which hold whole objects, and a WAL segment decoded and under its new key. */
+export function planCopyLanes(tuning: Tuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
+  const objectBytes = COPIED_OBJECTS.bufferBytes + (segmentBytes > COPIED_OBJECTS.bufferBytes ? segmentBytes : 0);
+  const laneBytes = COPIED_OBJECTS.capacity * objectBytes + bytesOf(FETCHES) + 2 * segmentBytes + LANE_OVERHEAD_BYTES;
+  return fitLanes(tuning, (lanes) => sharedBytes(lanes, 2) + lanes * laneBytes);
+}
+
+export function transferThreadsFor(lanes: number): number {
+  return lanes <= LANES_WITHOUT_THREADS ? 0 : Math.ceil(lanes / LANES_PER_THREAD);
+}
+
+/** As many lanes as were asked for, or else as the CPUs can use and the budget holds. */
+function fitLanes(tuning: Tuning, bytesFor: (lanes: number) => number, wanted = lanesForCpus(tuning)): number {
+  const { readers, maxMemory } = tuning;
+  const budgetBytes = budgetOf(tuning);
+  let lanes = wanted;
+  while (readers === undefined && lanes > 1 && bytesFor(lanes) > budgetBytes) lanes--;
+  if (maxMemory !== undefined && bytesFor(lanes) > maxMemory) throw tooSmall(maxMemory, lanes, bytesFor(lanes));
+  return lanes;
+}
+
+function lanesForCpus(tuning: Tuning): number {
+  return planLanes({ ...tuning, maxMemory: Number.MAX_SAFE_INTEGER }).readers;
+}
+
+/** What is needed beside the lanes, whose overhead covers the first repository's transfer threads. */
+function sharedBytes(lanes: number, repositories: number): number {
+  return PROCESS_BYTES + (repositories - 1) * (REPOSITORY_BYTES + transferThreadsFor(lanes) * TRANSFER_THREAD_BYTES);
+}
+
 function budgetOf({ maxMemory }: Tuning): number {
+  if (maxMemory !== undefined && !(maxMemory > 0)) {
+    throw new BackupError('USAGE', `a memory limit cannot be ${maxMemory}`, { hint: 'give bytes, or leave it out' });
+  }
   return maxMemory ?? usableMemoryBytes() * DEFAULT_SHARE_OF_MEMORY;
 }
 

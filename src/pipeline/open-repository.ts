@@ -2,6 +2,7 @@ import { BackupError } from '../errors.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
 import { Repository } from '../repository/repository.js';
+import { cappedStorage } from '../storage/capped-storage.js';
 import { foreignStorage } from '../storage/foreign-storage.js';
 import { openStorage, type StorageDescription } from '../storage/open-storage.js';
 import { placeOf } from '../storage/storage-url.js';
@@ -20,19 +21,19 @@ export async function openRepository(
   job: Job,
   input: RepositoryInput | undefined,
   options: KeyOptions & { readonly io?: IoChoice | undefined },
-  patience: Omit<StorageDescription, 'url' | 'io'> = {},
+  conduct: Omit<StorageDescription, 'url' | 'io'> = {},
 ): Promise<OpenedRepository> {
   const { place, secret, optional } = resolveRepository(input ?? defaultRepositoryPath(), options);
   if (typeof place !== 'string') {
     return {
-      repository: new Repository(foreignStorage(place), job.signal, secret, job.warn),
+      repository: new Repository(cappedStorage(foreignStorage(place), conduct.caps), job.signal, secret, job.warn),
       description: null,
       optional,
     };
   }
   // `direct` is a demand about the database's files. A repository may be wherever the user has room.
   const description: StorageDescription = {
-    ...patience,
+    ...conduct,
     url: place,
     io: options.io === 'buffered' ? 'buffered' : 'auto',
   };

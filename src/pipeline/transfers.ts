@@ -2,15 +2,12 @@ import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { guardedStorage } from '../repository/guarded-storage.js';
 import type { StorageDescription } from '../storage/open-storage.js';
+import { transferThreadsFor } from './budget.js';
 import type { Job } from './job.js';
 import type { OpenedRepository } from './open-repository.js';
 import { serveStorage } from './storage-channel.js';
 import { startThread } from './threads.js';
 
-/** One thread can do the TLS and checksums for about this many lanes. */
-const LANES_PER_THREAD = 8;
-/** Up to this many, the calling thread does the transfers: a thread with its own S3 client costs more than it saves. */
-const LANES_WITHOUT_THREADS = 4;
 const STOP_TIMEOUT_MS = 3000;
 
 export interface TransferSetup {
@@ -19,10 +16,6 @@ export interface TransferSetup {
 }
 
 export type TransferMessage = { readonly warning: string };
-
-export function transferThreadsFor(lanes: number): number {
-  return lanes <= LANES_WITHOUT_THREADS ? 0 : Math.ceil(lanes / LANES_PER_THREAD);
-}
 
 /** Serves the repository's storage until the job ends. Returns a port for each lane. */
 export function startTransfers(job: Job, { repository, description }: OpenedRepository, lanes: number): MessagePort[] {

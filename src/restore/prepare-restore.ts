@@ -64,7 +64,7 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
     throw new BackupError('USAGE', '--discard-wal means nothing without --delta', { hint: 'give both, or neither' });
   }
   const target = readTarget(options);
-  const { readers, mergeRooms } = planRestoreLanes(options);
+  const { readers, mergeRooms } = planRestoreLanes(options, 0, Math.max(1, [options.repo].flat().length));
   const repositories = await Repositories.open(job, options.repo, options);
   const { opened, failover } = repositories;
   await repositories.contact();

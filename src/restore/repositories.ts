@@ -34,7 +34,10 @@ export class Repositories {
     const inputs = [given ?? []].flat();
     const opened: OpenedRepository[] = [];
     for (const input of inputs.length > 0 ? inputs : [undefined]) {
-      const next = await openRepository(job, input, options, inputs.length > 1 ? BRIEF_PATIENCE : {});
+      const next = await openRepository(job, input, options, {
+        ...(inputs.length > 1 && BRIEF_PATIENCE),
+        caps: job.caps,
+      });
       refuseRepeat(
         next.repository,
         opened.map(({ repository }) => repository),

@@ -5,6 +5,8 @@ import { copyBytes } from '../io/raw-bytes.js';
 
 const BUFFER_BYTES = 4 * 1024 * 1024;
 const BUFFERS_MAX = 4;
+/** A range up to this long takes one read, wherever it starts. */
+export const ONE_READ_BYTES = BUFFER_BYTES - ALIGNMENT_BYTES;
 
 /** Reads any range of a direct file to any address, through a few aligned buffers that are made on demand. */
 export class BounceReader {

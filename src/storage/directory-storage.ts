@@ -4,10 +4,13 @@ import { link, rename, rmdir, unlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { type BackupError, fileError, hasCode, toBackupError } from '../errors.js';
+import { alignUp } from '../io/aligned-buffer.js';
 import { type DirectFile, type IoChoice, openDirect } from '../io/direct-file.js';
 import { encodePath } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
-import { BounceReader } from './bounce-reader.js';
+import { BounceReader, ONE_READ_BYTES } from './bounce-reader.js';
+import type { PacedPutOptions, UploadPace } from './capped-put.js';
+import type { ObjectStart, ReadsInParts } from './capped-reads.js';
 import { DirectoryRoot, nullIfAbsent, type Owner } from './directory-root.js';
 import { walkFiles } from './directory-walk.js';
 import { type Claims, isStored, type Put, putUnderClaim } from './exclusive-put.js';
@@ -21,23 +24,16 @@ import {
   objectTooLarge,
   objectTooShort,
 } from './objects.js';
-import type {
-  CallOptions,
-  ClearOptions,
-  DeleteOptions,
-  GetOptions,
-  PutOptions,
-  Storage,
-  StoredObject,
-} from './storage.js';
+import type { CallOptions, ClearOptions, DeleteOptions, GetOptions, Storage, StoredObject } from './storage.js';
 
 const FILE_MODE = 0o600;
 /** How exFAT, many SMB shares and FUSE mounts refuse link(2). */
 const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EMLINK'];
 
 /** Objects as files below one directory, written and read past the page cache. */
-export class DirectoryStorage implements Storage {
+export class DirectoryStorage implements Storage, ReadsInParts {
   readonly url: string;
+  readonly readBytesMax = ONE_READ_BYTES;
   readonly #root: DirectoryRoot;
   readonly #reader = new BounceReader();
   readonly #io: IoChoice;
@@ -55,13 +51,13 @@ export class DirectoryStorage implements Storage {
     return this.#explained(`create ${this.url}`, options, () => this.#root.create());
   }
 
-  async put(name: string, data: Uint8Array, options?: PutOptions): Promise<void> {
+  async put(name: string, data: Uint8Array, options?: PacedPutOptions): Promise<void> {
     const path = this.#pathOf(name);
     await this.#explained(`write ${path}`, options, async () => {
       const owner = await this.#root.makeParents(name, await this.#root.check());
       const temporary = join(dirname(path), `${INTERNAL_PREFIX}${randomUUID()}.tmp`);
       try {
-        await this.#write(temporary, data, owner);
+        await this.#write(temporary, data, owner, options?.pace);
         options?.signal?.throwIfAborted();
         await this.#publish(temporary, { storage: this, name, data, signal: options?.signal }, options?.exclusive);
       } catch (error) {
@@ -80,6 +76,15 @@ export class DirectoryStorage implements Storage {
       if (sizeBytes > options.maxBytes) throw objectTooLarge(this.url, name, options.maxBytes);
       return Buffer.allocUnsafeSlow(sizeBytes);
     });
+  }
+
+  async getStart(name: string, bytes: number, options?: CallOptions): Promise<ObjectStart> {
+    let sizeBytes = 0;
+    const data = await this.#read(name, 0, options, (found) => {
+      sizeBytes = found;
+      return Buffer.allocUnsafeSlow(Math.min(bytes, found));
+    });
+    return { data, sizeBytes };
   }
 
   async readInto(name: string, offset: number, target: Uint8Array, options?: CallOptions): Promise<void> {
@@ -138,11 +143,16 @@ export class DirectoryStorage implements Storage {
     return join(this.url, checkName(name));
   }
 
-  async #write(path: string, data: Uint8Array, owner: Owner | null): Promise<void> {
+  async #write(path: string, data: Uint8Array, owner: Owner | null, pace: UploadPace | undefined): Promise<void> {
     const file = await openDirect(path, { io: this.#io, access: 'create', mode: FILE_MODE });
     try {
       if (owner) await promisify(fchown)(file.fd, owner.uid, owner.gid);
-      if (data.length > 0) await file.write(data, 0);
+      const sliceBytes = pace ? alignUp(pace.sliceBytes) : data.length;
+      for (let at = 0; at < data.length; at += sliceBytes) {
+        const slice = data.subarray(at, at + sliceBytes);
+        await pace?.admit(slice.length);
+        await file.write(slice, at);
+      }
       await file.sync();
       this.#noteFallback(file);
     } finally {

@@ -2,6 +2,7 @@ import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { createSecureContext, DEFAULT_CIPHERS } from 'node:tls';
 import { hasCode } from '../errors.js';
+import type { UploadPace } from './capped-put.js';
 import { withReusedReadBuffer } from './socket-buffers.js';
 import { watchForStall } from './stall-watch.js';
 
@@ -26,7 +27,10 @@ export class HttpTransport {
     this.#options = options;
   }
 
-  handle(request: SdkRequest, options?: { abortSignal?: unknown }): Promise<{ response: SdkResponse }> {
+  handle(
+    request: SdkRequest,
+    options?: { abortSignal?: unknown; pace?: UploadPace | undefined },
+  ): Promise<{ response: SdkResponse }> {
     const abortSignal = options?.abortSignal instanceof AbortSignal ? options.abortSignal : undefined;
     return new Promise((resolve, reject) => {
       abortSignal?.throwIfAborted();
@@ -54,7 +58,7 @@ export class HttpTransport {
         resolve({ response: { statusCode: body.statusCode ?? 0, headers, body } });
       });
       this.#limitWaits(outgoing, request.protocol === 'https:' ? 'secureConnect' : 'connect', fail);
-      sendBody(outgoing, request.body, () => incoming !== undefined);
+      sendBody(outgoing, request.body, options?.pace, () => incoming !== undefined);
     });
   }
 
@@ -133,11 +137,24 @@ interface SdkResponse {
   readonly body: IncomingMessage;
 }
 
-function sendBody(outgoing: ClientRequest, body: SdkRequest['body'], isAnswered: () => boolean): void {
+function sendBody(
+  outgoing: ClientRequest,
+  body: SdkRequest['body'],
+  pace: UploadPace | undefined,
+  isAnswered: () => boolean,
+): void {
   if (!(body instanceof Uint8Array)) return void outgoing.end(body);
+  const sliceBytes = Math.min(SLICE_BYTES, pace?.sliceBytes ?? SLICE_BYTES);
   const sendFrom = (at: number): void => {
+    if (!pace) return void sendSlice(at);
+    pace.admit(Math.min(sliceBytes, body.length - at)).then(
+      () => sendSlice(at),
+      (error: Error) => outgoing.destroy(error),
+    );
+  };
+  const sendSlice = (at: number): void => {
     if (outgoing.destroyed || isAnswered()) return;
-    const end = at + SLICE_BYTES;
+    const end = at + sliceBytes;
     if (end >= body.length) outgoing.end(body.subarray(at));
     // A write that the kernel takes at once calls back without a turn of the event loop, where a refusal may wait.
     else outgoing.write(body.subarray(at, end), (error) => error || setImmediate(sendFrom, end));

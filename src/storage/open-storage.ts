@@ -1,4 +1,6 @@
 import type { IoChoice } from '../io/direct-file.js';
+import type { ReadsInParts } from './capped-reads.js';
+import { cappedStorage, type StorageCaps } from './capped-storage.js';
 import type { Storage } from './storage.js';
 import { parseStorageUrl } from './storage-url.js';
 
@@ -7,8 +9,15 @@ export async function openStorage(
   description: StorageDescription,
   options: { readonly onWarning?: ((warning: string) => void) | undefined } = {},
 ): Promise<Storage> {
+  const storage = await openUncapped(description, options.onWarning ?? ((): void => {}));
+  return cappedStorage(storage, description.caps, storage);
+}
+
+async function openUncapped(
+  description: StorageDescription,
+  warn: (warning: string) => void,
+): Promise<Storage & ReadsInParts> {
   const location = parseStorageUrl(description.url);
-  const warn = options.onWarning ?? ((): void => {});
   if (location.kind === 'directory') {
     const { DirectoryStorage } = await import('./directory-storage.js');
     return new DirectoryStorage(location.path, description.io ?? 'auto', warn);
@@ -36,6 +45,8 @@ export interface StorageDescription {
   readonly url: string;
   /** How a directory is read and written. */
   readonly io?: IoChoice | undefined;
+  /** Without them, nothing is held back. */
+  readonly caps?: StorageCaps | undefined;
   /** Another thread has already used this store, so a failure to reach it is an outage and not a wrong address. */
   readonly reached?: boolean | undefined;
   /** For the name lookup and the TCP and TLS handshakes together; also for the very first reply. */

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BackupError, toBackupError } from '../errors.js';
+import type { ReadsInParts } from './capped-reads.js';
 import type { CallOptions, Storage, StoredObject } from './storage.js';
 
 /** A store that has never answered is more likely a wrong address than an outage. */
@@ -8,7 +9,7 @@ const DELAY_MAX_MS = 15_000;
 const WARNING_INTERVAL_MS = 30_000;
 
 /** Makes a storage of a store whose calls are tried once, by repeating those that fail as `STORAGE_UNAVAILABLE`. */
-export function withRetry(store: PagedStore, policy: RetryPolicy): Storage {
+export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & ReadsInParts {
   const closing = new AbortController();
   let warnedAtMs = Number.NEGATIVE_INFINITY;
 
@@ -47,6 +48,8 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage {
     prepare: (options) => retry(options, () => store.prepare(options)),
     put: (name, data, options) => retry(options, () => store.put(name, data, options)),
     get: (name, options) => retry(options, () => store.get(name, options)),
+    readBytesMax: Number.POSITIVE_INFINITY,
+    getStart: (name, bytes, options) => retry(options, () => store.getStart(name, bytes, options)),
     readInto: (name, offset, target, options) => retry(options, () => store.readInto(name, offset, target, options)),
     async *list(prefix, options) {
       let token: string | undefined;
@@ -73,7 +76,7 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage {
 }
 
 /** Lists and deletes in steps, so that a failure repeats one step and not the whole call. */
-export interface PagedStore extends Omit<Storage, 'list'> {
+export interface PagedStore extends Omit<Storage, 'list'>, Pick<ReadsInParts, 'getStart'> {
   /** The most names that one `delete` takes. */
   readonly deleteBatchNames: number;
   listPage(prefix: string, token: string | undefined, options?: CallOptions): Promise<ListPage>;

@@ -1,8 +1,9 @@
 import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import pLimit from 'p-limit';
-import { BackupError } from '../errors.js';
+import { BackupError, hasCode } from '../errors.js';
 import { copyBytes, freeBytes } from '../io/raw-bytes.js';
+import type { ObjectStart } from './capped-reads.js';
 import { checkName, checkPrefix, isInternal, objectNotFound, objectTooLarge, objectTooShort } from './objects.js';
 import type { ListPage, PagedStore } from './retry.js';
 import type { S3Connection } from './s3-connection.js';
@@ -48,8 +49,35 @@ export class S3Store implements PagedStore {
       const chunks: Buffer[] = [];
       const received = await receive(body, maxBytes, (chunk) => chunks.push(chunk));
       if (received === null) throw objectTooLarge(this.url, name, maxBytes);
-      return Buffer.concat(chunks);
+      const whole = Buffer.concat(chunks);
+      chunks.forEach(freeBytes);
+      return whole;
     });
+  }
+
+  async getStart(name: string, bytes: number, { signal }: CallOptions = {}): Promise<ObjectStart> {
+    try {
+      return await this.#download(name, { offset: 0, end: bytes }, signal, async (reply) => {
+        // Without a range, the reply is the whole object.
+        const sizeBytes = Number(reply.range ? /^bytes 0-\d+\/(\d+)$/.exec(reply.range)?.[1] : reply.bytes);
+        if (Number.isNaN(sizeBytes) || (!reply.range && sizeBytes > bytes)) {
+          throw this.#badReply(
+            'STORAGE_FAILED',
+            `read ${name} from`,
+            'the store sent another range than was asked for',
+          );
+        }
+        const chunks: Buffer[] = [];
+        if ((await receive(reply.body, bytes, (chunk) => chunks.push(chunk))) !== Math.min(bytes, sizeBytes)) {
+          throw this.#badReply('STORAGE_UNAVAILABLE', `read ${name} from`, 'the reply has the wrong length');
+        }
+        return { data: Buffer.concat(chunks), sizeBytes };
+      });
+    } catch (error) {
+      if (!hasCode(error, 'OBJECT_DAMAGED')) throw error;
+      // An empty object has no range at all.
+      return { data: await this.get(name, { maxBytes: 0, signal }), sizeBytes: 0 };
+    }
   }
 
   async readInto(name: string, offset: number, target: Uint8Array, options?: CallOptions): Promise<void> {

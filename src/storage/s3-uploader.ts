@@ -1,8 +1,8 @@
 import { BackupError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
+import type { PacedPutOptions } from './capped-put.js';
 import { contentMd5, type S3Connection } from './s3-connection.js';
 import { isUnsupported } from './s3-errors.js';
-import type { PutOptions } from './storage.js';
 
 /** The colder classes bill a smaller object as one of this size. */
 const CLASS_BYTES_MIN = 128 * 1024;
@@ -19,7 +19,7 @@ const DIALECTS: readonly Dialect[] = [
   { checksum: 'md5', takesCondition: false },
 ];
 
-export interface UploadOptions extends Omit<PutOptions, 'exclusive'> {
+export interface UploadOptions extends Omit<PacedPutOptions, 'exclusive'> {
   /** Leaves out `If-None-Match`. Every other upload has it, because a bucket policy may demand it. */
   readonly overwrites?: boolean;
 }
@@ -63,7 +63,11 @@ export class S3Uploader {
       SSEKMSKeyId: sseKmsKeyId,
       ...(dialect.checksum === 'md5' ? { ContentMD5: contentMd5(data) } : { ChecksumCRC32C: crc32cHeader(data) }),
     };
-    const reply = await this.#connection.send(options.signal, (client, call) => client.putObject(input, call));
+    const reply = await this.#connection.send(options.signal, (client, call) => {
+      // The SDK hands a call's options to our transport as they are.
+      const paced = { ...call, pace: options.pace };
+      return client.putObject(input, paced);
+    });
     const unconfirmed = (what: string, hint: string): BackupError =>
       new BackupError('STORAGE_FAILED', `cannot write ${name} to ${url}: the reply does not confirm ${what}`, { hint });
     if (reply.ETag === undefined) throw unconfirmed('it', 'check that the endpoint is an S3 API');
