@@ -4,11 +4,15 @@ import type { JobOptions } from '../progress.js';
 import { formatS3Url, parseStorageUrl } from '../storage/storage-url.js';
 import type { Command, Outcome } from './command.js';
 import { redactSecrets } from './escape.js';
+import { formatDuration } from './format.js';
+import type { Settings } from './options.js';
+
+type Times = Pick<Settings, 'timeout' | 'finishWithin'>;
 
 interface Visit {
   readonly url: string;
   readonly name: string | undefined;
-  readonly run: (job: JobOptions) => Promise<Outcome>;
+  readonly run: (job: JobOptions, share: Times) => Promise<Outcome>;
 }
 
 /** Runs a command in one repository after another. One that fails does not keep the others from their turn. */
@@ -16,7 +20,9 @@ export async function inEachRepository(
   visits: readonly Visit[],
   job: JobOptions,
   shape: Command['inEachRepository'],
+  times: Times = {},
 ): Promise<Outcome> {
+  const startedAtMs = performance.now();
   // A mistyped URL is refused before anything is changed anywhere.
   const checked = visits.map((visit) => ({ ...visit, url: plainUrl(visit.url) }));
   const outcomes: Outcome[] = [];
@@ -24,11 +30,12 @@ export async function inEachRepository(
   const repos: object[] = [];
   const lines: string[] = [];
   const warnings: string[] = [];
-  for (const { url, name, run } of checked) {
+  for (const [index, { url, name, run }] of checked.entries()) {
     const labelled = (text: string): string => `${name ?? url}: ${text}`;
     lines.push('', name === undefined ? `Repository ${url}` : `Repository ${name} (${url})`);
     try {
-      const outcome = await run({ ...job, onWarning: (warning) => job.onWarning?.(labelled(warning)) });
+      const share = shareOf(times, performance.now() - startedAtMs, checked.length - index);
+      const outcome = await run({ ...job, onWarning: (warning) => job.onWarning?.(labelled(warning)) }, share);
       outcomes.push(outcome);
       repos.push({ name, url, ok: true, ...outcome.result });
       lines.push(...outcome.lines.map((line) => line && `  ${line}`));
@@ -53,6 +60,21 @@ export async function inEachRepository(
     isSummary: outcomes.every((outcome) => outcome.isSummary),
     damaged,
     failures,
+  };
+}
+
+/** The times hold for the whole command: a visit may use up the timeout, but aims for its part of what is left. */
+function shareOf({ timeout, finishWithin }: Times, elapsedMs: number, visitsLeft: number): Times {
+  if (timeout !== undefined && timeout - elapsedMs < 1) {
+    throw new BackupError('TIMEOUT', `the timeout of ${formatDuration(timeout / 1000)} ran out before its turn`, {
+      hint: 'raise --timeout, or run it for this repository alone',
+    });
+  }
+  return {
+    ...(timeout !== undefined && { timeout: Math.round(timeout - elapsedMs) }),
+    ...(finishWithin !== undefined && {
+      finishWithin: Math.max(1, Math.round((finishWithin - elapsedMs) / visitsLeft)),
+    }),
   };
 }
 

@@ -41,9 +41,22 @@ export async function invoke(
     files.length > 0
       ? (await import('./config/apply-config.js')).applyConfig(files, command, given, flags)
       : { settings: given };
-  const { json = false, quiet = false, verbose = false, config, ...settings } = all;
+  const { json = false, quiet = false, verbose = false, config, confine, ...settings } = all;
   onOutputMode?.({ json, quiet, verbose });
 
+  const run = (): Promise<Outcome> => runInRepositories(command, args, { settings, repositories }, job, note);
+  if (!confine) return run();
+  const { runConfined } = await import('./run-confined.js');
+  return runConfined({ commandName: command.name, args, settings }, job, run);
+}
+
+async function runInRepositories(
+  command: Command,
+  args: readonly string[],
+  { settings, repositories }: Required<Configured>,
+  job: JobOptions,
+  note: (text: string) => void,
+): Promise<Outcome> {
   const { repo = [] } = settings;
   if (!command.inEachRepository || repo.length < 2) {
     return command.run(args, { ...settings, ...repositories[0]?.settings }, job, note);
@@ -52,8 +65,8 @@ export async function invoke(
   const visits = repo.map((url, index) => ({
     url,
     name: repositories[index]?.name,
-    run: (part: JobOptions) =>
-      command.run(args, { ...settings, ...repositories[index]?.settings, repo: [url] }, part, note),
+    run: (part: JobOptions, share: Settings) =>
+      command.run(args, { ...settings, ...repositories[index]?.settings, ...share, repo: [url] }, part, note),
   }));
-  return inEachRepository(visits, job, command.inEachRepository);
+  return inEachRepository(visits, job, command.inEachRepository, settings);
 }

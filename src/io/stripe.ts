@@ -30,7 +30,8 @@ export async function detectStripe(path: string, options: { readonly sysfs?: str
   return stripeOf(join(options.sysfs ?? '/sys', 'dev/block', device), 0);
 }
 
-async function deviceNumberOf(path: string): Promise<string> {
+/** `MAJOR:MINOR` of the device that holds `path`. The major is 0 where there is no block device. */
+export async function deviceNumberOf(path: string): Promise<string> {
   const { dev } = await stat(encodePath(path), { bigint: true });
   if (!formatDevice(dev).startsWith('0:')) return formatDevice(dev);
   // btrfs gives its files an anonymous device number, and only the mount names the real one.

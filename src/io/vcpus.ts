@@ -1,8 +1,11 @@
 import { availableParallelism, totalmem } from 'node:os';
-import { dirname, join, relative } from 'node:path';
+import { basename, dirname, join, relative } from 'node:path';
 import { readKernelFile } from './kernel-file.js';
 import { listMounts } from './mounts.js';
 import { isWithin } from './path-bytes.js';
+
+/** How the name of the systemd scope that `--confine` makes begins. */
+export const OWN_SCOPE_PREFIX = 'direct-backup-confined-';
 
 /** How many CPUs this process can keep busy, given its affinity and its cgroups' quotas. */
 export function usableVcpus(procfs = '/proc'): number {
@@ -16,7 +19,9 @@ export function usableVcpus(procfs = '/proc'): number {
 
 /** The machine's memory, or less where a cgroup would throttle or kill this process sooner. */
 export function usableMemoryBytes(procfs = '/proc'): number {
-  const limits = cgroupDirectories('memory', procfs).flatMap((directory) =>
+  // Our own scope's limit follows from the budget, so the budget must not follow from it.
+  const imposed = cgroupDirectories('memory', procfs).filter((path) => !basename(path).startsWith(OWN_SCOPE_PREFIX));
+  const limits = imposed.flatMap((directory) =>
     ['memory.max', 'memory.high', 'memory.limit_in_bytes'].map((name) => Number(readKernelFile(join(directory, name)))),
   );
   return lowestLimit([totalmem(), ...limits]);

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
+import { findCgroup } from '../../dist/host/cgroup.js';
 import { openDirect } from '../../dist/io/direct-file.js';
 import { createDirectReadStream } from '../../dist/io/direct-read-stream.js';
 import { planReads } from '../../dist/io/read-plan.js';
@@ -71,11 +72,12 @@ export const deviceChecks = {
   },
 
   async 'a real cgroup limits the usable memory'() {
+    const { directory } = findCgroup();
     mkdirSync('/sys/fs/cgroup/limited');
     writeFileSync('/sys/fs/cgroup/limited/memory.max', String(300 * MIB));
     writeFileSync('/sys/fs/cgroup/limited/cgroup.procs', String(process.pid));
     const usableBytes = usableMemoryBytes();
-    writeFileSync('/sys/fs/cgroup/cgroup.procs', String(process.pid));
+    writeFileSync(`${directory}/cgroup.procs`, String(process.pid));
     assert.equal(usableBytes, 300 * MIB);
   },
 };

@@ -2,12 +2,13 @@
 import assert from 'node:assert/strict';
 import { existsSync } from 'node:fs';
 import { cacheChecks } from './cache-checks.mjs';
+import { confineChecks } from './confine-checks.mjs';
 import { deviceChecks } from './device-checks.mjs';
 
 assert(existsSync('/run/vm/init'), 'these checks format drives, so they run only in the guest: npm run test:kernel');
 
 const filters = process.argv.slice(2);
-const checks = Object.entries({ ...deviceChecks, ...cacheChecks }).filter(
+const checks = Object.entries({ ...deviceChecks, ...cacheChecks, ...confineChecks }).filter(
   ([title]) => filters.length === 0 || filters.some((filter) => title.includes(filter)),
 );
 let failed = 0;

@@ -1,0 +1,109 @@
+import { totalmem } from 'node:os';
+import { join } from 'node:path';
+import { hasCode } from '../errors.js';
+import { blockDeviceOf } from '../host/block-device.js';
+import type { ConfineOptions } from '../host/confine.js';
+import { resolveExisting } from '../host/resolve-existing.js';
+import { listMounts } from '../io/mounts.js';
+import { isWithin } from '../io/path-bytes.js';
+import { detectStripe, type Stripe } from '../io/stripe.js';
+import { FETCHES, planLanes, planRestoreLanes } from '../pipeline/budget.js';
+import { resolveRepository } from '../pipeline/repository-input.js';
+import { linkedTablespaces } from '../postgres/tablespace-links.js';
+import { parseStorageUrl } from '../storage/storage-url.js';
+import type { Settings } from './options.js';
+
+export interface ConfinedCommand {
+  readonly commandName: string;
+  readonly args: readonly string[];
+  readonly settings: Settings;
+}
+
+const MIB = 2 ** 20;
+/** Against the default of 100: a tenth of a busy host, so that the job still ends. */
+const WEIGHT = 10;
+const NICE = 19;
+/** After --timeout, so that the job's own clean stop comes first. */
+const CLEAN_STOP_SECONDS = 60;
+const SIGTERM_TO_SIGKILL_SECONDS = 90;
+/** Under less, the kernel would stall the process before it could refuse a --max-memory that is too small. */
+const MEMORY_HIGH_BYTES_MIN = 128 * MIB;
+/** The default budget is a plan and no promise, and a process above memory.high with no swap all but stops. */
+const DEFAULT_HEADROOM = 1.5;
+const DEFAULT_SHARE_OF_MEMORY = 0.05;
+const NEED_SEARCH_STEP = 1.1;
+
+/** The kernel's limits for a command. They stand behind those that the process keeps, and should not bind first. */
+export async function planConfinement(command: ConfinedCommand, sysfs = '/sys'): Promise<ConfineOptions> {
+  const { commandName, settings } = command;
+  const { maxReadRate, maxReadIops, timeout } = settings;
+  const isPush = commandName === 'push';
+  const paths = isPush ? await sourcePaths(command.args[0] ?? '') : await repositoryPaths(settings.repo ?? []);
+  const places = await Promise.all(
+    paths.map(async (path) => ({
+      path,
+      device: await blockDeviceOf(path, sysfs),
+      stripe: await detectStripe(path, { sysfs }),
+    })),
+  );
+  // The kernel counts every piece that it cuts a read into, and one more where the read starts inside a chunk.
+  const requestsPerRead = places.map(({ device, stripe }) => {
+    const readBytes = isPush ? planLanes({ readSize: settings.readSize }, stripe).readSize : FETCHES.bufferBytes;
+    return device ? Math.ceil(readBytes / device.requestBytes) + 1 : 1;
+  });
+  const stripes = isPush ? places.map(({ stripe }) => stripe) : [null];
+  return {
+    description: `direct-backup ${commandName}`,
+    places,
+    memoryHighBytes: memoryHighOf(settings, stripes),
+    readBytesPerSecond: maxReadRate && Math.ceil(maxReadRate),
+    readIops: maxReadIops && maxReadIops * Math.max(1, ...requestsPerRead),
+    cpuWeight: WEIGHT,
+    ioWeight: WEIGHT,
+    nice: NICE,
+    runtimeMaxSeconds: timeout && Math.ceil(timeout / 1000) + CLEAN_STOP_SECONDS,
+    stopSeconds: SIGTERM_TO_SIGKILL_SECONDS,
+  };
+}
+
+/** DIR, its tablespaces and WAL, and the disks that are mounted inside them. */
+async function sourcePaths(dir: string): Promise<string[]> {
+  const { existing, real } = await resolveExisting(dir);
+  // The push itself says what is wrong with DIR.
+  if (existing !== real) return [existing];
+  const roots = [real, ...linkedTablespaces(real), (await resolveExisting(join(real, 'pg_wal'))).existing];
+  const inside = listMounts().filter(
+    ({ point, source }) => source.startsWith('/dev/') && roots.some((root) => isWithin(point, root)),
+  );
+  return [...new Set([...roots, ...inside.map(({ point }) => point)])];
+}
+
+async function repositoryPaths(urls: readonly string[]): Promise<string[]> {
+  const locations = urls.map((url) => parseStorageUrl(String(resolveRepository(url, {}).place)));
+  const paths = locations.flatMap((location) => (location.kind === 'directory' ? location.path : []));
+  // One that cannot be reached is not read either, and must not keep the others from their turn.
+  const found = await Promise.all(paths.map((path) => resolveExisting(path).catch(() => null)));
+  return found.flatMap((place) => place?.existing ?? []);
+}
+
+function memoryHighOf(settings: Settings, stripes: readonly (Stripe | null)[]): number {
+  if (settings.maxMemory !== undefined) return Math.max(Math.ceil(settings.maxMemory), MEMORY_HIGH_BYTES_MIN);
+  // Of all the memory, because a limit on the cgroup that the process is about to leave will not bound its budget.
+  let bytes = Math.max(totalmem() * DEFAULT_SHARE_OF_MEMORY, MEMORY_HIGH_BYTES_MIN);
+  while (bytes < totalmem() && !isEnough({ ...settings, maxMemory: Math.ceil(bytes) }, stripes)) {
+    bytes *= NEED_SEARCH_STEP;
+  }
+  return Math.ceil((bytes * DEFAULT_HEADROOM) / MIB) * MIB;
+}
+
+/** The default budget gives way to what one lane, or each of --readers, needs. The planners know how much that is. */
+function isEnough(settings: Settings, stripes: readonly (Stripe | null)[]): boolean {
+  try {
+    for (const stripe of stripes) planLanes(settings, stripe, 'direct', settings.repo?.length);
+    planRestoreLanes(settings);
+    return true;
+  } catch (error) {
+    if (hasCode(error, 'USAGE')) return false;
+    throw error;
+  }
+}
