@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { checkoutPath } from '../scripts/checkout.js';
 import { ensurePostgres, ensurePrograms } from '../scripts/install.js';
 import { enterScratch, runScript } from '../scripts/run-script.js';
+import { caps } from './caps.js';
 import { compare } from './compare.js';
 import { CONTENDERS, UNPACED_CONTENDER } from './contenders.js';
 import { benchDirectory, CLUSTERS, DATASET_POSTGRES_VERSION } from './dataset.js';
@@ -21,7 +22,7 @@ import type { Presentation, Report, Suite } from './suite.js';
 import { wal } from './wal.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
-  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle }),
+  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle, caps }),
 );
 const STORE_NAMES = Object.keys(STORES) as StoreName[];
 const CONTENDER_NAMES = [...CONTENDERS, UNPACED_CONTENDER].map((contender) => contender.name);
