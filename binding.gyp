@@ -17,7 +17,8 @@
         "native/page-encoder.cc",
         "native/scheduling.cc",
         "native/transform-bindings.cc",
-        "native/transpose.cc"
+        "native/transpose.cc",
+        "native/unlocked-read.cc"
       ],
       "include_dirs": [
         "<!(node -p \"path.dirname(require.resolve('node-addon-api'))\")",

@@ -17,6 +17,8 @@
 #include <utility>
 #include <vector>
 
+#include "unlocked-read.h"
+
 namespace {
 
 constexpr int kRwfDontCache = 0x80;  // Linux 6.14; older headers lack it and older kernels answer EOPNOTSUPP.
@@ -31,6 +33,8 @@ int64_t Syscall(Call call) {
     if (errno != EINTR) return -errno;
   }
 }
+
+bool IsDirect(IoMode mode) { return mode == IoMode::kDirect || mode == IoMode::kDirectUnlocked; }
 
 int FlagsOf(IoMode mode) { return mode == IoMode::kUncached ? kRwfDontCache : 0; }
 
@@ -85,7 +89,7 @@ int64_t IoFile::Open(const std::string& path, int flags, mode_t mode, FileFacts*
 // O_DIRECT belongs to the descriptor and not to the call, so it may change only while no transfer runs.
 template <typename Call>
 int64_t IoFile::InMode(IoMode mode, Call call) {
-  const bool direct = mode == IoMode::kDirect;
+  const bool direct = IsDirect(mode);
   {
     std::shared_lock lock(flag_mutex_);
     if (is_direct_ == direct) return call();
@@ -98,14 +102,13 @@ int64_t IoFile::InMode(IoMode mode, Call call) {
 }
 
 int64_t IoFile::Read(const Transfer& transfer) {
-  const bool direct = transfer.mode == IoMode::kDirect;
+  const bool direct = IsDirect(transfer.mode);
   return InMode(transfer.mode, [&]() -> int64_t {
     size_t done = 0;
     while (done < transfer.bytes) {
       // A direct read cannot continue from an odd offset, so it reads the partial block again.
       const size_t from = direct ? done - done % transfer.alignment : done;
-      iovec rest{transfer.data + from, transfer.bytes - from};
-      int64_t got = Syscall([&] { return preadv2(fd_, &rest, 1, transfer.position + from, FlagsOf(transfer.mode)); });
+      int64_t got = ReadOnce(transfer.data + from, transfer.bytes - from, transfer.position + from, transfer.mode);
       if (got < 0) return got;
       if (from + got <= done) return from + got;
       done = from + got;
@@ -116,6 +119,14 @@ int64_t IoFile::Read(const Transfer& transfer) {
     }
     return done;
   });
+}
+
+int64_t IoFile::ReadOnce(uint8_t* data, size_t bytes, off_t position, IoMode mode) {
+  if (mode == IoMode::kDirectUnlocked) {
+    if (std::optional<int64_t> result = UnlockedRead(fd_, data, bytes, position)) return *result;
+  }
+  iovec into{data, bytes};
+  return Syscall([&] { return preadv2(fd_, &into, 1, position, FlagsOf(mode)); });
 }
 
 int64_t IoFile::Write(const Transfer& transfer) {

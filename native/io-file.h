@@ -9,7 +9,7 @@
 #include <string>
 
 // How one transfer treats the page cache. The numbers are shared with src/io/native-io.ts.
-enum class IoMode { kDirect = 0, kUncached = 1, kBuffered = 2 };
+enum class IoMode { kDirect = 0, kUncached = 1, kBuffered = 2, kDirectUnlocked = 3 };
 
 // What Open learns. Doubles, because JavaScript reads this struct as a Float64Array.
 struct FileFacts {
@@ -47,6 +47,7 @@ class IoFile {
  private:
   template <typename Call>
   int64_t InMode(IoMode mode, Call call);
+  int64_t ReadOnce(uint8_t* data, size_t bytes, off_t position, IoMode mode);
   int64_t WriteAll(const Transfer& transfer);
   int64_t WriteBounced(const Transfer& transfer);
   int64_t WriteTail(const Transfer& transfer);

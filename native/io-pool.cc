@@ -1,7 +1,5 @@
 #include "io-pool.h"
 
-#include <pthread.h>
-
 #include <cerrno>
 #include <chrono>
 #include <system_error>
@@ -65,8 +63,8 @@ bool IoPool::Grow() {
   }
 }
 
+// It keeps the name and the scheduling class of the thread that it works for, by which pacing finds it.
 void IoPool::Work(Threads::iterator self) {
-  pthread_setname_np(pthread_self(), "direct-io");
   std::unique_lock lock(mutex_);
   while (work_.wait_for(lock, kMaxIdleTime, [this] { return stopped_ || !waiting_.empty(); })) {
     if (stopped_) return;

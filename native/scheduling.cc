@@ -1,7 +1,5 @@
-// Threads' scheduling classes; src/host/thread-class.ts has the types. On Linux a class and a nice value belong to one
-// thread, and pass to the threads that it starts.
+// A thread's scheduling class, which Node cannot set; src/host/thread-class.ts has the types.
 #include <sched.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,12 +10,8 @@
 
 namespace {
 
-using Info = const Napi::CallbackInfo&;
-
-Napi::Value ThreadId(Info info) { return Napi::Number::New(info.Env(), syscall(SYS_gettid)); }
-
 // Returns 0 or a negated errno. The system call itself, because musl's wrapper always fails.
-Napi::Value SetThreadPolicy(Info info) {
+Napi::Value SetThreadPolicy(const Napi::CallbackInfo& info) {
   const pid_t thread = IntegerArgument(info, 0);
   const int policy = IntegerArgument(info, 1);
   const sched_param parameters{};
@@ -27,6 +21,5 @@ Napi::Value SetThreadPolicy(Info info) {
 }  // namespace
 
 void RegisterScheduling(Napi::Env env, Napi::Object exports) {
-  exports["threadId"] = Napi::Function::New<ThreadId>(env);
   exports["setThreadPolicy"] = Napi::Function::New<SetThreadPolicy>(env);
 }

@@ -2,6 +2,7 @@ import { type Duration, parseDuration } from '../duration.js';
 import { onEach } from '../pipeline/branches.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { findWitness, type Witness } from '../postgres/witness.js';
 import { Catalogue } from './catalogue.js';
@@ -24,12 +25,14 @@ export interface Copy {
 export async function copySource(job: Job, setup: Setup): Promise<Copy> {
   const { options, source, plan, destinations } = setup;
   const { full = false, changes = 'auto' } = options;
-  const lanes = startLanes(job, setup);
+  const pacer = new Pacer(job, options);
+  await pacer.watch([source.dir, ...source.roots]);
+  const lanes = startLanes(job, setup, pacer);
   job.defer(() => saveProgress(lanes, destinations));
 
   const startedAt = new Date();
   if (source.systemId !== null) job.enter('checkpoint');
-  const start = await source.begin();
+  const start = await pacer.disregarding(source.begin());
   const packAgeMaxMs = millisecondsOf(options.maxPackAge);
   const slots = await onEach(job, destinations, async (destination, number) => {
     return new Draft(
@@ -70,7 +73,7 @@ export async function copySource(job: Job, setup: Setup): Promise<Copy> {
   return { startedAt, catalogue, drafts, postgres, witness };
 }
 
-function startLanes(job: Job, { options, identity, plan, destinations, hasParent }: Setup): PushLanes {
+function startLanes(job: Job, { options, identity, plan, destinations, hasParent }: Setup, pacer: Pacer): PushLanes {
   const { io = 'auto', compressLevel } = options;
   const { readBuffers, packBuffers } = plan;
   const failed = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT * destinations.length));
@@ -83,6 +86,8 @@ function startLanes(job: Job, { options, identity, plan, destinations, hasParent
   return new LanePool(job, {
     program: 'push-lane',
     lanes: plan.readers,
+    pacer,
+    maxMemory: options.maxMemory,
     setup: { source: identity.id, io, compressLevel, readBuffers, packBuffers, hasParent, failed },
     repositories: destinations.map(({ opened }) => opened),
     onPack: (number, pack) => destinations[number]?.ledger.add(pack),

@@ -20,6 +20,11 @@ export interface OpenDirectOptions {
   readonly access?: 'read' | 'create' | 'write' | 'update' | undefined;
   /** Permissions of a new file, before the umask. The default is 0o600. */
   readonly mode?: number | undefined;
+  /**
+   * Someone may be writing the file. A direct read otherwise makes their writes wait until the disk has answered it.
+   * It adds some tens of milliseconds to the exit of the process.
+   */
+  readonly live?: boolean | undefined;
 }
 
 /** An open regular file. Calls start at once on the addon's threads, and several may be in flight. */
@@ -53,11 +58,11 @@ const OPEN_FLAGS = {
 
 /** Opens a file for I/O that bypasses the page cache. System calls fail as they do in `fs`. */
 export async function openDirect(path: string, options: OpenDirectOptions = {}): Promise<DirectFile> {
-  const { io = 'auto', access = 'read', mode = 0o600 } = options;
+  const { io = 'auto', access = 'read', mode = 0o600, live = false } = options;
   requireOneOf('io', io, ['auto', 'direct', 'buffered']);
   requireOneOf('access', access, Object.keys(OPEN_FLAGS));
   const native = await openNative(path, OPEN_FLAGS[access] | (io === 'buffered' ? 0 : O_DIRECT), mode);
-  const file = new OpenFile(path, native, io);
+  const file = new OpenFile(path, native, io, live);
   if (io === 'direct' && file.mode !== 'direct') {
     await file.close();
     if (access === 'create') await rm(encodePath(path), { force: true });
@@ -73,16 +78,18 @@ class OpenFile implements DirectFile {
   readonly #path: string;
   readonly #handle: number;
   readonly #io: IoChoice;
+  readonly #isLive: boolean;
   readonly #inFlight = new Set<Promise<unknown>>();
   #mayHaveCachedWrites = false;
   #closed: Promise<void> | undefined;
 
-  constructor(path: string, native: NativeFile, io: IoChoice) {
+  constructor(path: string, native: NativeFile, io: IoChoice, isLive: boolean) {
     this.fd = native.fd;
     this.size = native.size;
     this.#path = path;
     this.#handle = native.handle;
     this.#io = io;
+    this.#isLive = isLive;
     // Recent tmpfs accepts O_DIRECT, but its files are the page cache.
     if (io === 'buffered' || native.isInMemory) this.mode = 'buffered';
     else this.mode = native.directAlignment > 0 && native.directAlignment <= ALIGNMENT_BYTES ? 'direct' : 'uncached';
@@ -161,7 +168,8 @@ class OpenFile implements DirectFile {
   async #transfer(call: 'readFile' | 'writeFile', data: Uint8Array, position: number): Promise<number> {
     for (;;) {
       const tried = this.mode;
-      const result = await nativeIo()[call](this.#handle, data, position, NATIVE_MODES[tried], ALIGNMENT_BYTES);
+      const how = tried === 'direct' && call === 'readFile' && this.#isLive ? 'directUnlocked' : tried;
+      const result = await nativeIo()[call](this.#handle, data, position, NATIVE_MODES[how], ALIGNMENT_BYTES);
       if (tried === 'buffered' || (result !== -EINVAL && result !== -EOPNOTSUPP)) return result;
       if (this.#io === 'direct') throw directUnsupported(this.#path);
       if (this.mode === tried) this.mode = tried === 'direct' ? 'uncached' : 'buffered';

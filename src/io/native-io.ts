@@ -24,7 +24,7 @@ interface Calls {
 export const nativeIo: () => Calls = addon;
 
 /** `IoMode` in native/io-file.h. */
-export const NATIVE_MODES = { direct: 0, uncached: 1, buffered: 2 } as const;
+export const NATIVE_MODES = { direct: 0, uncached: 1, buffered: 2, directUnlocked: 3 } as const;
 
 export interface NativeFile {
   readonly handle: number;

@@ -1,6 +1,7 @@
 import pLimit from 'p-limit';
 import { HASH_BYTES, hashPages } from '../codec/hash.js';
 import { fileError, hasCode } from '../errors.js';
+import type { Gate } from '../host/gate.js';
 import { ALIGNMENT_BYTES, alignUp } from '../io/aligned-buffer.js';
 import type { BufferPool } from '../io/buffer-pool.js';
 import { crc32c } from '../io/crc32c.js';
@@ -17,7 +18,7 @@ const UNIT_BYTES = Math.max(PAGE_BYTES, ALIGNMENT_BYTES);
 export async function compareSpan(
   item: RestoreItem,
   hashes: Buffer,
-  { io, buffers }: { readonly io: IoChoice; readonly buffers: BufferPool },
+  { io, buffers, gate }: { readonly io: IoChoice; readonly buffers: BufferPool; readonly gate: Gate },
 ): Promise<ExistingSpan> {
   const present = new Uint8Array(pagesIn(item.bytes));
   const stretches: Stretch[] = [];
@@ -26,7 +27,7 @@ export async function compareSpan(
     const buffer = await buffers.acquire();
     try {
       const wantedBytes = Math.min(buffer.length, item.bytes - offset);
-      const readBytes = await file.read(buffer.subarray(0, alignUp(wantedBytes)), item.offset + offset);
+      const readBytes = await gate.read(file, buffer.subarray(0, alignUp(wantedBytes)), item.offset + offset);
       const data = buffer.subarray(0, readBytes >= wantedBytes ? wantedBytes : readBytes - (readBytes % UNIT_BYTES));
       for (const [start, end] of matchingRanges(data, hashes.subarray(hashBytesOf(offset)))) {
         present.fill(1, pagesIn(offset + start), pagesIn(offset + end));

@@ -1,27 +1,37 @@
 import { once } from 'node:events';
-import type { MessagePort, Worker } from 'node:worker_threads';
+import type { MessagePort } from 'node:worker_threads';
 import type { BackupError } from '../errors.js';
+import { PaceBoard } from '../host/pace-board.js';
 import type { Pack } from '../repository/pack-writer.js';
+import { branchOff } from './branches.js';
 import type { Job } from './job.js';
-import type { FromLane, LaneData, ToLane } from './lane-protocol.js';
+import type { FromLane, ToLane } from './lane-protocol.js';
+import { LaneThread } from './lane-thread.js';
 import type { OpenedRepository } from './open-repository.js';
-import { startThread } from './threads.js';
+import type { Pacer } from './pacer.js';
 import { startTransfers } from './transfers.js';
 import { fromWire } from './wire-error.js';
 
 /** How far the other lanes may run ahead of a slow one, in tasks for each lane. */
 const TASKS_AHEAD_PER_LANE = 8;
 
-interface LaneState {
-  readonly worker: Worker;
-  wanted: number;
-  running: number;
-}
+/** `canRedo`: a task that was cut short leaves nothing in the way of another lane that does it again. */
+const PROGRAMS = {
+  'push-lane': { canRedo: true, pacesFetches: false },
+  'restore-lane': { canRedo: false, pacesFetches: false },
+  'verify-lane': { canRedo: true, pacesFetches: true },
+  'copy-lane': { canRedo: false, pacesFetches: true },
+  'export-lane': { canRedo: false, pacesFetches: true },
+  'wal-lane': { canRedo: false, pacesFetches: false },
+} as const;
 
 interface LanePoolOptions<Setup> {
-  readonly program: 'push-lane' | 'restore-lane' | 'verify-lane' | 'wal-lane' | 'copy-lane' | 'export-lane';
+  readonly program: keyof typeof PROGRAMS;
   readonly lanes: number;
   readonly setup: Setup;
+  /** Left out for lanes that must never yield. */
+  readonly pacer?: Pacer;
+  readonly maxMemory?: number | undefined;
   /** Left out for lanes that use no storage. */
   readonly repositories?: readonly OpenedRepository[];
   readonly onPack?: (repository: number, pack: Pack) => void;
@@ -31,34 +41,26 @@ interface LanePoolOptions<Setup> {
 /** Worker threads that take tasks until the job ends. Any failure fails the job, and with it every waiting call. */
 export class LanePool<Setup, Task, Result> {
   readonly #job: Job;
-  readonly #lanes: LaneState[];
+  readonly #threads: Job;
+  readonly #options: LanePoolOptions<Setup>;
+  readonly #lanes = new Set<LaneThread<Task, Result>>();
+  readonly #leaving: Promise<void>[] = [];
   readonly #queue: ToLane<Task>[] = [];
   readonly #waiting = new Map<number, { resolve(result: Result): void; reject(error: unknown): void }>();
   #nextId = 0;
+  /** No lane is replaced once the job has asked for all that they hold. */
+  #isClosing = false;
 
   constructor(job: Job, options: LanePoolOptions<Setup>) {
-    const { program, lanes, setup, repositories = [] } = options;
+    const { program, lanes, pacer } = options;
     this.#job = job;
-    const served = repositories.map((opened) => ({
-      ports: startTransfers(job, opened, lanes),
-      key: opened.repository.gate.unlocked?.key ?? null,
-    }));
-    this.#lanes = Array.from({ length: lanes }, (_, number) => {
-      const storages = served.map(({ ports, key }) => ({ port: ports[number] as MessagePort, key }));
-      const data: LaneData<Setup> = { setup, storages, bytesDone: job.bytesDone, caps: job.caps };
-      const lane = {
-        worker: startThread(
-          job,
-          program,
-          data,
-          storages.map(({ port }) => port),
-        ),
-        wanted: 0,
-        running: 0,
-      };
-      lane.worker.on('message', (message: FromLane<Result>) => this.#receive(lane, message, options));
-      return lane;
-    });
+    // Lanes that start later must end at the same point among the job's clean-ups as the first.
+    this.#threads = branchOff(job, 1)[0] as Job;
+    this.#options = options;
+    job.defer(() => (this.#isClosing = true));
+    for (const start of this.#prepareLanes(lanes)) start();
+    if (pacer) pacer.pacesStoredBytes = PROGRAMS[program].pacesFetches;
+    if (pacer?.priority && PROGRAMS[program].canRedo) pacer.priority.replaceable = this;
     job.signal.addEventListener('abort', () => {
       for (const { reject } of this.#waiting.values()) reject(job.signal.reason);
     });
@@ -81,7 +83,7 @@ export class LanePool<Setup, Task, Result> {
       outcome.catch(() => {}); // It is awaited in its turn.
       window.push(outcome);
       this.#job.signal.throwIfAborted();
-      if (window.length >= this.#lanes.length * TASKS_AHEAD_PER_LANE) yield* window.splice(0, 1);
+      if (window.length >= this.#options.lanes * TASKS_AHEAD_PER_LANE) yield* window.splice(0, 1);
     }
     yield* window;
   }
@@ -97,8 +99,58 @@ export class LanePool<Setup, Task, Result> {
     await Promise.race([Promise.allSettled(this.#flushEach()), once(signal, 'abort')]);
   }
 
-  #flushEach(): Promise<Result>[] {
-    return this.#lanes.map((lane) => this.#call((id) => this.#send(lane, { id, task: null })));
+  /**
+   * Gives the lanes' tasks to new lanes. Each old one first stores what its finished tasks produced, which takes a
+   * while if it is starved. Where memory allows, one new lane does not wait for that.
+   */
+  replaceLanes(): void {
+    if (this.#job.signal.aborted || this.#isClosing) return;
+    const old = [...this.#lanes];
+    const starts = this.#prepareLanes(old.length);
+    this.#queue.unshift(...old.flatMap((lane) => lane.retire()).sort((a, b) => a.id - b.id));
+    if (this.#options.maxMemory === undefined) starts.pop()?.();
+    for (const lane of old) {
+      const leaving = this.#call((id) => lane.send({ id, task: null })).then(async () => {
+        await lane.stop();
+        this.#lanes.delete(lane);
+        if (!this.#isClosing) starts.pop()?.();
+      });
+      this.#leaving.push(leaving);
+      leaving.catch(this.#job.fail);
+    }
+  }
+
+  /** Returns a function to start each. */
+  #prepareLanes(count: number): (() => void)[] {
+    const { program, setup, repositories = [], pacer } = this.#options;
+    const { bytesDone, caps } = this.#job;
+    const { pacesFetches } = PROGRAMS[program];
+    const names = pacer?.priority?.names;
+    const pace = (pacer?.board ?? new PaceBoard()).memory;
+    const shared = { setup, bytesDone, caps, pace, threadName: names?.lane, pacesFetches };
+    const served = repositories.map((opened) => ({
+      ports: startTransfers(this.#threads, opened, count),
+      key: opened.repository.gate.unlocked?.key ?? null,
+    }));
+    return Array.from({ length: count }, (_, number) => () => {
+      const storages = served.map(({ ports, key }) => ({ port: ports[number] as MessagePort, key }));
+      const lane: LaneThread<Task, Result> = new LaneThread(
+        this.#threads,
+        program,
+        { ...shared, storages },
+        (message) => this.#receive(lane, message),
+      );
+      this.#lanes.add(lane);
+    });
+  }
+
+  #flushEach(): Promise<unknown>[] {
+    this.#isClosing = true;
+    return [...this.#leaving, ...this.#working().map((lane) => this.#call((id) => lane.send({ id, task: null })))];
+  }
+
+  #working(): LaneThread<Task, Result>[] {
+    return [...this.#lanes].filter(({ isRetired }) => !isRetired);
   }
 
   #call(start: (id: number) => void): Promise<Result> {
@@ -108,29 +160,30 @@ export class LanePool<Setup, Task, Result> {
     });
   }
 
-  #send(lane: LaneState, message: ToLane<Task>): void {
-    lane.running++;
-    lane.worker.postMessage(message);
-  }
-
   #dispatch(): void {
     while (!this.#job.signal.aborted) {
-      const [lane] = this.#lanes.filter(({ wanted }) => wanted > 0).sort((a, b) => a.running - b.running);
+      const [lane] = this.#working()
+        .filter(({ wanted }) => wanted > 0)
+        .sort((a, b) => a.running.size - b.running.size);
       const message = lane && this.#queue.shift();
       if (!message) return;
       lane.wanted--;
-      this.#send(lane, message);
+      lane.send(message);
     }
   }
 
-  #receive(lane: LaneState, message: FromLane<Result>, { onPack, onRepositoryFailure }: LanePoolOptions<Setup>): void {
+  #receive(lane: LaneThread<Task, Result>, message: FromLane<Result>): void {
+    const { onPack, onRepositoryFailure, pacer } = this.#options;
     switch (message.type) {
+      case 'started':
+        pacer?.priority?.apply();
+        break;
       case 'ready':
         lane.wanted++;
         this.#dispatch();
         break;
       case 'done':
-        lane.running--;
+        if (!lane.running.delete(message.id)) break;
         this.#waiting.get(message.id)?.resolve(message.result);
         this.#waiting.delete(message.id);
         break;

@@ -1,4 +1,7 @@
 import { parentPort, workerData } from 'node:worker_threads';
+import { Gate } from '../host/gate.js';
+import { PaceBoard } from '../host/pace-board.js';
+import { nameThisThread } from '../host/thread-class.js';
 import type { Pack } from '../repository/pack-writer.js';
 import type { FromLane, LaneData, ToLane } from './lane-protocol.js';
 import { connectStorage, type LaneStorage } from './storage-channel.js';
@@ -8,6 +11,8 @@ import { toWire } from './wire-error.js';
 export interface LaneContext {
   /** One for each of the job's repositories. */
   readonly storages: readonly LaneStorage[];
+  /** Files are read and written through it. */
+  readonly gate: Gate;
   /** Asks for one more task. A lane asks before it is idle, so that its reads never stop. */
   ready(): void;
   advance(bytes: number): void;
@@ -26,10 +31,15 @@ export interface Lane<Task, Result> {
 export function serveLane<Setup, Task, Result>(
   create: (setup: Setup, context: LaneContext) => Lane<Task, Result>,
 ): void {
-  const { setup, storages, bytesDone } = workerData as LaneData<Setup>;
+  const { setup, storages, bytesDone, caps, pace, pacesFetches, threadName, retired } = workerData as LaneData<Setup>;
   const send = (message: FromLane<unknown>): void => parentPort?.postMessage(message);
+  if (threadName !== undefined) nameThisThread(threadName);
+  send({ type: 'started' });
+  const gate = new Gate(new PaceBoard(pace), caps, () => Atomics.load(retired, 0) === 1);
+  const connected = storages.map(({ port, key }) => connectStorage(port, key));
   const lane = create(setup, {
-    storages: storages.map(({ port, key }) => connectStorage(port, key)),
+    storages: pacesFetches ? connected.map((storage) => behind(gate, storage)) : connected,
+    gate,
     ready: () => send({ type: 'ready' }),
     advance: (bytes) => void Atomics.add(bytesDone, 0, BigInt(bytes)),
     warn: (warning) => send({ type: 'warning', warning }),
@@ -43,4 +53,11 @@ export function serveLane<Setup, Task, Result>(
       send({ type: 'failed', error: toWire(error) });
     }
   });
+}
+
+function behind(gate: Gate, storage: LaneStorage): LaneStorage {
+  return {
+    ...storage,
+    readInto: (name, offset, data) => gate.fetch(data.length).then(() => storage.readInto(name, offset, data)),
+  };
 }

@@ -94,7 +94,8 @@ class PushLane implements Lane<PushItem[], PushedSpan[]> {
       ),
     );
     return items.map((item, i) => ({
-      work: 'content' in item ? item : { file: item, reads: new SpanReads(item, this.#readBuffers) },
+      work:
+        'content' in item ? item : { file: item, reads: new SpanReads(item, this.#readBuffers, this.#context.gate) },
       targets: this.#outlets.map(({ packs, hasFailed }, number) => {
         if (hasFailed) return null;
         const base = loaded[number]?.[i] ?? null;

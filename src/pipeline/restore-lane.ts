@@ -56,6 +56,7 @@ serveLane(({ mergeRooms, standing }: RestoreSetup, context) => {
   const rooms = new MergeRooms(mergeRooms);
   const codec = new FrameCodec();
   const failover = new Failover(standing, context);
+  const { gate } = context;
   const marked = new Set<string>();
 
   // A restore needs no write rights.
@@ -81,12 +82,14 @@ serveLane(({ mergeRooms, standing }: RestoreSetup, context) => {
         .map((work) => ({ work, bytes: work.item.bytes, layers: work.item.copies[repository] as Layer[] }));
       type Span = (typeof spans)[number];
       const findPresent = async ({ work }: Span, hashes: Buffer): Promise<Uint8Array> => {
-        const existing = await comparisons(compareSpan, work.item, hashes, { io: options.io, buffers }).catch(asOwn);
+        const existing = await comparisons(compareSpan, work.item, hashes, { io: options.io, buffers, gate }).catch(
+          asOwn,
+        );
         context.advance(work.output.keep(existing));
         return existing.present;
       };
       const write = async (piece: Piece<Span>): Promise<void> => {
-        await piece.span.work.output.write(piece).catch(asOwn);
+        await gate.write(piece.data.length, () => piece.span.work.output.write(piece)).catch(asOwn);
         context.advance(piece.data.length);
       };
       for (const { work } of spans) work.repository = repository;

@@ -1,6 +1,7 @@
 import { fstatSync } from 'node:fs';
 import pLimit from 'p-limit';
 import { BackupError, fileError, hasCode } from '../errors.js';
+import type { Gate } from '../host/gate.js';
 import { alignUp } from '../io/aligned-buffer.js';
 import type { BufferPool } from '../io/buffer-pool.js';
 import { type DirectFile, type IoChoice, openDirect } from '../io/direct-file.js';
@@ -40,15 +41,17 @@ interface Read {
 export class SpanReads {
   readonly #span: FileSpan;
   readonly #buffers: BufferPool;
+  readonly #gate: Gate;
   readonly #filled = new Channel<{ readonly buffer: Buffer; readonly reads: readonly Read[] }>();
   /** Set by the time `chunks` yields or ends, unless the file has vanished. */
   file: DirectFile | undefined;
   /** How long the span turned out to be, once `chunks` has ended. */
   bytes = 0;
 
-  constructor(span: FileSpan, buffers: BufferPool) {
+  constructor(span: FileSpan, buffers: BufferPool, gate: Gate) {
     this.#span = span;
     this.#buffers = buffers;
+    this.#gate = gate;
   }
 
   /**
@@ -58,7 +61,7 @@ export class SpanReads {
   async start(io: IoChoice, wanted: readonly Range[] | null): Promise<void> {
     const { location, offset, readSize, required } = this.#span;
     try {
-      const file = await openDirect(location, { io });
+      const file = await openDirect(location, { io, live: true });
       this.file = file;
       for (const ranges of fillBuffers(this.#rangesToRead(file, wanted), readSize)) {
         const buffer = await this.#buffers.acquire();
@@ -66,7 +69,7 @@ export class SpanReads {
         const issued = ranges.map((range) => {
           const target = buffer.subarray(used, used + alignUp(range[1]));
           used += target.length;
-          const reading = reads(() => file.read(target, offset + range[0]));
+          const reading = reads(() => this.#gate.read(file, target, offset + range[0]));
           reading.catch(() => {}); // It is awaited in its turn.
           return { range, target, reading };
         });

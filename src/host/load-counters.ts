@@ -1,0 +1,88 @@
+import { readKernelFile } from '../io/kernel-file.js';
+
+/** USER_HZ is 100 on every architecture that Node runs on. */
+const SECONDS_PER_TICK = 0.01;
+const SECTOR_BYTES = 512;
+
+/** What the kernel has counted so far. Whatever it hides stays at zero. */
+export interface LoadCounters {
+  readonly atSeconds: number;
+  /** Those that this process may run on. */
+  readonly cpus: number;
+  /** Their time that was not spent on any process: idle, in interrupts, or taken by the hypervisor. */
+  readonly cpuSpareSeconds: number;
+  readonly ownCpuSeconds: number;
+  /** Counted when a request is made. The disks count it when it is done. */
+  readonly ownReadBytes: number;
+  readonly ownWriteBytes: number;
+  readonly loopbackBytes: number;
+  /** In the page cache and not yet on disk. */
+  readonly dirtyBytes: number;
+  /** Time in which some process waited for a disk. Asynchronous reads, as ours of a cluster are, do not add to it. */
+  readonly ioStallSeconds: number;
+  readonly disks: DiskCounters;
+}
+
+export interface DiskCounters {
+  readonly readBytes: number;
+  readonly writeBytes: number;
+  readonly requests: number;
+  /** The latencies of those requests, added up. */
+  readonly requestSeconds: number;
+  readonly inFlight: number;
+}
+
+/** Returns a function that reads the counters. `diskDirectories` are block devices in sysfs, which are added up. */
+export function loadCounters(diskDirectories: () => Iterable<string>, procfs = '/proc'): () => LoadCounters {
+  const read = (name: string): string => readKernelFile(`${procfs}/${name}`);
+  const isOurs = cpuFilter(read('self/status'));
+  return () => {
+    // The disks come first, so that they have counted nothing of ours that we have not.
+    const disks = sumDisks(diskDirectories());
+    const io = read('self/io');
+    const memory = read('meminfo');
+    const { user, system } = process.cpuUsage();
+    return {
+      atSeconds: performance.now() / 1000,
+      ...spareCpu(read('stat'), isOurs),
+      ownCpuSeconds: (user + system) / 1e6,
+      ownReadBytes: numberAfter(/^read_bytes: *(\d+)/m, io),
+      ownWriteBytes: numberAfter(/^write_bytes: *(\d+)/m, io),
+      loopbackBytes: numberAfter(/^ *lo: *(\d+)/m, read('net/dev')),
+      dirtyBytes: 1024 * (numberAfter(/^Dirty: *(\d+)/m, memory) + numberAfter(/^Writeback: *(\d+)/m, memory)),
+      ioStallSeconds: numberAfter(/^some .*total=(\d+)/m, read('pressure/io')) / 1e6,
+      // Where our own I/O is not counted, the disks' would all seem to be others'.
+      disks: io === '' ? sumDisks([]) : disks,
+    };
+  };
+}
+
+function sumDisks(directories: Iterable<string>): DiskCounters {
+  const rows = [...directories].map((directory) => readKernelFile(`${directory}/stat`).split(/\s+/).map(Number));
+  const sum = (...columns: number[]): number =>
+    rows.flatMap((row) => columns.map((column) => row[column] ?? 0)).reduce((a, b) => a + b, 0);
+  return {
+    readBytes: sum(2) * SECTOR_BYTES,
+    writeBytes: sum(6) * SECTOR_BYTES,
+    requests: sum(0, 4),
+    requestSeconds: sum(3, 7) / 1000,
+    inFlight: sum(8),
+  };
+}
+
+function spareCpu(stat: string, isOurs: (cpu: number) => boolean): Pick<LoadCounters, 'cpus' | 'cpuSpareSeconds'> {
+  const lines = [...stat.matchAll(/^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+) (\d+) (\d+) (\d+)/gm)];
+  const ours = lines.filter(([, cpu]) => isOurs(Number(cpu)));
+  const ticks = ours.flatMap((line) => line.slice(2)).reduce((sum, count) => sum + Number(count), 0);
+  return { cpus: ours.length, cpuSpareSeconds: ticks * SECONDS_PER_TICK };
+}
+
+function cpuFilter(status: string): (cpu: number) => boolean {
+  const list = /^Cpus_allowed_list:\s*(\S+)/m.exec(status)?.[1];
+  const ranges = list?.split(',').map((range) => range.split('-').map(Number));
+  return (cpu) => ranges?.some(([first = 0, last = first]) => cpu >= first && cpu <= last) ?? true;
+}
+
+function numberAfter(pattern: RegExp, text: string): number {
+  return Number(pattern.exec(text)?.[1] ?? 0);
+}

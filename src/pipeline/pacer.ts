@@ -1,0 +1,120 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parseDuration } from '../duration.js';
+import { BackupError } from '../errors.js';
+import { blockDeviceOf, drivesOf } from '../host/block-device.js';
+import { onSchedule } from '../host/deadline.js';
+import { LoadMeter } from '../host/load.js';
+import { loadCounters } from '../host/load-counters.js';
+import { FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../host/pace.js';
+import { PaceBoard } from '../host/pace-board.js';
+import { ThreadPriority } from '../host/thread-priority.js';
+import type { JobOptions } from '../progress.js';
+import type { Job } from './job.js';
+import type { Restraint } from './restraint.js';
+import { readDuration } from './timeout.js';
+
+const INTERVAL_MS = 100;
+/** When our reads have hidden others' for this long, they are let run dry, to see. It must cost little. */
+const BLIND = { ms: 400, drainsMin: 5, drainMsMax: 1000 };
+
+/** Watches the host for as long as a job runs, and sets how fast its lanes may go and how its threads are scheduled. */
+export class Pacer {
+  readonly board = new PaceBoard();
+  /** Null with `--pace off`. */
+  readonly priority: ThreadPriority | null;
+  /** The lanes fetch compressed bytes, and the job's progress counts what those decode to. */
+  pacesStoredBytes = false;
+  readonly #job: Job;
+  readonly #seconds: number | undefined;
+  /** How many drives each watched device has, by its directory in sysfs. */
+  readonly #disks = new Map<string, number>();
+  readonly #readCounters = loadCounters(() => this.#disks.keys());
+  #meter: LoadMeter | undefined;
+  #state = FIRST_PACE;
+  #bytesPassed = 0;
+  #drainAtMs = Number.POSITIVE_INFINITY;
+  #drainMs = 0;
+  #isDeaf = false;
+
+  constructor(job: Job, { pace = 'auto', finishWithin, ownsProcess = false }: Restraint & JobOptions) {
+    if (pace !== 'auto' && pace !== 'off')
+      throw new BackupError('USAGE', `unknown pace "${pace}"`, { hint: 'use auto or off' });
+    this.#job = job;
+    if (finishWithin !== undefined) this.#seconds = readDuration('finishWithin', finishWithin, parseDuration) / 1000;
+    this.priority = pace === 'auto' ? new ThreadPriority(ownsProcess) : null;
+    this.#listenAfresh();
+    this.#setPace(this.priority ? FIRST_PACE.pace : FULL_SPEED);
+    if (this.priority || this.#seconds !== undefined) job.every(INTERVAL_MS, () => this.#tick());
+  }
+
+  /** Yields to whoever uses the disks that hold these paths. */
+  async watch(paths: readonly string[]): Promise<void> {
+    if (!this.priority) return;
+    const known = this.#disks.size;
+    // A tablespace can be dropped at any moment.
+    for (const device of await Promise.all(paths.map((path) => blockDeviceOf(path).catch(() => null))))
+      if (device) this.#disks.set(`/sys/dev/block/${device.number}`, drivesOf(device).length);
+    if (this.#disks.size > known) this.#listenAfresh();
+  }
+
+  /** For work that the server does at our request, which is no sign that it is busy. */
+  async disregarding<Result>(work: Promise<Result>): Promise<Result> {
+    this.#isDeaf = true;
+    try {
+      return await work;
+    } finally {
+      this.#isDeaf = false;
+      this.#listenAfresh();
+    }
+  }
+
+  #listenAfresh(): void {
+    if (this.priority) this.#meter = new LoadMeter(this.#readCounters());
+  }
+
+  async #tick(): Promise<void> {
+    if (this.board.isDraining || this.#isDeaf) return;
+    const isDrained = performance.now() >= this.#drainAtMs && (await this.#drain());
+    const load = this.#meter?.next(this.#readCounters(), isDrained);
+    this.board.isDraining = false;
+    const { hasWaited, ...activity } = this.board.takeActivity();
+    this.#bytesPassed += activity.bytes;
+    if (!load) return void this.#setPace(FULL_SPEED);
+
+    const drives = this.#disks.size > 0 ? Math.min(...this.#disks.values()) : 1;
+    const before = this.#state;
+    this.#state = nextPace(before, { ...load, ...activity, drives });
+    const { pace, cpu, disk } = this.#state;
+    const isLate = this.#setPace(pace) > pace.bytesPerSecond;
+    const spareCpus = load.cpus - load.othersCpu;
+    const isStarved = cpu.isBusy && load.ownCpu > spareCpus / 2;
+    if ((before.cpu.isBusy || before.disk.isBusy) && (hasWaited || isStarved) && !isLate)
+      this.#job.secondsYielded += load.seconds;
+    if (load.cpus > 0) this.priority?.observe(load.seconds, load.cpus, spareCpus, isLate && cpu.isBusy);
+
+    // One sight of others is checked at once.
+    const patienceMs = load.othersUseDisk && !disk.isBusy ? 0 : Math.max(BLIND.ms, BLIND.drainsMin * this.#drainMs);
+    if (load.othersUseDisk !== null || isDrained) this.#drainAtMs = performance.now() + patienceMs;
+  }
+
+  /** Holds new transfers back. False if those in flight did not end in time. */
+  async #drain(): Promise<boolean> {
+    const startedAtMs = performance.now();
+    this.board.isDraining = true;
+    while (this.board.inFlight > 0 && performance.now() - startedAtMs < BLIND.drainMsMax) await sleep(1);
+    this.#drainMs = performance.now() - startedAtMs;
+    this.#drainAtMs = performance.now() + Math.max(BLIND.ms, BLIND.drainsMin * this.#drainMs);
+    return this.board.inFlight === 0;
+  }
+
+  /** Returns the rate that was set, which a deadline may have changed. */
+  #setPace(pace: Pace): number {
+    const { bytesTotal, bytesDone, seconds: secondsElapsed } = this.#job;
+    const done = Number(Atomics.load(bytesDone, 0));
+    const storedShare = this.pacesStoredBytes && done > 0 ? Math.min(1, this.#bytesPassed / done) : 1;
+    const bytesLeft = Math.max(0, bytesTotal - done) * storedShare;
+    const seconds = this.#seconds;
+    this.board.pace = seconds === undefined ? pace : onSchedule(pace, { seconds, secondsElapsed, bytesLeft });
+    return this.board.pace.bytesPerSecond;
+  }
+}
