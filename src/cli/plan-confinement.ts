@@ -7,7 +7,14 @@ import { resolveExisting } from '../host/resolve-existing.js';
 import { listMounts } from '../io/mounts.js';
 import { isWithin } from '../io/path-bytes.js';
 import { detectStripe, type Stripe } from '../io/stripe.js';
-import { FETCHES, planLanes, planRestoreLanes } from '../pipeline/budget.js';
+import {
+  COPIED_OBJECTS,
+  FETCHES,
+  planCopyLanes,
+  planLanes,
+  planRestoreLanes,
+  planVerifyLanes,
+} from '../pipeline/budget.js';
 import { resolveRepository } from '../pipeline/repository-input.js';
 import { linkedTablespaces } from '../postgres/tablespace-links.js';
 import { parseStorageUrl } from '../storage/storage-url.js';
@@ -46,16 +53,17 @@ export async function planConfinement(command: ConfinedCommand, sysfs = '/sys'):
       stripe: await detectStripe(path, { sysfs }),
     })),
   );
+  const fetchBytes = (commandName === 'copy' ? COPIED_OBJECTS : FETCHES).bufferBytes;
   // The kernel counts every piece that it cuts a read into, and one more where the read starts inside a chunk.
   const requestsPerRead = places.map(({ device, stripe }) => {
-    const readBytes = isPush ? planLanes({ readSize: settings.readSize }, stripe).readSize : FETCHES.bufferBytes;
+    const readBytes = isPush ? planLanes({ readSize: settings.readSize }, stripe).readSize : fetchBytes;
     return device ? Math.ceil(readBytes / device.requestBytes) + 1 : 1;
   });
-  const stripes = isPush ? places.map(({ stripe }) => stripe) : [null];
+  const stripes = places.map(({ stripe }) => stripe);
   return {
     description: `direct-backup ${commandName}`,
     places,
-    memoryHighBytes: memoryHighOf(settings, stripes),
+    memoryHighBytes: memoryHighOf(command, stripes),
     readBytesPerSecond: maxReadRate && Math.ceil(maxReadRate),
     readIops: maxReadIops && maxReadIops * Math.max(1, ...requestsPerRead),
     cpuWeight: WEIGHT,
@@ -86,21 +94,24 @@ async function repositoryPaths(urls: readonly string[]): Promise<string[]> {
   return found.flatMap((place) => place?.existing ?? []);
 }
 
-function memoryHighOf(settings: Settings, stripes: readonly (Stripe | null)[]): number {
+function memoryHighOf({ commandName, settings }: ConfinedCommand, stripes: readonly (Stripe | null)[]): number {
   if (settings.maxMemory !== undefined) return Math.max(Math.ceil(settings.maxMemory), MEMORY_HIGH_BYTES_MIN);
   // Of all the memory, because a limit on the cgroup that the process is about to leave will not bound its budget.
   let bytes = Math.max(totalmem() * DEFAULT_SHARE_OF_MEMORY, MEMORY_HIGH_BYTES_MIN);
-  while (bytes < totalmem() && !isEnough({ ...settings, maxMemory: Math.ceil(bytes) }, stripes)) {
+  while (bytes < totalmem() && !isEnough(commandName, { ...settings, maxMemory: Math.ceil(bytes) }, stripes)) {
     bytes *= NEED_SEARCH_STEP;
   }
   return Math.ceil((bytes * DEFAULT_HEADROOM) / MIB) * MIB;
 }
 
 /** The default budget gives way to what one lane, or each of --readers, needs. The planners know how much that is. */
-function isEnough(settings: Settings, stripes: readonly (Stripe | null)[]): boolean {
+function isEnough(commandName: string, settings: Settings, stripes: readonly (Stripe | null)[]): boolean {
   try {
-    for (const stripe of stripes) planLanes(settings, stripe, 'direct', settings.repo?.length);
-    planRestoreLanes(settings);
+    const repositories = settings.repo?.length;
+    if (commandName === 'push') for (const stripe of stripes) planLanes(settings, stripe, 'direct', repositories);
+    else if (commandName === 'verify') planVerifyLanes(settings);
+    else if (commandName === 'copy') planCopyLanes(settings);
+    else planRestoreLanes(settings, 0, repositories);
     return true;
   } catch (error) {
     if (hasCode(error, 'USAGE')) return false;
