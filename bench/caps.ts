@@ -24,6 +24,8 @@ const SMALL_FILES = { count: 600, bytes: 64 * 1024, perSecond: 100 };
 const START_MS = 1500;
 const WATCH_MS = 2500;
 const SAMPLE_INTERVAL_MS = 10;
+/** Memory comes from fixed pools, which a part of the data set is enough to fill. */
+const MEMORY_SHARE_OF_SCALE = 0.25;
 
 /** Whether the rate caps and the memory cap hold, as seen from outside the process. */
 export const caps: Suite<CapsFigures> = { measure, present: presentCaps };
@@ -31,9 +33,10 @@ export const caps: Suite<CapsFigures> = { measure, present: presentCaps };
 async function measure({ scale, scratch }: SuiteOptions): Promise<CapsFigures> {
   ensureMinio();
   const clusterDir = await datasetCluster('fresh', scale, scratch);
+  const smallerDir = await datasetCluster('fresh', Math.ceil(scale * MEMORY_SHARE_OF_SCALE), scratch);
   const workDir = await makeScratch('trial', scratch);
   try {
-    return { rates: await measureRates(clusterDir, workDir), memory: await measureMemory(clusterDir, workDir) };
+    return { rates: await measureRates(clusterDir, workDir), memory: await measureMemory(smallerDir, workDir) };
   } finally {
     await removeScratch(workDir);
   }

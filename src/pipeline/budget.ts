@@ -29,6 +29,8 @@ const LANE_OVERHEAD_BYTES = 28 * MIB;
 const PROCESS_BYTES = 112 * MIB;
 /** For each repository after the first: its client, or a directory's read buffers. */
 const REPOSITORY_BYTES = 16 * MIB;
+/** Downloads leave garbage on the calling thread, which is collected only now and then. */
+const DOWNLOAD_GARBAGE_BYTES = 24 * MIB;
 /** A thread's heap and its own S3 client. */
 const TRANSFER_THREAD_BYTES = 40 * MIB;
 /** One thread can do the TLS and checksums for about this many lanes. */
@@ -88,8 +90,9 @@ export function planRestoreLanes(
     capacity * (layers * MIB + patchBytes) +
     LANE_OVERHEAD_BYTES +
     moreBytes;
-  const readers = fitLanes(tuning, (lanes) => sharedBytes(lanes, repositories) + lanes * laneBytes(MERGE_ROOMS));
-  const memoryBytes = budgetOf(tuning) - sharedBytes(readers, repositories);
+  const besideLanes = (lanes: number): number => sharedBytes(lanes, repositories) + DOWNLOAD_GARBAGE_BYTES;
+  const readers = fitLanes(tuning, (lanes) => besideLanes(lanes) + lanes * laneBytes(MERGE_ROOMS));
+  const memoryBytes = budgetOf(tuning) - besideLanes(readers);
   return {
     readers,
     mergeRooms: readers * laneBytes(LARGE_MERGE_ROOMS) <= memoryBytes ? LARGE_MERGE_ROOMS : MERGE_ROOMS,
