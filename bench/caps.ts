@@ -22,6 +22,8 @@ const CAPS = { '--max-read-rate': 20e6, '--max-upload-rate': 10e6, '--max-read-i
 const SMALL_FILES = { count: 600, bytes: 64 * 1024, perSecond: 100 };
 /** A command starts its threads and finds its backup before the rate is taken. It is stopped afterwards. */
 const START_MS = 1500;
+/** A push must fill its first packs, and a restore sync a thousand small files, before either can use all of its rate. */
+const SLOW_STARTS = { ms: 6000, of: ['push --max-upload-rate', 'restore --max-read-rate'] };
 const WATCH_MS = 2500;
 const SAMPLE_INTERVAL_MS = 10;
 /** Memory comes from fixed pools, which a part of the data set is enough to fill. */
@@ -69,7 +71,8 @@ async function measureRates(clusterDir: string, workDir: string): Promise<RateRu
         }[command];
         const url = command === 'push' ? empty : watched(backups);
         const run = commandFor(workDir, url, [command, ...(args ?? []), flag, String(cap)]);
-        const { fromMs, untilMs, diskReads } = await watch(run).finally(traffic.close);
+        const startMs = SLOW_STARTS.of.includes(`${command} ${flag}`) ? SLOW_STARTS.ms : START_MS;
+        const { fromMs, untilMs, diskReads } = await watch(run, startMs).finally(traffic.close);
         const seen = tallyFor(command, flag, traffic, diskReads).filter(({ atMs }) => atMs < untilMs);
         const steady = seen.filter(({ atMs }) => atMs >= fromMs);
         // The loading of the program itself may show among a push's reads.
@@ -91,11 +94,14 @@ function tallyFor(command: string, flag: string, traffic: Traffic, diskReads: Ta
 }
 
 /** Runs a command for a while, and samples the kernel's count of what it reads from disks. */
-async function watch({ program, args, env }: Command): Promise<{ fromMs: number; untilMs: number; diskReads: Tally }> {
+async function watch(
+  { program, args, env }: Command,
+  startMs: number,
+): Promise<{ fromMs: number; untilMs: number; diskReads: Tally }> {
   const child = spawn(program, args, { env: { ...process.env, ...env }, stdio: ['ignore', 'ignore', 'pipe'] });
   const closed = once(child, 'close');
   const errors = child.stderr.toArray();
-  const fromMs = performance.now() + START_MS;
+  const fromMs = performance.now() + startMs;
   const untilMs = fromMs + WATCH_MS;
   const diskReads: Tally = [];
   for (let before = 0; performance.now() < untilMs; await sleep(SAMPLE_INTERVAL_MS)) {
