@@ -2,7 +2,6 @@ import { type Duration, parseDuration } from '../duration.js';
 import { onEach } from '../pipeline/branches.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
-import { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { findWitness, type Witness } from '../postgres/witness.js';
 import { Catalogue } from './catalogue.js';
@@ -25,14 +24,12 @@ export interface Copy {
 export async function copySource(job: Job, setup: Setup): Promise<Copy> {
   const { options, source, plan, destinations } = setup;
   const { full = false, changes = 'auto' } = options;
-  const pacer = new Pacer(job, options);
-  await pacer.watch([source.dir, ...source.roots]);
-  const lanes = startLanes(job, setup, pacer);
+  const lanes = startLanes(job, setup);
   job.defer(() => saveProgress(lanes, destinations));
 
   const startedAt = new Date();
   if (source.systemId !== null) job.enter('checkpoint');
-  const start = await pacer.disregarding(source.begin());
+  const start = await setup.pacer.disregarding(source.begin());
   const packAgeMaxMs = millisecondsOf(options.maxPackAge);
   const slots = await onEach(job, destinations, async (destination, number) => {
     return new Draft(
@@ -73,7 +70,7 @@ export async function copySource(job: Job, setup: Setup): Promise<Copy> {
   return { startedAt, catalogue, drafts, postgres, witness };
 }
 
-function startLanes(job: Job, { options, identity, plan, destinations, hasParent }: Setup, pacer: Pacer): PushLanes {
+function startLanes(job: Job, { options, identity, plan, destinations, hasParent, pacer }: Setup): PushLanes {
   const { io = 'auto', compressLevel } = options;
   const { readBuffers, packBuffers } = plan;
   const failed = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT * destinations.length));

@@ -4,6 +4,7 @@ import { type Branch, branchOff, onEach } from '../pipeline/branches.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
 import type { Job } from '../pipeline/job.js';
 import { type OpenedRepository, openRepository, refuseRepeat } from '../pipeline/open-repository.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import type { Repository } from '../repository/repository.js';
 import { identifySource, type SourceIdentity } from '../repository/source-identity.js';
@@ -32,11 +33,14 @@ export interface Setup {
   /** Those that were ready. */
   readonly destinations: readonly Destination[];
   readonly hasParent: boolean;
+  readonly pacer: Pacer;
 }
 
 /** Makes every check that can be made before the server is asked for a checkpoint. */
 export async function preparePush(job: Job, options: PushOptions): Promise<Setup> {
   const { dir, dbname, checkpoint, io = 'auto', repos = [] } = options;
+  const pacer = new Pacer(job, options);
+  await pacer.watch([dir]);
   const repositories = await openRepositories(job, options);
   // A wrong key shows before the server is asked for anything.
   await onEach(job, repositories, ({ opened }) => opened.repository.exists());
@@ -60,6 +64,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
   });
   job.defer(() => source.close());
   job.failWith(source.failure);
+  await pacer.watch(source.roots);
   const identity = identifySource(source, hostname(), options.source);
   const plan = await planSource(source, options, repositories.length);
   const fallback = fallbackWarning(source.dir, options.io, plan.mode);
@@ -92,6 +97,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     repositories,
     destinations: ready.filter((one) => one !== null),
     hasParent,
+    pacer,
   };
 }
 

@@ -9,6 +9,7 @@ import { isWithin } from '../io/path-bytes.js';
 import { detectStripe, type Stripe } from '../io/stripe.js';
 import {
   COPIED_OBJECTS,
+  DEFAULT_SHARE_OF_MEMORY,
   FETCHES,
   planCopyLanes,
   planLanes,
@@ -37,7 +38,6 @@ const SIGTERM_TO_SIGKILL_SECONDS = 90;
 const MEMORY_HIGH_BYTES_MIN = 128 * MIB;
 /** The default budget is a plan and no promise, and a process above memory.high with no swap all but stops. */
 const DEFAULT_HEADROOM = 1.5;
-const DEFAULT_SHARE_OF_MEMORY = 0.05;
 const NEED_SEARCH_STEP = 1.1;
 
 /** The kernel's limits for a command. They stand behind those that the process keeps, and should not bind first. */

@@ -5,6 +5,7 @@ import { planCopyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { type OpenedRepository, openRepository } from '../pipeline/open-repository.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
@@ -19,6 +20,7 @@ import { type Crossing, Fault } from './crossing.js';
 import { copySource, ontoItself, type SourceOutcome } from './source-copy.js';
 
 const TASKS_PER_LANE = 4;
+const TIMEOUT_HINT = 'run it again, or give it a longer --timeout; the next copy goes on from there';
 
 export interface CopyOptions extends JobOptions, KeyOptions, Restraint, Omit<Tuning, 'readSize'> {
   readonly repo?: RepositoryInput | undefined;
@@ -64,50 +66,55 @@ export interface CopyResult {
 
 /** Sends another repository the backups and WAL that it lacks. Damage is a result, and stops only what needs it. */
 export function copy(options: CopyOptions): Promise<CopyResult> {
-  return runJob(options, async (job) => {
-    if (!options.to) throw new BackupError('USAGE', 'no destination was given', { hint: 'name one with --to' });
-    const usualLanes = planCopyLanes(options);
-    const { caps } = job;
-    const origin = await openRepository(job, options.repo, options, { caps });
-    const from = origin.repository;
-    const destination = await openRepository(
-      job,
-      options.to,
-      { io: options.io, ...destinationKey(from, options) },
-      { caps },
-    );
-    const to = destination.repository;
-    if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
-    await from.mustExist();
-    const { backups, archives } = await choose(job, from, options);
-    const readers =
-      options.maxMemory === undefined
-        ? usualLanes
-        : planCopyLanes(options, await largestSegment(from, backups, archives));
-    await makeIfAbsent(job, destination, from);
+  return runJob(
+    options,
+    async (job) => {
+      if (!options.to) throw new BackupError('USAGE', 'no destination was given', { hint: 'name one with --to' });
+      const usualLanes = planCopyLanes(options);
+      const { caps } = job;
+      const origin = await openRepository(job, options.repo, options, { caps });
+      const from = origin.repository;
+      const destination = await openRepository(
+        job,
+        options.to,
+        { io: options.io, ...destinationKey(from, options) },
+        { caps },
+      );
+      const to = destination.repository;
+      if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
+      await from.mustExist();
+      const { backups, archives } = await choose(job, from, options);
+      const readers =
+        options.maxMemory === undefined
+          ? usualLanes
+          : planCopyLanes(options, await largestSegment(from, backups, archives));
+      await makeIfAbsent(job, destination, from);
 
-    const crossing: Crossing = {
-      job,
-      from,
-      to,
-      lanes: new LanePool(job, {
-        program: 'copy-lane',
-        lanes: readers,
-        setup: null,
-        repositories: [origin, destination],
-      }),
-      tasksAtOnce: readers * TASKS_PER_LANE,
-      sent: { packs: 0, walFiles: 0, bytes: 0 },
-    };
-    const outcomes: SourceOutcome[] = [];
-    for (const source of new Set([...backups, ...(archives ?? [])].map((one) => one.source))) {
-      const isOwn = (one: { readonly source: string }): boolean => one.source === source;
-      outcomes.push(await copySource(crossing, source, backups.filter(isOwn), archives?.filter(isOwn) ?? null));
-    }
-    if (outcomes.length === 0) job.warn(`${from.storage.url} holds no backup and no WAL`);
-    job.enter('finishing');
-    return resultOf(crossing, outcomes);
-  });
+      const crossing: Crossing = {
+        job,
+        from,
+        to,
+        lanes: new LanePool(job, {
+          program: 'copy-lane',
+          lanes: readers,
+          setup: null,
+          repositories: [origin, destination],
+          pacer: new Pacer(job, options),
+        }),
+        tasksAtOnce: readers * TASKS_PER_LANE,
+        sent: { packs: 0, walFiles: 0, bytes: 0 },
+      };
+      const outcomes: SourceOutcome[] = [];
+      for (const source of new Set([...backups, ...(archives ?? [])].map((one) => one.source))) {
+        const isOwn = (one: { readonly source: string }): boolean => one.source === source;
+        outcomes.push(await copySource(crossing, source, backups.filter(isOwn), archives?.filter(isOwn) ?? null));
+      }
+      if (outcomes.length === 0) job.warn(`${from.storage.url} holds no backup and no WAL`);
+      job.enter('finishing');
+      return resultOf(crossing, outcomes);
+    },
+    { timeoutHint: TIMEOUT_HINT },
+  );
 }
 
 // An encrypted repository's copy is plain only when that is asked for.

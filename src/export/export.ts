@@ -1,9 +1,10 @@
 import type { Writable } from 'node:stream';
-import { BackupError } from '../errors.js';
+import { BackupError, hasCode } from '../errors.js';
 import { listAsReader } from '../pipeline/announce.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { openRepository } from '../pipeline/open-repository.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
@@ -62,7 +63,7 @@ export function exportBackup(options: ExportOptions): Promise<ExportResult> {
       return { id, source: source.id, bytesWritten, seconds: job.seconds, postgres, warnings: job.warnings };
     } catch (error) {
       job.fail(error);
-      await tar.breakOff(options.signal);
+      await tar.breakOff(hasCode(job.signal.reason, 'TIMEOUT') ? job.signal : options.signal);
       throw error;
     }
   });
@@ -75,7 +76,7 @@ async function writeBackup(job: Job, tar: TarOutput, options: ExportOptions): Pr
   const select = (all: readonly ListedBackup[]): ListedBackup =>
     selectBackup(ofSource(all, options.source), options.backup);
   const backup = select(await listAsReader(job, repository, 'export', (all) => [select(all)]));
-  const reader = new OrderedReader(job, opened, backup.source, options);
+  const reader = new OrderedReader(job, opened, backup.source, options, new Pacer(job, options));
   const manifest = await repository
     .readManifest(backup)
     .catch((error: unknown) => Promise.reject(orPruned(backup, error)));

@@ -4,6 +4,7 @@ import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
+import type { Pacer } from '../pipeline/pacer.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
 import { spanBytes } from '../repository/layout.js';
 import type { MergeRoomSizes } from '../repository/merge-rooms.js';
@@ -34,11 +35,17 @@ export class OrderedReader {
   readonly #capacity: number;
   readonly #buffers: BufferPool;
 
-  constructor(job: Job, opened: OpenedRepository, source: string, tuning: Tuning) {
+  constructor(job: Job, opened: OpenedRepository, source: string, tuning: Tuning, pacer: Pacer) {
     const { readers, mergeRooms } = planRestoreLanes(tuning, 2 * BUFFER_BYTES);
     const lanes = tuning.readers ?? Math.min(readers, LANES_MAX);
     this.#source = source;
-    this.#lanes = new LanePool(job, { program: 'export-lane', lanes, setup: mergeRooms, repositories: [opened] });
+    this.#lanes = new LanePool(job, {
+      program: 'export-lane',
+      lanes,
+      setup: mergeRooms,
+      repositories: [opened],
+      pacer,
+    });
     this.#capacity = 2 * lanes;
     this.#buffers = new BufferPool({ capacity: this.#capacity, bufferBytes: BUFFER_BYTES, shared: true });
   }

@@ -3,6 +3,7 @@ import { planVerifyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { openRepository } from '../pipeline/open-repository.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
@@ -78,9 +79,18 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     for (const damage of await damagedSlots(repository)) problems.addOwn(damage, []);
     if (chosen.length === 0) job.warn('the repository holds no backup');
 
+    const pacer = new Pacer(job, options);
+    const { maxMemory } = options;
     const lanes: VerifyLanes | null = quick
       ? null
-      : new LanePool(job, { program: 'verify-lane', lanes: readers, setup: null, repositories: [opened] });
+      : new LanePool(job, {
+          program: 'verify-lane',
+          lanes: readers,
+          setup: null,
+          repositories: [opened],
+          pacer,
+          maxMemory,
+        });
     const described = await describeBackups(repository, chosen, ({ id }, error) => problems.add(error, id));
     const segmentBytes = described.reduce(
       (most, { summary }) => Math.max(most, summary.postgres?.walSegmentSize ?? 0),

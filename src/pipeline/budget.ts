@@ -40,7 +40,7 @@ const LANES_WITHOUT_THREADS = 4;
 /** What a verify remembers of sound spans. */
 export const SOUND_TABLE_BYTES = 32 * MIB;
 const USUAL_SEGMENT_BYTES = 16 * MIB;
-const DEFAULT_SHARE_OF_MEMORY = 0.05;
+export const DEFAULT_SHARE_OF_MEMORY = 0.05;
 
 /** Overrides for what is otherwise worked out from the hardware. */
 export interface Tuning {

@@ -111,7 +111,7 @@ export class Failover {
   note(repository: number, thrown: unknown): BackupError {
     const error = toBackupError(thrown);
     // A mistake in the command, such as a wrong key, is better mended than worked around.
-    const isOurs = hasCode(error, 'INTERNAL', 'USAGE', 'ABORTED') || error.code.startsWith('KEY_');
+    const isOurs = hasCode(error, 'INTERNAL', 'USAGE', 'ABORTED', 'TIMEOUT') || error.code.startsWith('KEY_');
     if (this.isSingle || isOurs || this.#reports.signal?.aborted) throw thrown;
     if (error instanceof DamageError) this.#reportDamage(repository, error);
     else this.drop(repository, error);

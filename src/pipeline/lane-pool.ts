@@ -7,7 +7,7 @@ import { branchOff } from './branches.js';
 import type { Job } from './job.js';
 import type { FromLane, ToLane } from './lane-protocol.js';
 import { LaneThread } from './lane-thread.js';
-import type { OpenedRepository } from './open-repository.js';
+import { directoryOf, type OpenedRepository } from './open-repository.js';
 import type { Pacer } from './pacer.js';
 import { startTransfers } from './transfers.js';
 import { fromWire } from './wire-error.js';
@@ -52,7 +52,7 @@ export class LanePool<Setup, Task, Result> {
   #isClosing = false;
 
   constructor(job: Job, options: LanePoolOptions<Setup>) {
-    const { program, lanes, pacer } = options;
+    const { program, lanes, pacer, repositories = [] } = options;
     this.#job = job;
     // Lanes that start later must end at the same point among the job's clean-ups as the first.
     this.#threads = branchOff(job, 1)[0] as Job;
@@ -60,6 +60,7 @@ export class LanePool<Setup, Task, Result> {
     job.defer(() => (this.#isClosing = true));
     for (const start of this.#prepareLanes(lanes)) start();
     if (pacer) pacer.pacesStoredBytes = PROGRAMS[program].pacesFetches;
+    pacer?.watch(repositories.flatMap(directoryOf)).catch(job.fail);
     if (pacer?.priority && PROGRAMS[program].canRedo) pacer.priority.replaceable = this;
     job.signal.addEventListener('abort', () => {
       for (const { reject } of this.#waiting.values()) reject(job.signal.reason);
@@ -129,7 +130,7 @@ export class LanePool<Setup, Task, Result> {
     const pace = (pacer?.board ?? new PaceBoard()).memory;
     const shared = { setup, bytesDone, caps, pace, threadName: names?.lane, pacesFetches };
     const served = repositories.map((opened) => ({
-      ports: startTransfers(this.#threads, opened, count),
+      ports: startTransfers(this.#threads, opened, count, names?.transfer),
       key: opened.repository.gate.unlocked?.key ?? null,
     }));
     return Array.from({ length: count }, (_, number) => () => {

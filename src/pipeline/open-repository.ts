@@ -5,7 +5,7 @@ import { Repository } from '../repository/repository.js';
 import { cappedStorage } from '../storage/capped-storage.js';
 import { foreignStorage } from '../storage/foreign-storage.js';
 import { openStorage, type StorageDescription } from '../storage/open-storage.js';
-import { placeOf } from '../storage/storage-url.js';
+import { parseStorageUrl, placeOf } from '../storage/storage-url.js';
 import type { Job } from './job.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from './repository-input.js';
 
@@ -40,6 +40,12 @@ export async function openRepository(
   const storage = await openStorage(description, { onWarning: job.warn });
   job.defer(() => storage.close());
   return { repository: new Repository(storage, job.signal, secret, job.warn), description, optional };
+}
+
+/** Its path if it is a directory, as a list of one. */
+export function directoryOf({ description }: OpenedRepository): string[] {
+  const location = description && parseStorageUrl(description.url);
+  return location?.kind === 'directory' ? [location.path] : [];
 }
 
 /** Throws if `repository` is one of those that the command named before it, however it is spelled. */

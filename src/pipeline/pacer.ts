@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
-import { blockDeviceOf, drivesOf } from '../host/block-device.js';
+import { type BlockDevice, blockDeviceOf, drivesOf } from '../host/block-device.js';
 import { onSchedule } from '../host/deadline.js';
 import { LoadMeter } from '../host/load.js';
 import { loadCounters } from '../host/load-counters.js';
 import { FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../host/pace.js';
 import { PaceBoard } from '../host/pace-board.js';
+import { resolveExisting } from '../host/resolve-existing.js';
 import { ThreadPriority } from '../host/thread-priority.js';
 import type { JobOptions } from '../progress.js';
 import type { Job } from './job.js';
@@ -50,9 +51,11 @@ export class Pacer {
   /** Yields to whoever uses the disks that hold these paths. */
   async watch(paths: readonly string[]): Promise<void> {
     if (!this.priority) return;
+    const deviceOf = async (path: string): Promise<BlockDevice | null> =>
+      blockDeviceOf((await resolveExisting(path)).existing);
     const known = this.#disks.size;
     // A tablespace can be dropped at any moment.
-    for (const device of await Promise.all(paths.map((path) => blockDeviceOf(path).catch(() => null))))
+    for (const device of await Promise.all(paths.map((path) => deviceOf(path).catch(() => null))))
       if (device) this.#disks.set(`/sys/dev/block/${device.number}`, drivesOf(device).length);
     if (this.#disks.size > known) this.#listenAfresh();
   }

@@ -1,10 +1,12 @@
 // A thread that does the transfers of several lanes.
 import { parentPort, workerData } from 'node:worker_threads';
+import { nameThisThread } from '../host/thread-class.js';
 import { openStorage } from '../storage/open-storage.js';
 import { serveStorage } from './storage-channel.js';
 import type { TransferMessage, TransferSetup } from './transfers.js';
 
-const { description, ports } = workerData as TransferSetup;
+const { description, ports, threadName } = workerData as TransferSetup;
+if (threadName !== undefined) nameThisThread(threadName);
 const storage = await openStorage(description, {
   onWarning: (warning) => parentPort?.postMessage({ warning } satisfies TransferMessage),
 });

@@ -13,12 +13,18 @@ const STOP_TIMEOUT_MS = 3000;
 export interface TransferSetup {
   readonly description: StorageDescription;
   readonly ports: readonly MessagePort[];
+  readonly threadName: string | undefined;
 }
 
 export type TransferMessage = { readonly warning: string };
 
 /** Serves the repository's storage until the job ends. Returns a port for each lane. */
-export function startTransfers(job: Job, { repository, description }: OpenedRepository, lanes: number): MessagePort[] {
+export function startTransfers(
+  job: Job,
+  { repository, description }: OpenedRepository,
+  lanes: number,
+  threadName?: string,
+): MessagePort[] {
   const channels = Array.from({ length: lanes }, () => new MessageChannel());
   const served = channels.map(({ port1 }) => port1);
   const threads = transferThreadsFor(lanes);
@@ -31,7 +37,7 @@ export function startTransfers(job: Job, { repository, description }: OpenedRepo
   } else {
     for (let thread = 0; thread < threads; thread++) {
       const ports = served.filter((_, lane) => lane % threads === thread);
-      const setup: TransferSetup = { description: { ...description, reached: true }, ports };
+      const setup: TransferSetup = { description: { ...description, reached: true }, ports, threadName };
       const worker = startThread(job, 'transfer-thread', setup, ports);
       worker.on('message', ({ warning }: TransferMessage) => job.warn(warning));
       // Given the chance, it removes the temporary files of writes that were cut short.

@@ -3,6 +3,7 @@ import type { IoChoice } from '../io/direct-file.js';
 import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
+import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
@@ -10,7 +11,7 @@ import type { JobOptions } from '../progress.js';
 import { DamageError } from '../repository/damage.js';
 import type { Summary } from '../repository/manifest.js';
 import { planDelta } from './delta-plan.js';
-import { chooseDestination, type Destination } from './destination.js';
+import { chooseDestination, type Destination, directoriesOf } from './destination.js';
 import { JointBackup } from './joint-backup.js';
 import type { JointEntry } from './joint-list.js';
 import { orPruned, planRecovery } from './recovery-plan.js';
@@ -65,6 +66,7 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
   }
   const target = readTarget(options);
   const { readers, mergeRooms } = planRestoreLanes(options, 0, Math.max(1, [options.repo].flat().length));
+  const pacer = new Pacer(job, options);
   const repositories = await Repositories.open(job, options.repo, options);
   const { opened, failover } = repositories;
   await repositories.contact();
@@ -74,6 +76,7 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
     lanes: readers,
     setup: { mergeRooms, standing: failover.standing },
     repositories: opened,
+    pacer,
     onRepositoryFailure: repositories.noteFailure,
   });
   const { backup, holders, replay } = await planRecovery(job, repositories, target, options);
@@ -92,6 +95,7 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
   const destination = options.delta
     ? await planDelta(job, stored, summary, options)
     : await chooseDestination(options.dir, summary, tablespaceMap);
+  await pacer.watch(directoriesOf(destination));
   // A plain directory gets its holes back, so its size says little about the room that it needs.
   if (postgres) await requireRoom(destination, { bytesTotal, entries: () => stored.entries() }, job.warn);
   if (damagedPages > 0) job.warn(`${damagedPages} pages of this backup had a bad checksum when it was taken`);
