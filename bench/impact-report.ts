@@ -15,8 +15,10 @@ const COLUMNS = {
   p50Ms: 'p50 ms',
   p99Ms: 'p99 ms',
   worstMs: 'worst ms',
-  transactions: 'transactions',
-  slow: 'slow',
+  slow: 'slow %',
+  counted: 'counted %',
+  allP99Ms: 'p99 of all',
+  allWorstMs: 'worst of all',
 };
 
 const STORE_LABELS = {
@@ -61,14 +63,16 @@ export function presentImpact(report: Report<ImpactFigures>): Presentation {
   return { regions: { impact: region }, charts, verdicts };
 }
 
-export function summarize({ seconds, latenciesMs, timeline }: Observation, slowMs: number): Trial {
+export function summarize({ seconds, latenciesMs, allLatenciesMs, timeline }: Observation, slowMs: number): Trial {
   const metrics = {
     seconds,
     p50Ms: percentile(latenciesMs, 50),
     p99Ms: percentile(latenciesMs, 99),
     worstMs: percentile(latenciesMs, 100),
-    transactions: latenciesMs.length,
-    slow: latenciesMs.filter((latencyMs) => latencyMs > slowMs).length,
+    slow: (100 * latenciesMs.filter((latencyMs) => latencyMs > slowMs).length) / latenciesMs.length,
+    counted: (100 * latenciesMs.length) / allLatenciesMs.length,
+    allP99Ms: percentile(allLatenciesMs, 99),
+    allWorstMs: percentile(allLatenciesMs, 100),
   };
   return { metrics, timeline };
 }

@@ -7,6 +7,7 @@ import { filesUnder } from './files.js';
 import { latenciesBetween, type Slice, timeline } from './latency.js';
 import { evict, warm } from './page-cache.js';
 import { sustainedRate, underLoad, type WorkloadName } from './pgbench.js';
+import { unrobbed, watchSteal } from './steal.js';
 import { STORES, type StoreName } from './stores.js';
 import { timePush } from './timed-push.js';
 
@@ -28,8 +29,10 @@ export interface ImpactSite {
 
 export interface Observation {
   seconds: number;
-  /** Sorted. */
+  /** Sorted, and without the times at which the hypervisor took the CPUs away. */
   latenciesMs: Float64Array;
+  /** The same with them. */
+  allLatenciesMs: Float64Array;
   timeline: Slice[];
 }
 
@@ -55,13 +58,15 @@ export async function observe(
     const { result, transactions } = await underLoad(server, { ...load, logDir }, async () => {
       await sleep(LEAD_IN_MS);
       const startMs = Date.now();
+      const stopWatching = watchSteal();
       const run = contender ? timePush(contender, arena) : sleep(NO_BACKUP_SECONDS * 1000, NO_BACKUP_SECONDS);
-      return { startMs, seconds: await run };
+      return { startMs, seconds: await run, steal: stopWatching() };
     });
-    const { startMs, seconds } = result;
+    const { startMs, seconds, steal } = result;
     return {
       seconds,
-      latenciesMs: latenciesBetween(transactions, startMs, startMs + seconds * 1000),
+      latenciesMs: latenciesBetween(unrobbed(transactions, steal), startMs, startMs + seconds * 1000),
+      allLatenciesMs: latenciesBetween(transactions, startMs, startMs + seconds * 1000),
       // The first slice has the clients' connecting in it.
       timeline: timeline(transactions, startMs, SLICE_MS).slice(1),
     };

@@ -1,4 +1,5 @@
-// A thread's scheduling class, which Node cannot set; src/host/thread-class.ts has the types.
+// A thread's scheduling class and CPUs, which Node cannot set; src/host/thread-class.ts has the types. Each call returns
+// 0 or a negated errno.
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,16 +11,27 @@
 
 namespace {
 
-// Returns 0 or a negated errno. The system call itself, because musl's wrapper always fails.
-Napi::Value SetThreadPolicy(const Napi::CallbackInfo& info) {
+using Info = const Napi::CallbackInfo&;
+
+Napi::Value Outcome(Info info, long result) { return Napi::Number::New(info.Env(), result < 0 ? -errno : 0); }
+
+// The system call itself, because musl's wrapper always fails.
+Napi::Value SetThreadPolicy(Info info) {
   const pid_t thread = IntegerArgument(info, 0);
   const int policy = IntegerArgument(info, 1);
   const sched_param parameters{};
-  return Napi::Number::New(info.Env(), syscall(SYS_sched_setscheduler, thread, policy, &parameters) < 0 ? -errno : 0);
+  return Outcome(info, syscall(SYS_sched_setscheduler, thread, policy, &parameters));
+}
+
+Napi::Value SetThreadCpus(Info info) {
+  const pid_t thread = IntegerArgument(info, 0);
+  const Bytes mask = BytesArgument(info, 1);
+  return Outcome(info, syscall(SYS_sched_setaffinity, thread, mask.size, mask.data));
 }
 
 }  // namespace
 
 void RegisterScheduling(Napi::Env env, Napi::Object exports) {
   exports["setThreadPolicy"] = Napi::Function::New<SetThreadPolicy>(env);
+  exports["setThreadCpus"] = Napi::Function::New<SetThreadCpus>(env);
 }

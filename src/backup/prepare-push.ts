@@ -6,6 +6,7 @@ import type { Job } from '../pipeline/job.js';
 import { type OpenedRepository, openRepository, refuseRepeat } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
+import { readPostmaster } from '../postgres/postmaster-pid.js';
 import type { Repository } from '../repository/repository.js';
 import { identifySource, type SourceIdentity } from '../repository/source-identity.js';
 import { WalArchive } from '../wal/wal-archive.js';
@@ -65,6 +66,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
   job.defer(() => source.close());
   job.failWith(source.failure);
   await pacer.watch(source.roots);
+  if (source.systemId !== null) pacer.yieldTo((await readPostmaster(source.dir))?.pid ?? null);
   const identity = identifySource(source, hostname(), options.source);
   const plan = await planSource(source, options, repositories.length);
   const fallback = fallbackWarning(source.dir, options.io, plan.mode);

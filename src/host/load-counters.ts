@@ -7,10 +7,8 @@ const SECTOR_BYTES = 512;
 /** What the kernel has counted so far. Whatever it hides stays at zero. */
 export interface LoadCounters {
   readonly atSeconds: number;
-  /** Those that this process may run on. */
-  readonly cpus: number;
-  /** Their time that was not spent on any process: idle, in interrupts, or taken by the hypervisor. */
-  readonly cpuSpareSeconds: number;
+  /** For each CPU that this process may use, the time that went to no process: idle, interrupts or the hypervisor. */
+  readonly spareSecondsByCpu: ReadonlyMap<number, number>;
   readonly ownCpuSeconds: number;
   /** Counted when a request is made. The disks count it when it is done. */
   readonly ownReadBytes: number;
@@ -44,7 +42,7 @@ export function loadCounters(diskDirectories: () => Iterable<string>, procfs = '
     const { user, system } = process.cpuUsage();
     return {
       atSeconds: performance.now() / 1000,
-      ...spareCpu(read('stat'), isOurs),
+      spareSecondsByCpu: spareSeconds(read('stat'), isOurs),
       ownCpuSeconds: (user + system) / 1e6,
       ownReadBytes: numberAfter(/^read_bytes: *(\d+)/m, io),
       ownWriteBytes: numberAfter(/^write_bytes: *(\d+)/m, io),
@@ -70,11 +68,15 @@ function sumDisks(directories: Iterable<string>): DiskCounters {
   };
 }
 
-function spareCpu(stat: string, isOurs: (cpu: number) => boolean): Pick<LoadCounters, 'cpus' | 'cpuSpareSeconds'> {
+function spareSeconds(stat: string, isOurs: (cpu: number) => boolean): Map<number, number> {
   const lines = [...stat.matchAll(/^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+) (\d+) (\d+) (\d+)/gm)];
   const ours = lines.filter(([, cpu]) => isOurs(Number(cpu)));
-  const ticks = ours.flatMap((line) => line.slice(2)).reduce((sum, count) => sum + Number(count), 0);
-  return { cpus: ours.length, cpuSpareSeconds: ticks * SECONDS_PER_TICK };
+  return new Map(
+    ours.map(([, cpu, ...ticks]) => [
+      Number(cpu),
+      ticks.reduce((sum, count) => sum + Number(count), 0) * SECONDS_PER_TICK,
+    ]),
+  );
 }
 
 function cpuFilter(status: string): (cpu: number) => boolean {

@@ -16,6 +16,8 @@ const CREDIT_SECONDS = 1;
 export interface Load {
   readonly seconds: number;
   readonly cpus: number;
+  /** The share of each CPU's time that nobody used. */
+  readonly spareByCpu: ReadonlyMap<number, number>;
   /** In CPUs kept busy. */
   readonly ownCpu: number;
   readonly othersCpu: number;
@@ -53,7 +55,13 @@ export class LoadMeter {
 
     const ownCpuSeconds = grown((counters) => counters.ownCpuSeconds);
     const cpuCredit = this.#cpuCreditSeconds * fading + localBytes * LOCAL_STORE_CPU_SECONDS_PER_BYTE;
-    const busySeconds = now.cpus * seconds - grown((counters) => counters.cpuSpareSeconds);
+    const spareByCpu = new Map(
+      [...now.spareSecondsByCpu].map(([cpu, spare]) => [
+        cpu,
+        (spare - (before.spareSecondsByCpu.get(cpu) ?? spare)) / seconds,
+      ]),
+    );
+    const busySeconds = [...spareByCpu.values()].reduce((sum, spare) => sum + (1 - spare) * seconds, 0);
     const notOwnSeconds = Math.max(0, busySeconds - ownCpuSeconds);
     this.#cpuCreditSeconds = Math.max(0, cpuCredit - notOwnSeconds);
 
@@ -77,7 +85,8 @@ export class LoadMeter {
     const isSeen = othersReadBytes - localBytes >= NOTICED_BYTES || othersWriteBytes >= NOTICED_BYTES;
     return {
       seconds,
-      cpus: now.cpus,
+      cpus: spareByCpu.size,
+      spareByCpu,
       ownCpu: ownCpuSeconds / seconds,
       othersCpu: Math.max(0, notOwnSeconds - cpuCredit) / seconds,
       othersUseDisk: isSeen || (isExact ? false : null),

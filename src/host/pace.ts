@@ -7,7 +7,7 @@ const UNLIMITED = Number.POSITIVE_INFINITY;
 /** Others' use of the CPUs below this share is the host's background. Yielding ends below the second. */
 const BUSY_CPU_SHARE = { from: 0.15, until: 0.1 };
 /** Of the CPU time that others leave. The rest keeps a CPU free for the next query. */
-const SHARE_OF_SPARE_CPU = 0.3;
+const SHARE_OF_SPARE_CPU = 0.25;
 const FLOOR_CPU = { cpus: 0.2, share: 0.05 };
 /** What a byte costs is guessed until this many have been measured. */
 const GUESS = { cpuSecondsPerByte: 3.5 / 2 ** 30, bytes: 8 * MIB };
@@ -35,7 +35,7 @@ export interface Pace {
 export const FULL_SPEED: Pace = { bytesPerSecond: UNLIMITED, readBytesMax: UNLIMITED };
 
 /** One interval, as the kernel and the job's own threads saw it. */
-export interface PaceInput extends Load {
+export interface PaceInput extends Omit<Load, 'spareByCpu'> {
   readonly drives: number;
   /** What the job read or wrote. */
   readonly bytes: number;
@@ -105,7 +105,8 @@ function nextCpu(before: CpuState, { seconds, cpus, othersCpu, ownCpu, bytes }: 
   };
 }
 
-function cpuBudget({ others }: CpuState, cpus: number): number {
+/** What a job may use of a busy host, in CPUs. */
+export function cpuBudget({ others }: CpuState, cpus: number): number {
   return Math.max(cpuFloor(cpus), (cpus - (others ?? 0)) * SHARE_OF_SPARE_CPU);
 }
 

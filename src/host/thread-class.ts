@@ -1,34 +1,35 @@
-// On Linux a scheduling class and a nice value belong to one thread, and pass with its name to those that it starts.
+// On Linux a scheduling class, a nice value and a set of CPUs belong to one thread, and pass with its name to the threads
+// that it starts.
 import { readdirSync, writeFileSync } from 'node:fs';
-import { getPriority, setPriority } from 'node:os';
+import { setPriority } from 'node:os';
 import { addon } from '../io/addon.js';
 import { readKernelFile } from '../io/kernel-file.js';
 
-/**
- * An `idle` thread gives way the moment another wakes, and gets next to nothing of a busy CPU. A `low` one never
- * interrupts another, but keeps a third of a normal share.
- */
-export type ThreadClass = 'idle' | 'low';
+/** A `batch` thread never interrupts another when it wakes. An `idle` one also gives way the moment another does. */
+export type ThreadClass = 'batch' | 'idle';
 
 export interface Thread {
   readonly id: number;
   readonly name: string;
-  readonly isIdleClass: boolean;
+  readonly nice: number;
+}
+
+interface Calls {
+  setThreadPolicy(id: number, policy: number): number;
+  setThreadCpus(id: number, mask: Uint8Array): number;
 }
 
 /** SCHED_BATCH and SCHED_IDLE. */
-const POLICIES = { low: 3, idle: 5 } as const;
+const POLICIES = { batch: 3, idle: 5 } as const;
 /** In /proc/PID/stat, counted from the one after the name. */
-const POLICY_FIELD = 38;
-const LOW_NICE = 5;
+const NICE_FIELD = 16;
 const CAP_SYS_NICE = 1n << 23n;
 
 /** The threads of this process. */
 export function listThreads(): Thread[] {
   return threadIds().flatMap((id) => {
     const [, name, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readKernelFile(`/proc/self/task/${id}/stat`)) ?? [];
-    if (name === undefined || rest === undefined) return [];
-    return { id, name, isIdleClass: Number(rest.split(' ')[POLICY_FIELD]) === POLICIES.idle };
+    return name === undefined || rest === undefined ? [] : { id, name, nice: Number(rest.split(' ')[NICE_FIELD]) };
   });
 }
 
@@ -41,20 +42,27 @@ export function nameThisThread(name: string): void {
   }
 }
 
-/** False if the kernel refuses, or the thread has ended. */
-export function setThreadClass(id: number, wanted: ThreadClass): boolean {
+/** Does nothing if the kernel refuses, or the thread has ended. */
+export function setThreadClass(id: number, wanted: ThreadClass, nice: number): void {
   try {
-    if (getPriority(id) < LOW_NICE) setPriority(id, LOW_NICE);
+    setPriority(id, nice);
   } catch {
-    return false;
+    return;
   }
-  return addon<{ setThreadPolicy(id: number, policy: number): number }>().setThreadPolicy(id, POLICIES[wanted]) === 0;
+  addon<Calls>().setThreadPolicy(id, POLICIES[wanted]);
 }
 
-/** Anyone may enter the idle class. To leave it takes CAP_SYS_NICE, or a limit such as systemd's LimitNICE. */
-export function canLeaveIdleClass(): boolean {
+/** The same. */
+export function setThreadCpus(id: number, cpus: readonly number[]): void {
+  const mask = new Uint8Array((Math.max(...cpus) >> 3) + 1);
+  for (const cpu of cpus) mask[cpu >> 3] = (mask[cpu >> 3] as number) | (1 << (cpu & 7));
+  addon<Calls>().setThreadCpus(id, mask);
+}
+
+/** Anyone may lower a priority. To raise it again to `nice` takes CAP_SYS_NICE, or a limit such as systemd's LimitNICE. */
+export function canReturnTo(nice: number): boolean {
   const limit = /^Max nice priority\s+(\w+)/m.exec(readKernelFile('/proc/self/limits'))?.[1];
-  if (limit === 'unlimited' || Number(limit) >= 20 - LOW_NICE) return true;
+  if (limit === 'unlimited' || Number(limit) >= 20 - nice) return true;
   const capabilities = /^CapEff:\s*([\da-f]+)/m.exec(readKernelFile('/proc/self/status'))?.[1] ?? '0';
   // In a user namespace the capability is shown, and does not count.
   const isHostUser = /^0\s+0\s+4294967295$/.test(readKernelFile('/proc/self/uid_map'));

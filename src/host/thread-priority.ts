@@ -1,32 +1,45 @@
+import { getPriority } from 'node:os';
+import { setOwnSessionNice } from './cpu-group.js';
+import type { Load } from './load.js';
 import { cpuFloor } from './pace.js';
-import { canLeaveIdleClass, listThreads, setThreadClass, type Thread, type ThreadClass } from './thread-class.js';
+import { canReturnTo, listThreads, setThreadClass, setThreadCpus, type ThreadClass } from './thread-class.js';
 
-/** Spare CPU time, in multiples of the floor: the idle class is entered above the first and left below the second. */
-const SPARE_FLOORS = { enough: 2, starving: 0.5 };
+/** Against one normal process, these get a third of its CPU time, and next to nothing. */
+const NICE = { low: 5, lowest: 19 };
+/** CPU time to be had, in multiples of the floor: the lowest priority is taken above the first and left below the second. */
+const FLOORS_TO_BE_HAD = { enough: 2, starving: 0.5 };
 const STARVING_SECONDS_MAX = 1;
-/** How long threads that were starved stay out of the idle class. */
+/** How long threads that were starved keep their higher priority. */
 const RESPITE_SECONDS = 10;
 
 let jobs = 0;
 
-/** Lanes that are stuck in the idle class can be swapped for new ones, which start outside it. */
-export interface Replaceable {
-  replaceLanes(): void;
+/** A job's lanes. If they can be replaced, new ones start at the priority of the calling thread. */
+export interface Lanes {
+  readonly replace: (() => void) | undefined;
 }
 
 /**
- * Keeps a job's threads in the idle class for as long as that leaves them their floor. Without the right to leave it,
- * only lanes that can be replaced enter it, and the threads that would have to replace them never do.
+ * Keeps a job's threads at the lowest priority for as long as that leaves them their floor, and on a busy host off most
+ * of the CPUs. Without the right to raise a priority, only lanes that can be replaced go lowest, and the threads that
+ * would have to replace them never do.
  */
 export class ThreadPriority {
   /** What the job's threads must call themselves. */
   readonly names: { readonly lane: string; readonly transfer: string };
-  replaceable: Replaceable | undefined;
+  /** Set once they are planned, which goes by the CPUs that the process may use. */
+  lanes: Lanes | undefined;
+  lowestClass: ThreadClass = 'batch';
   readonly #ownsProcess: boolean;
-  readonly #canLeave = canLeaveIdleClass();
-  #wanted: ThreadClass = 'low';
+  readonly #lowNice = Math.max(NICE.low, getPriority());
+  readonly #canReturn = canReturnTo(this.#lowNice);
+  #isLowest = false;
+  #isSessionLowest = false;
   #starvingSeconds = 0;
   #respiteSeconds = 0;
+  #allCpus: readonly number[] = [];
+  /** Empty until the threads are first kept to some. */
+  #cpus: readonly number[] = [];
 
   constructor(ownsProcess: boolean) {
     // Jobs that run in different threads count separately, and may share a name: then either paces both.
@@ -36,39 +49,63 @@ export class ThreadPriority {
     this.apply();
   }
 
-  /** Gives the class to threads that have started since. */
+  /** Treats threads that have started since like the others. */
   apply(): void {
-    for (const thread of listThreads().filter((one) => this.#isOurs(one))) {
-      const mayIdle = this.#canLeave || (thread.name === this.names.lane && this.replaceable !== undefined);
-      setThreadClass(thread.id, mayIdle ? this.#wanted : 'low');
+    for (const { id, name } of listThreads()) {
+      if (!this.#ownsProcess && name !== this.names.lane && name !== this.names.transfer) continue;
+      const mayGoLowest = this.#canReturn || (name === this.names.lane && this.lanes?.replace !== undefined);
+      if (this.#isLowest && mayGoLowest) setThreadClass(id, this.lowestClass, NICE.lowest);
+      else setThreadClass(id, 'batch', this.#lowNice);
+      if (this.#cpus.length > 0) setThreadCpus(id, this.#cpus);
     }
   }
 
-  /** `spareCpus` is what others left in the last `seconds`. A job that is late needs more than what they leave. */
-  observe(seconds: number, cpus: number, spareCpus: number, isLate: boolean): void {
-    const floors = spareCpus / cpuFloor(cpus);
-    this.#starvingSeconds = floors < SPARE_FLOORS.starving || isLate ? this.#starvingSeconds + seconds : 0;
+  /** `budget` is the CPU time that the job may use, or null for all. A job that is late needs more than others leave. */
+  observe({ seconds, spareByCpu, ownCpu }: Load, budget: number | null, isLate: boolean): void {
+    if (spareByCpu.size === 0) return;
+    const used = this.#cpus.length > 0 ? this.#cpus : [...spareByCpu.keys()];
+    const floors = used.reduce((sum, cpu) => sum + (spareByCpu.get(cpu) ?? 0), ownCpu) / cpuFloor(spareByCpu.size);
+    this.#starvingSeconds = floors < FLOORS_TO_BE_HAD.starving || isLate ? this.#starvingSeconds + seconds : 0;
     this.#respiteSeconds -= seconds;
-    if (this.#wanted === 'low' && floors > SPARE_FLOORS.enough && !isLate && this.#respiteSeconds <= 0) {
-      this.#wanted = 'idle';
+    if (this.lanes) this.#keepToCpus(spareByCpu, budget === null || isLate ? spareByCpu.size : Math.ceil(budget));
+    if (!this.#isLowest && floors > FLOORS_TO_BE_HAD.enough && !isLate && this.#respiteSeconds <= 0) {
+      this.#isLowest = true;
       this.apply();
-    } else if (this.#wanted === 'idle' && this.#starvingSeconds >= STARVING_SECONDS_MAX) {
-      this.release();
+    } else if (this.#isLowest && this.#starvingSeconds >= STARVING_SECONDS_MAX) {
+      this.#raise();
     }
+    if (
+      this.#ownsProcess &&
+      this.#isSessionLowest !== this.#isLowest &&
+      setOwnSessionNice(this.#isLowest ? NICE.lowest : 0)
+    )
+      this.#isSessionLowest = this.#isLowest;
   }
 
-  /** Takes the threads out of the idle class. */
-  release(): void {
-    if (this.#wanted === 'low') return;
-    this.#wanted = 'low';
-    // Replacing lanes loses the work in their hands, so it happens once at most.
-    this.#respiteSeconds = this.#canLeave ? RESPITE_SECONDS : Number.POSITIVE_INFINITY;
+  /** Gives back what can be given back, for whatever the process does next. */
+  end(): void {
+    if (this.#cpus.length > 0) this.#cpus = this.#allCpus;
+    this.#isLowest = false;
+    if (this.#isSessionLowest) setOwnSessionNice(0);
     this.apply();
-    if (listThreads().some(({ name, isIdleClass }) => isIdleClass && name === this.names.lane))
-      this.replaceable?.replaceLanes();
   }
 
-  #isOurs({ name }: Thread): boolean {
-    return this.#ownsProcess || name === this.names.lane || name === this.names.transfer;
+  // A query that wakes looks for an idle CPU. If our threads came and went on all of them, it would often find none.
+  #keepToCpus(spareByCpu: Load['spareByCpu'], count: number): void {
+    const usedCount = this.#cpus.length || spareByCpu.size;
+    // One too many is kept, so that a budget near a whole number does not move the threads about.
+    if (count === usedCount || (count === usedCount - 1 && usedCount < spareByCpu.size)) return;
+    this.#allCpus = [...spareByCpu].sort(([, a], [, b]) => b - a).map(([cpu]) => cpu);
+    this.#cpus = this.#allCpus.slice(0, count);
+    this.apply();
+  }
+
+  #raise(): void {
+    this.#isLowest = false;
+    // Replacing lanes loses the work in their hands, so it happens once at most.
+    this.#respiteSeconds = this.#canReturn ? RESPITE_SECONDS : Number.POSITIVE_INFINITY;
+    this.apply();
+    if (listThreads().some(({ name, nice }) => name === this.names.lane && nice > this.#lowNice))
+      this.lanes?.replace?.();
   }
 }

@@ -1,5 +1,6 @@
 import pLimit from 'p-limit';
 import { freeBytes } from '../io/raw-bytes.js';
+import type { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { historyName } from '../postgres/timeline-history.js';
@@ -18,19 +19,24 @@ const READS_AT_ONCE = 4;
 /** Reads `files` through, and returns the damage found in each, by name. Without `segmentBytes`, one at a time. */
 export async function readWalFiles(
   archive: WalReader,
-  files: readonly Pick<ArchivedFile, 'name'>[],
+  files: readonly Pick<ArchivedFile, 'name' | 'bytes'>[],
+  admit: Pacer['admit'],
   segmentBytes = READ_BYTES_AT_ONCE,
 ): Promise<Map<string, DamageError>> {
   const damage = new Map<string, DamageError>();
-  await pLimit(segmentBytes * READS_AT_ONCE > READ_BYTES_AT_ONCE ? 1 : READS_AT_ONCE).map(files, async ({ name }) => {
-    try {
-      const content = await archive.read(name);
-      if (content) freeBytes(content);
-    } catch (error) {
-      if (!(error instanceof DamageError)) throw error;
-      damage.set(name, error);
-    }
-  });
+  await pLimit(segmentBytes * READS_AT_ONCE > READ_BYTES_AT_ONCE ? 1 : READS_AT_ONCE).map(
+    files,
+    async ({ name, bytes }) => {
+      await admit(bytes);
+      try {
+        const content = await archive.read(name);
+        if (content) freeBytes(content);
+      } catch (error) {
+        if (!(error instanceof DamageError)) throw error;
+        damage.set(name, error);
+      }
+    },
+  );
   return damage;
 }
 
@@ -40,7 +46,12 @@ export async function readWalFiles(
  */
 export async function verifyWal(
   history: ClusterHistory,
-  options: { readonly quick: boolean; readonly isWhole: boolean; readonly sparesMemory?: boolean },
+  options: {
+    readonly quick: boolean;
+    readonly isWhole: boolean;
+    readonly sparesMemory?: boolean;
+    readonly admit: Pacer['admit'];
+  },
   problems: Problems,
 ): Promise<number> {
   const { source, timelines, backups } = history;
@@ -51,7 +62,7 @@ export async function verifyWal(
 
   const faults = options.quick
     ? new Map<string, DamageError>()
-    : await readWalFiles(archive, files, options.sparesMemory ? undefined : clusters[0]?.walSegmentSize);
+    : await readWalFiles(archive, files, options.admit, options.sparesMemory ? undefined : clusters[0]?.walSegmentSize);
   const places = new Map<string, NamedSegment>();
   const lack = (segment: NamedSegment, why: string): void => {
     if (!faults.has(segment.name)) faults.set(segment.name, new DamageError(archive.objectOf(segment.name), why));

@@ -99,6 +99,10 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     // Only now is it known whether the WAL comes in larger segments than the budget allowed for.
     if (lanes) planVerifyLanes({ ...options, readers }, segmentBytes);
     if (lanes) job.bytesTotal = described.reduce((sum, { summary }) => sum + summary.bytesTotal, 0);
+    if (options.finishWithin !== undefined && options.backup === undefined) {
+      const files = (await listArchives(repository)).flatMap((archive) => archive.files);
+      pacer.laterBytes = files.reduce((sum, { bytes }) => sum + bytes, 0);
+    }
     job.enter('copying');
     const bytesChecked = await verifyBackups(described, { job, repository, lanes, problems });
 
@@ -107,14 +111,14 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     for (const history of histories)
       walFiles += await verifyWal(
         history,
-        { quick, isWhole: options.backup === undefined, sparesMemory: options.maxMemory !== undefined },
+        { quick, isWhole: options.backup === undefined, sparesMemory: maxMemory !== undefined, admit: pacer.admit },
         problems,
       );
     if (options.backup === undefined && options.source === undefined) {
       walFiles += await verifyOtherArchives(
         repository,
         histories.map(({ source }) => source),
-        quick,
+        { quick, admit: pacer.admit },
         problems,
       );
     }
@@ -143,7 +147,7 @@ async function withoutPruned(
 async function verifyOtherArchives(
   repository: Repository,
   done: readonly string[],
-  quick: boolean,
+  { quick, admit }: { readonly quick: boolean; readonly admit: Pacer['admit'] },
   problems: Problems,
 ): Promise<number> {
   let count = 0;
@@ -151,7 +155,7 @@ async function verifyOtherArchives(
     if (done.includes(source)) continue;
     count += files.length;
     if (quick) continue;
-    for (const error of (await readWalFiles(new WalArchive(repository, source, version), files)).values())
+    for (const error of (await readWalFiles(new WalArchive(repository, source, version), files, admit)).values())
       problems.addWal(error, [], []);
   }
   return count;

@@ -61,7 +61,8 @@ export class LanePool<Setup, Task, Result> {
     for (const start of this.#prepareLanes(lanes)) start();
     if (pacer) pacer.pacesStoredBytes = PROGRAMS[program].pacesFetches;
     pacer?.watch(repositories.flatMap(directoryOf)).catch(job.fail);
-    if (pacer?.priority && PROGRAMS[program].canRedo) pacer.priority.replaceable = this;
+    if (pacer?.priority)
+      pacer.priority.lanes = { replace: PROGRAMS[program].canRedo ? () => this.#replaceLanes() : undefined };
     job.signal.addEventListener('abort', () => {
       for (const { reject } of this.#waiting.values()) reject(job.signal.reason);
     });
@@ -104,7 +105,7 @@ export class LanePool<Setup, Task, Result> {
    * Gives the lanes' tasks to new lanes. Each old one first stores what its finished tasks produced, which takes a
    * while if it is starved. Where memory allows, one new lane does not wait for that.
    */
-  replaceLanes(): void {
+  #replaceLanes(): void {
     if (this.#job.signal.aborted || this.#isClosing) return;
     const old = [...this.#lanes];
     const starts = this.#prepareLanes(old.length);

@@ -2,10 +2,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { parseDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, drivesOf } from '../host/block-device.js';
+import { idleClassGivesWay } from '../host/cpu-group.js';
 import { onSchedule } from '../host/deadline.js';
+import { Gate } from '../host/gate.js';
 import { LoadMeter } from '../host/load.js';
 import { loadCounters } from '../host/load-counters.js';
-import { FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../host/pace.js';
+import { cpuBudget, FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../host/pace.js';
 import { PaceBoard } from '../host/pace-board.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import { ThreadPriority } from '../host/thread-priority.js';
@@ -25,7 +27,10 @@ export class Pacer {
   readonly priority: ThreadPriority | null;
   /** The lanes fetch compressed bytes, and the job's progress counts what those decode to. */
   pacesStoredBytes = false;
+  /** Stored bytes that the calling thread will fetch, and that the job's progress leaves out. */
+  laterBytes = 0;
   readonly #job: Job;
+  readonly #gate: Gate;
   readonly #seconds: number | undefined;
   /** How many drives each watched device has, by its directory in sysfs. */
   readonly #disks = new Map<string, number>();
@@ -41,8 +46,13 @@ export class Pacer {
     if (pace !== 'auto' && pace !== 'off')
       throw new BackupError('USAGE', `unknown pace "${pace}"`, { hint: 'use auto or off' });
     this.#job = job;
+    this.#gate = new Gate(this.board, job.caps);
     if (finishWithin !== undefined) this.#seconds = readDuration('finishWithin', finishWithin, parseDuration) / 1000;
     this.priority = pace === 'auto' ? new ThreadPriority(ownsProcess) : null;
+    job.defer(() => this.priority?.end());
+    // Whatever is waiting its turn must notice the abort, and what the job then saves must not wait.
+    job.signal.addEventListener('abort', () => (this.board.pace = FULL_SPEED));
+    this.yieldTo(null);
     this.#listenAfresh();
     this.#setPace(this.priority ? FIRST_PACE.pace : FULL_SPEED);
     if (this.priority || this.#seconds !== undefined) job.every(INTERVAL_MS, () => this.#tick());
@@ -59,6 +69,17 @@ export class Pacer {
       if (device) this.#disks.set(`/sys/dev/block/${device.number}`, drivesOf(device).length);
     if (this.#disks.size > known) this.#listenAfresh();
   }
+
+  /** Names the process whose queries matter most, if it is known. */
+  yieldTo(pid: number | null): void {
+    if (this.priority) this.priority.lowestClass = idleClassGivesWay(pid) ? 'idle' : 'batch';
+  }
+
+  /** Resolves when it is time for the calling thread to fetch this much from a repository. */
+  readonly admit = async (bytes: number): Promise<void> => {
+    await this.#gate.fetch(bytes);
+    this.laterBytes = Math.max(0, this.laterBytes - bytes);
+  };
 
   /** For work that the server does at our request, which is no sign that it is busy. */
   async disregarding<Result>(work: Promise<Result>): Promise<Result> {
@@ -93,7 +114,7 @@ export class Pacer {
     const isStarved = cpu.isBusy && load.ownCpu > spareCpus / 2;
     if ((before.cpu.isBusy || before.disk.isBusy) && (hasWaited || isStarved) && !isLate)
       this.#job.secondsYielded += load.seconds;
-    if (load.cpus > 0) this.priority?.observe(load.seconds, load.cpus, spareCpus, isLate && cpu.isBusy);
+    this.priority?.observe(load, cpu.isBusy ? cpuBudget(cpu, load.cpus) : null, isLate && cpu.isBusy);
 
     // One sight of others is checked at once.
     const patienceMs = load.othersUseDisk && !disk.isBusy ? 0 : Math.max(BLIND.ms, BLIND.drainsMin * this.#drainMs);
@@ -112,10 +133,11 @@ export class Pacer {
 
   /** Returns the rate that was set, which a deadline may have changed. */
   #setPace(pace: Pace): number {
-    const { bytesTotal, bytesDone, seconds: secondsElapsed } = this.#job;
+    const { bytesTotal, bytesDone, seconds: secondsElapsed, signal } = this.#job;
+    if (signal.aborted) return FULL_SPEED.bytesPerSecond;
     const done = Number(Atomics.load(bytesDone, 0));
     const storedShare = this.pacesStoredBytes && done > 0 ? Math.min(1, this.#bytesPassed / done) : 1;
-    const bytesLeft = Math.max(0, bytesTotal - done) * storedShare;
+    const bytesLeft = Math.max(0, bytesTotal - done) * storedShare + this.laterBytes;
     const seconds = this.#seconds;
     this.board.pace = seconds === undefined ? pace : onSchedule(pace, { seconds, secondsElapsed, bytesLeft });
     return this.board.pace.bytesPerSecond;
