@@ -13,6 +13,7 @@ import { timePush } from './timed-push.js';
 
 /** No checkpoint but the backup's own, and WAL segments that are recycled rather than created under load. */
 const SETTINGS = { autovacuum: 'off', checkpoint_timeout: '1h', min_wal_size: '1GB', max_wal_size: '8GB' };
+const SPARE_SEGMENTS = 48;
 const LEAD_IN_MS = 2000;
 const NO_BACKUP_SECONDS = 10;
 export const SLICE_MS = 500;
@@ -38,7 +39,14 @@ export interface Observation {
 
 export async function calibrate(site: ImpactSite, workload: WorkloadName): Promise<number> {
   const server = await startWarm(site);
-  return sustainedRate(server, workload).finally(() => server.stop());
+  try {
+    // A server that has run for a while has segments to recycle. Making one stalls every commit.
+    for (let i = 0; i < SPARE_SEGMENTS; i++)
+      await server.sql("SELECT pg_create_restore_point('spare'), pg_switch_wal()");
+    return await sustainedRate(server, workload);
+  } finally {
+    await server.stop();
+  }
 }
 
 /** What pgbench sees during one full backup; without a contender, during none. */

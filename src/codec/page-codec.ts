@@ -1,3 +1,4 @@
+import { giveWay } from '../io/give-way.js';
 import { copyBytes } from '../io/raw-bytes.js';
 import { Coder, pageTransform, TRANSFORMED_BYTES_MAX, type Transformed } from './page-transform.js';
 import { Zstd } from './zstd.js';
@@ -23,9 +24,11 @@ export class PageCodec {
 
   /** Null when the frame is not made of pages that the transform knows, or the result does not fit `target`. */
   encode(frame: Buffer, prefixBytes: number, target: Buffer): EncodedPages | null {
+    giveWay();
     const result = pageTransform().transformPages(frame, prefixBytes, this.#transformed);
     const bytes = result && this.#compress(result, target);
     if (!result || !bytes) return null;
+    giveWay();
     const transformed = this.#transformed.subarray(0, result.sections.at(-2));
     return {
       bytes,
@@ -45,6 +48,7 @@ export class PageCodec {
       if (at + bytes > payload.length || (!isCompressed && filled + bytes > TRANSFORMED_BYTES_MAX)) {
         throw new Error('a section is too long');
       }
+      giveWay();
       const section = viewOf(payload, at, bytes);
       if (!isCompressed) copyBytes(section, this.#transformed, filled);
       filled += isCompressed ? this.#zstd.decompress(section, viewOf(this.#transformed, filled)) : bytes;
@@ -62,6 +66,7 @@ export class PageCodec {
       if (plainBytes === 0) continue;
       const at = written + SECTION_HEADER_BYTES;
       if (target.length - at < Zstd.roomFor(plainBytes)) return null;
+      giveWay();
       const section = viewOf(this.#transformed, start, plainBytes);
       const coder = sections[i + 1];
       let bytes = plainBytes;

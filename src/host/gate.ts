@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { DirectFile } from '../io/direct-file.js';
+import { setCourteous } from '../io/give-way.js';
 import { admitRead, type Caps, readBytesMax } from './caps.js';
 import { book } from './meter.js';
 import type { PaceBoard } from './pace-board.js';
@@ -77,6 +78,7 @@ export class Gate {
   async #admit(bytes: number): Promise<void> {
     const board = this.#board;
     const perSecond = board.pace.bytesPerSecond;
+    setCourteous(Number.isFinite(perSecond));
     if (Number.isFinite(perSecond)) {
       let waitMs = book({ perSecond, paidAtNs: board.memory.paidAtNs }, bytes);
       while (waitMs >= 1) {

@@ -1,7 +1,6 @@
 // On Linux a scheduling class, a nice value and a set of CPUs belong to one thread, and pass with its name to the threads
 // that it starts.
 import { readdirSync, writeFileSync } from 'node:fs';
-import { setPriority } from 'node:os';
 import { addon } from '../io/addon.js';
 import { readKernelFile } from '../io/kernel-file.js';
 
@@ -15,12 +14,14 @@ export interface Thread {
 }
 
 interface Calls {
-  setThreadPolicy(id: number, policy: number): number;
+  setThreadPolicy(id: number, policy: number, nice: number, sliceNs: number): number;
   setThreadCpus(id: number, mask: Uint8Array): number;
 }
 
 /** SCHED_BATCH and SCHED_IDLE. */
 const POLICIES = { batch: 3, idle: 5 } as const;
+/** The shortest. A thread is safe from being preempted for this long; before Linux 6.12 it has no effect. */
+const SLICE_NS = 100_000;
 /** In /proc/PID/stat, counted from the one after the name. */
 const NICE_FIELD = 16;
 const CAP_SYS_NICE = 1n << 23n;
@@ -44,12 +45,9 @@ export function nameThisThread(name: string): void {
 
 /** Does nothing if the kernel refuses, or the thread has ended. */
 export function setThreadClass(id: number, wanted: ThreadClass, nice: number): void {
-  try {
-    setPriority(id, nice);
-  } catch {
-    return;
-  }
-  addon<Calls>().setThreadPolicy(id, POLICIES[wanted]);
+  // Only the batch class takes a nice value and a slice, and the idle class keeps them.
+  for (const policy of new Set([POLICIES.batch, POLICIES[wanted]]))
+    addon<Calls>().setThreadPolicy(id, policy, nice, SLICE_NS);
 }
 
 /** The same. */

@@ -3,6 +3,7 @@ import { FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
 import { ALIGNMENT_BYTES } from '../io/aligned-buffer.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import type { DirectFile, IoChoice } from '../io/direct-file.js';
+import { giveWay } from '../io/give-way.js';
 import { DamageError } from '../repository/damage.js';
 import { LayerWriter } from '../repository/layer-writer.js';
 import { PAGE_BYTES, pagesIn } from '../repository/layout.js';
@@ -135,6 +136,7 @@ class PushLane implements Lane<PushItem[], PushedSpan[]> {
     for await (const { offset, data } of reads.chunks()) {
       // A frame's worth at a time, so that each step finds the bytes still in the CPU's cache.
       for (let at = 0; at < data.length; at += FRAME_BYTES_MAX) {
+        giveWay();
         const pages = data.subarray(at, at + FRAME_BYTES_MAX);
         const position = item.offset + offset + at;
         if (checksums) suspects.push(...(await checkPages(reads.file as DirectFile, position, pages, checksums)));

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { presentIdle } from '../../bench/idle-report.js';
 import { presentImpact, summarize } from '../../bench/impact-report.js';
+import { unrobbed } from '../../bench/steal.js';
 import { timeChart } from '../../bench/time-chart.js';
 
 const machine = { cpu: 'cpu', cores: 2, memoryBytes: 2 ** 33, kernel: '6.1', fileSystem: 'ext4', node: 'v20' };
@@ -8,7 +9,15 @@ const run = { startedAt: '2026-01-01T00:00:00Z', scale: 40, machine };
 
 function present(p99ByName: Record<string, number>) {
   const trial = (ms: number) =>
-    summarize({ seconds: 5, latenciesMs: Float64Array.of(ms), timeline: [{ seconds: 1, p50Ms: 1, p99Ms: ms }] }, 1);
+    summarize(
+      {
+        seconds: 5,
+        latenciesMs: Float64Array.of(ms),
+        allLatenciesMs: Float64Array.of(ms),
+        timeline: [{ seconds: 1, p50Ms: 1, p99Ms: ms }],
+      },
+      1,
+    );
   const setups = Object.entries(p99ByName).map(([name, ms]) => ({
     name,
     label: name,
@@ -33,8 +42,28 @@ test('the aim is reported apart from the target', () => {
 });
 
 test('slow transactions are those above the p99 with no backup', () => {
-  const { metrics } = summarize({ seconds: 1, latenciesMs: Float64Array.of(1, 2, 3, 4), timeline: [] }, 2);
-  expect(metrics).toEqual({ seconds: 1, p50Ms: 2, p99Ms: 4, worstMs: 4, transactions: 4, slow: 2 });
+  const [latenciesMs, allLatenciesMs] = [Float64Array.of(1, 2, 3, 4), Float64Array.of(1, 2, 3, 4, 90)];
+  const { metrics } = summarize({ seconds: 1, latenciesMs, allLatenciesMs, timeline: [] }, 2);
+  expect(metrics).toEqual({
+    seconds: 1,
+    p50Ms: 2,
+    p99Ms: 4,
+    worstMs: 4,
+    slow: 50,
+    counted: 80,
+    allP99Ms: 90,
+    allWorstMs: 90,
+  });
+});
+
+test('time that the hypervisor stole is left out with the interval after it, but never all the time', () => {
+  const kept = (ticks: number[]) =>
+    unrobbed(
+      ticks.slice(1).map((_, i) => ({ dueMs: i * 250 + 1, latencyMs: i })),
+      ticks.map((count, i) => ({ atMs: i * 250, ticks: count })),
+    ).map(({ latencyMs }) => latencyMs);
+  expect(kept([5, 5, 5, 9, 9, 9, 9])).toEqual([0, 1, 4, 5]);
+  expect(kept([0, 1, 2, 9, 20])).toEqual([0, 1]);
 });
 
 test('pacing on an idle host is judged by the median ratio within pairs', () => {

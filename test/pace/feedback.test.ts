@@ -13,8 +13,7 @@ function host() {
   const sum = { cpu: 0, othersCpu: 0, asked: 0, read: 0, wrote: 0, written: 0, loopback: 0, dirty: 0, ticks: 0 };
   const counters = (inFlight = 0) => ({
     atSeconds: sum.ticks * TICK,
-    cpus: 4,
-    cpuSpareSeconds: (4 * sum.ticks - sum.cpu - sum.othersCpu) * TICK,
+    spareSecondsByCpu: new Map([0, 1, 2, 3].map((n) => [n, (sum.ticks - (sum.cpu + sum.othersCpu) / 4) * TICK])),
     ownCpuSeconds: sum.cpu * TICK,
     ownReadBytes: sum.asked,
     ownWriteBytes: sum.wrote,
@@ -78,8 +77,7 @@ describe('telling our load from that of others', () => {
     const hidden = await treeOf(files);
     const shown = await treeOf({ ...files, 'self/io': 'rchar: 9\nread_bytes: 4096\nwrite_bytes: 512' });
     expect(loadCounters(() => [`${shown}/disk`], shown)()).toMatchObject({
-      cpus: 3,
-      cpuSpareSeconds: 3.84,
+      spareSecondsByCpu: new Map([0, 2, 3].map((n) => [n, 1.28])),
       ownReadBytes: 4096,
       ioStallSeconds: 2.5,
       disks: { readBytes: 40960, writeBytes: 8192, requests: 15, requestSeconds: 0.05, inFlight: 2 },

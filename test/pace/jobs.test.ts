@@ -2,11 +2,13 @@ import { chmodSync, chownSync, readdirSync, readFileSync } from 'node:fs';
 import { getPriority } from 'node:os';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { capsOf } from '../../src/host/caps.js';
+import { idleClassGivesWay } from '../../src/host/cpu-group.js';
 import { Gate } from '../../src/host/gate.js';
 import { PaceBoard } from '../../src/host/pace-board.js';
 import { listThreads } from '../../src/host/thread-class.js';
 import { ThreadPriority } from '../../src/host/thread-priority.js';
 import { allocateAligned, openDirect, push, verify } from '../../src/index.js';
+import { readKernelFile } from '../../src/io/kernel-file.js';
 import { expectRestores } from '../incremental/story.js';
 import { spawnCli } from '../support/cli.js';
 import { SERVER_OWNER } from '../support/servers/scratch.js';
@@ -24,14 +26,21 @@ function threadsOf(pid: number) {
   });
 }
 
-/** Tells every job how many CPUs others leave it, whatever else this machine is doing. */
-function pretendSpareCpus(spareCpus: () => number) {
+/** Tells every job that half of each CPU is spare and that it may use one, whatever else this machine is doing. */
+function pretendHalfBusy() {
   const { observe } = ThreadPriority.prototype;
-  const spy = vi.spyOn(ThreadPriority.prototype, 'observe').mockImplementation(function () {
-    observe.call(this, 1, 2, spareCpus(), false);
+  const spy = vi.spyOn(ThreadPriority.prototype, 'observe').mockImplementation(function (load) {
+    observe.call(
+      this,
+      { ...load, spareByCpu: new Map([...load.spareByCpu.keys()].map((cpu) => [cpu, 0.5])) },
+      1,
+      false,
+    );
   });
   onTestFinished(() => spy.mockRestore());
 }
+
+const cpusOf = (id: number) => /Cpus_allowed_list:\s*(\S+)/.exec(readKernelFile(`/proc/${id}/status`))?.[1];
 
 test('a read is cut into short ones on a shared disk, and ends where the file does', async () => {
   const content = noise(MIB + 300 * KIB + 5);
@@ -47,18 +56,19 @@ test('a read is cut into short ones on a shared disk, and ends where the file do
   expect(board.inFlight).toBe(0);
 });
 
-test("a library call puts its lanes in the idle class, and leaves the caller's threads alone", async () => {
-  pretendSpareCpus(() => 2);
+test("a library call keeps its lanes to the lowest priority and to one CPU, and leaves the caller's threads alone", async () => {
+  pretendHalfBusy();
   const [dir, repo] = [await filesOf(2, 4 * MIB), await tempDir()];
-  const nice = getPriority();
+  const [nice, cpus] = [getPriority(), cpusOf(process.pid)];
   const seen = new Set<string>();
   const onProgress = () => {
-    for (const { name, isIdleClass } of listThreads()) if (isIdleClass) seen.add(name.replace(/\d+/, ''));
+    for (const thread of listThreads())
+      if (thread.nice === 19 && /^\d+$/.test(cpusOf(thread.id))) seen.add(thread.name.replace(/\d+/, ''));
   };
   await push({ dir, repos: [repo], pace: 'auto', maxReadRate: 10 * MIB, onProgress });
   expect([...seen]).toEqual(['backup-lane']);
   expect(threadsOf(process.pid).filter(({ policy }) => policy !== NORMAL)).toEqual([]);
-  expect(getPriority()).toBe(nice);
+  expect([getPriority(), cpusOf(process.pid)]).toEqual([nice, cpus]);
 });
 
 test.each([
@@ -90,7 +100,7 @@ test.each([undefined, 512 * MIB])(
     const spy = vi.spyOn(ThreadPriority.prototype, 'observe').mockImplementation(function () {
       if (!hasBegun || replaced.includes(this)) return;
       replaced.push(this);
-      this.replaceable.replaceLanes();
+      this.lanes.replace();
     });
     onTestFinished(() => spy.mockRestore());
     const options = { pace: 'auto', readers: 2, maxMemory, maxReadRate: 60 * MIB } as const;
@@ -106,6 +116,29 @@ test.each([undefined, 512 * MIB])(
     expect(replaced).toHaveLength(2);
   },
 );
+
+test.each([
+  ['no group', '0::/system.slice/backup.service', [], '0', true],
+  ['a group for each session', '0::/system.slice/backup.service', [], '1', false],
+  ["the database's slice", '0::/system.slice/backup.service', ['system.slice'], '1', true],
+  [
+    'a group of its own',
+    '0::/system.slice/backup.service',
+    ['system.slice', 'system.slice/backup.service'],
+    '0',
+    false,
+  ],
+  ['a group of its own in cgroup v1', '3:cpu,cpuacct:/backup', [], '0', false],
+])('with %s, the idle class is used only if it gives way', async (_, membership, weighted, autogroups, expected) => {
+  const cgroups = await treeOf(Object.fromEntries(weighted.map((group) => [`${group}/cpu.weight`, '100'])));
+  const procfs = await treeOf({
+    'self/cgroup': membership,
+    '77/cgroup': '0::/system.slice/postgresql.service',
+    'self/mountinfo': `30 1 0:26 / ${cgroups} rw - cgroup2 cgroup2 rw`,
+    'sys/kernel/sched_autogroup_enabled': autogroups,
+  });
+  expect(idleClassGivesWay(77, procfs)).toBe(expected);
+});
 
 test('finishWithin spreads a push over most of that time', async () => {
   const [dir, repo] = [await filesOf(4, 4 * MIB), await tempDir()];
