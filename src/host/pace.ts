@@ -13,7 +13,7 @@ const FLOOR_CPU = { cpus: 0.2, share: 0.05 };
 const GUESS = { cpuSecondsPerByte: 3.5 / 2 ** 30, bytes: 8 * MIB };
 
 /** Yielding begins when others have been seen on the disk in two intervals running, so one stray write costs nothing. */
-const BUSY_DISK_SCORE = { from: 0.45, until: 0.1, step: 0.3 };
+const BUSY_DISK_SCORE = { from: 0.45, until: 0.25, step: 0.3 };
 /** A query's read waits behind one of ours, so ours are short while the disk is shared. */
 const SHARED_READ_BYTES = 256 * 1024;
 /** Of the time, in which a drive may be working for us. */
@@ -51,8 +51,9 @@ export interface PaceState {
 
 interface CpuState {
   readonly isBusy: boolean;
-  /** In CPUs. Null before the first interval. */
-  readonly others: number | null;
+  /** In CPUs. */
+  readonly others: number;
+  readonly watchedSeconds: number;
   readonly spentSeconds: number;
   readonly spentOnBytes: number;
 }
@@ -68,7 +69,7 @@ interface DiskState {
 /** Before the host has been looked at, it is taken to be busy. One quiet interval ends that. */
 export const FIRST_PACE: PaceState = {
   pace: { bytesPerSecond: GUESSED_STREAM_BYTES_PER_SECOND * DISK_SHARE.floor, readBytesMax: SHARED_READ_BYTES },
-  cpu: { isBusy: false, others: null, spentSeconds: 0, spentOnBytes: 0 },
+  cpu: { isBusy: false, others: 0, watchedSeconds: 0, spentSeconds: 0, spentOnBytes: 0 },
   disk: {
     isBusy: false,
     score: BUSY_DISK_SCORE.step,
@@ -95,11 +96,15 @@ export function cpuFloor(cpus: number): number {
 }
 
 function nextCpu(before: CpuState, { seconds, cpus, othersCpu, ownCpu, bytes }: PaceInput): CpuState {
-  const others = smooth(before.others ?? othersCpu, othersCpu, seconds / SMOOTHING_SECONDS.cpu);
+  const watchedSeconds = before.watchedSeconds + seconds;
+  // At first it is the mean of what there is.
+  const weight = Math.min(1, seconds / Math.min(watchedSeconds, SMOOTHING_SECONDS.cpu));
+  const others = before.others + (othersCpu - before.others) * weight;
   const kept = bytes > 0 ? Math.exp(-seconds / SMOOTHING_SECONDS.cost) : 1;
   return {
     isBusy: others > cpus * BUSY_CPU_SHARE[before.isBusy ? 'until' : 'from'],
     others,
+    watchedSeconds,
     spentSeconds: before.spentSeconds * kept + (bytes > 0 ? ownCpu * seconds : 0),
     spentOnBytes: before.spentOnBytes * kept + bytes,
   };
@@ -107,7 +112,7 @@ function nextCpu(before: CpuState, { seconds, cpus, othersCpu, ownCpu, bytes }: 
 
 /** What a job may use of a busy host, in CPUs. */
 export function cpuBudget({ others }: CpuState, cpus: number): number {
-  return Math.max(cpuFloor(cpus), (cpus - (others ?? 0)) * SHARE_OF_SPARE_CPU);
+  return Math.max(cpuFloor(cpus), (cpus - others) * SHARE_OF_SPARE_CPU);
 }
 
 function cpuSecondsPerByte({ spentSeconds, spentOnBytes }: CpuState): number {

@@ -21,7 +21,7 @@ interface Calls {
 /** SCHED_BATCH and SCHED_IDLE. */
 const POLICIES = { batch: 3, idle: 5 } as const;
 /** The shortest. A thread is safe from being preempted for this long; before Linux 6.12 it has no effect. */
-const SLICE_NS = 100_000;
+const BRIEF_SLICE_NS = 100_000;
 /** In /proc/PID/stat, counted from the one after the name. */
 const NICE_FIELD = 16;
 const CAP_SYS_NICE = 1n << 23n;
@@ -43,14 +43,14 @@ export function nameThisThread(name: string): void {
   }
 }
 
-/** Does nothing if the kernel refuses, or the thread has ended. */
-export function setThreadClass(id: number, wanted: ThreadClass, nice: number): void {
+/** `isBrief` lets others in sooner, and costs throughput. Does nothing if the kernel refuses, or the thread has ended. */
+export function setThreadClass(id: number, wanted: ThreadClass, nice: number, isBrief: boolean): void {
   // Only the batch class takes a nice value and a slice, and the idle class keeps them.
   for (const policy of new Set([POLICIES.batch, POLICIES[wanted]]))
-    addon<Calls>().setThreadPolicy(id, policy, nice, SLICE_NS);
+    addon<Calls>().setThreadPolicy(id, policy, nice, isBrief ? BRIEF_SLICE_NS : 0);
 }
 
-/** The same. */
+/** Does nothing if the kernel refuses. */
 export function setThreadCpus(id: number, cpus: readonly number[]): void {
   const mask = new Uint8Array((Math.max(...cpus) >> 3) + 1);
   for (const cpu of cpus) mask[cpu >> 3] = (mask[cpu >> 3] as number) | (1 << (cpu & 7));

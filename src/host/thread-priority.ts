@@ -51,11 +51,12 @@ export class ThreadPriority {
 
   /** Treats threads that have started since like the others. */
   apply(): void {
+    const isCrowded = this.#cpus.length < this.#allCpus.length;
     for (const { id, name } of listThreads()) {
       if (!this.#ownsProcess && name !== this.names.lane && name !== this.names.transfer) continue;
       const mayGoLowest = this.#canReturn || (name === this.names.lane && this.lanes?.replace !== undefined);
-      if (this.#isLowest && mayGoLowest) setThreadClass(id, this.lowestClass, NICE.lowest);
-      else setThreadClass(id, 'batch', this.#lowNice);
+      if (this.#isLowest && mayGoLowest) setThreadClass(id, this.lowestClass, NICE.lowest, isCrowded);
+      else setThreadClass(id, 'batch', this.#lowNice, isCrowded);
       if (this.#cpus.length > 0) setThreadCpus(id, this.#cpus);
     }
   }
