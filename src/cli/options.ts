@@ -1,4 +1,5 @@
 import { parseDuration, parseWait } from '../duration.js';
+import { parseFloor, parseTiers } from './parse-policy.js';
 import { parseRate, parseReadSize, parseSize } from './parse-size.js';
 import { parseTime } from './parse-time.js';
 import {
@@ -249,6 +250,42 @@ export const OPTIONS = {
     parse: parseWait,
     help: 'how long to wait for another job on the same DIR; 0 to fail at once',
     default: '6h',
+  },
+  baseline: {
+    value: 'RATE',
+    parse: parseRate,
+    help: 'the write bandwidth of which the tiers are shares, such as 500MB/s',
+    default: 'the most that the server has been seen to write',
+  },
+  tiers: {
+    value: 'LIST',
+    parse: parseTiers,
+    help: 'at how many waiting segments to cap writes at what share of the baseline',
+    default: '100:80%,500:50%,1000:20%',
+  },
+  interval: { value: 'DURATION', parse: parseDuration, help: 'the time between decisions', default: '15s' },
+  floor: {
+    value: 'RATE',
+    parse: parseFloor,
+    help: 'clients are never slowed below this rate of WAL, such as 1MB/s, or this share of their own pace',
+    default: '2%',
+  },
+  exemptUser: {
+    value: 'NAME',
+    parse: parseText,
+    repeats: true,
+    help: "never slow this database user's connections; once for each",
+  },
+  once: { parse: parseSwitch, flagOnly: true, help: 'decide once, leave any cap in force and exit, as from a timer' },
+  release: { parse: parseSwitch, flagOnly: true, help: 'lift every cap and exit' },
+  trace: { value: 'PATH', parse: parseText, help: 'append what each pass saw and decided to this file, as JSON lines' },
+  output: { value: 'PATH', parse: parseText, flagOnly: true, help: 'write the files into this directory', default: 'print them' },
+  patroni: { parse: parseSwitch, help: "give the server's settings, and replica creation, as Patroni's YAML" },
+  unit: {
+    value: 'NAME',
+    parse: parseText,
+    help: 'the systemd service that runs PostgreSQL or Patroni',
+    default: "the running server's, or else Debian's",
   },
   maxBytes: {
     value: 'SIZE',

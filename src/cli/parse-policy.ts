@@ -1,0 +1,32 @@
+import { checkTiers, type Floor, type Tier } from '../backpressure/policy.js';
+import { parseRate } from './parse-size.js';
+import { usageError } from './usage-error.js';
+
+const TIERS_EXAMPLE = 'write segments and a percentage for each tier, as in 100:80%,500:50%,1000:20%';
+const DEFAULT_PERCENTS = [80, 50, 20];
+
+/** `100:80%,500:50%`, with `=` for `:` or without the `%` too. Three bare counts take the usual shares. */
+export function parseTiers(text: string): Tier[] {
+  const items = text
+    .replace(/\s*([:=%])\s*(?=[\d.]|$|[,;])/g, (whole, mark) => (mark === '%' ? whole.trimStart() : mark))
+    .split(/[\s,;]+/)
+    .filter((item) => item !== '');
+  const areBare = items.length === DEFAULT_PERCENTS.length && items.every((item) => /^\d+$/.test(item));
+  const tiers = items.map((item, i): Tier => {
+    const [, segments, number, percentSign] =
+      /^(\d{1,9})[:=](\d*\.?\d+)(%)?$/.exec(areBare ? `${item}:${DEFAULT_PERCENTS[i]}` : item) ?? [];
+    if (number === undefined) throw usageError(`${item} is not a tier`, TIERS_EXAMPLE);
+    if (!percentSign && Number(number) <= 1)
+      throw usageError(`${number} can mean a share or a percentage`, `write ${segments}:${Number(number) * 100}%`);
+    return { segments: Number(segments), percent: Number(number) };
+  });
+  checkTiers(tiers);
+  return tiers;
+}
+
+export function parseFloor(text: string): Floor {
+  const percent = /^(\d*\.?\d+)\s*%$/.exec(text.trim())?.[1];
+  if (percent === undefined && /^[\d.]{1,3}$/.test(text.trim()))
+    throw usageError('it has no unit', `write ${text.trim()}% or ${text.trim()}MB/s`);
+  return percent === undefined ? { bytesPerSecond: parseRate(text) } : { percent: Number(percent) };
+}
