@@ -26,12 +26,13 @@ export async function rememberUse(url: string): Promise<void> {
   await writeFile(note, `${url}\n`, { mode: 0o600 });
 }
 
+/** Where this user keeps what it knows about one thing of a kind. */
+export function hostStatePath(kind: string, key: string): string {
+  return join(xdgDirectory('XDG_STATE_HOME', '.local/state'), kind, hash128(Buffer.from(key)).toString('hex'));
+}
+
 function noteFor(url: string): string {
-  return join(
-    xdgDirectory('XDG_STATE_HOME', '.local/state'),
-    'repositories',
-    hash128(Buffer.from(placeOf(url))).toString('hex'),
-  );
+  return hostStatePath('repositories', placeOf(url));
 }
 
 function xdgDirectory(variable: string, fallback: string): string {

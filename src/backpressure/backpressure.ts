@@ -1,0 +1,38 @@
+import { resolveExisting } from '../host/resolve-existing.js';
+import { runJob } from '../pipeline/job.js';
+import { recall, remember } from './memory.js';
+import { atRest } from './pass.js';
+import type { BackpressureReport } from './report.js';
+import { releaseService } from './service.js';
+import { type BackpressureOptions, Watch } from './watch.js';
+
+/**
+ * Slows a cluster's clients while its WAL is made faster than it is archived. Without `once` or `dryRun` it runs until
+ * `signal` stops it, lifts its caps, and rejects with the code `ABORTED`.
+ */
+export function backpressure(options: BackpressureOptions): Promise<BackpressureReport> {
+  return runJob({ signal: options.signal, onWarning: options.onWarning }, async (job) => {
+    const watch = await Watch.begin(job, options);
+    if (options.dryRun) return watch.pass();
+    if (options.once) {
+      const report = await watch.pass();
+      // Nobody else will see whether the write cap stalls the server.
+      return report.decision.writeBytesPerSecond !== null && (await watch.isStalledNow()) ? watch.pass() : report;
+    }
+    job.defer(() => releaseBackpressure(options));
+    for (;;) {
+      await watch.pass();
+      await watch.sweepUntilNextPass();
+    }
+  });
+}
+
+/** Lifts every cap on a cluster, whoever set it. */
+export async function releaseBackpressure(options: { readonly dir: string }): Promise<{ readonly released: boolean }> {
+  const { real: dir } = await resolveExisting(options.dir);
+  const memory = await recall(dir);
+  const released = await releaseService(dir, memory?.cgroupDirectory ?? null);
+  // The disk may be full. The next pass would then only start from the old caps.
+  if (memory) await remember(dir, { ...memory, controller: atRest(memory.controller) }).catch(() => {});
+  return { released };
+}

@@ -1,0 +1,138 @@
+import { closeSync, openSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { BackupError, fileError, messageOf } from '../errors.js';
+import { resolveExisting } from '../host/resolve-existing.js';
+import { addon } from '../io/addon.js';
+import { encodePath } from '../io/path-bytes.js';
+import type { Job } from '../pipeline/job.js';
+import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
+import type { JobOptions } from '../progress.js';
+import { STALL_SECONDS_MAX } from './controller.js';
+import { type Memory, recall, remember } from './memory.js';
+import { atRest, takePass } from './pass.js';
+import { type Policy, type PolicyOptions, policyOf } from './policy.js';
+import { type BackpressureReport, reportOn } from './report.js';
+import { hostProblem, releaseService, Service } from './service.js';
+import { statusDirectory } from './wal-backlog.js';
+
+const SWEEP_MS = 250;
+/** The value of EWOULDBLOCK. */
+const IS_LOCKED = -11;
+
+export interface BackpressureOptions extends Omit<JobOptions, 'onProgress'>, PolicyOptions {
+  readonly dir: string;
+  /** Database users whose connections are never slowed. */
+  readonly exemptUsers?: readonly string[] | undefined;
+  /** Decide once, and leave any cap in force. */
+  readonly once?: boolean | undefined;
+  /** Decide once, and change nothing. */
+  readonly dryRun?: boolean | undefined;
+  readonly onReport?: ((report: BackpressureReport) => void) | undefined;
+}
+
+/** One cluster under watch, through restarts of its server. */
+export class Watch {
+  readonly #job: Job;
+  readonly #dir: string;
+  readonly #options: BackpressureOptions;
+  readonly #policy: Policy;
+  #memory: Memory | null;
+  #service: Service | null = null;
+
+  private constructor(job: Job, dir: string, options: BackpressureOptions, memory: Memory | null) {
+    this.#job = job;
+    this.#dir = dir;
+    this.#options = options;
+    this.#policy = policyOf(options);
+    this.#memory = memory;
+  }
+
+  static async begin(job: Job, options: BackpressureOptions): Promise<Watch> {
+    const { real: dir } = await resolveExisting(options.dir);
+    const watch = new Watch(job, dir, options, await recall(dir));
+    const cluster = await requireCluster(dir);
+    if (!options.dryRun) lockOut(job, cluster);
+    return watch;
+  }
+
+  async pass(): Promise<BackpressureReport> {
+    const { dryRun = false, exemptUsers = [], onReport } = this.#options;
+    const [job, policy] = [this.#job, this.#policy];
+    const cluster = await requireCluster(this.#dir);
+    if (!this.#service?.isAlive()) this.#service = await Service.open(this.#dir, { exemptUsers });
+    const service = this.#service;
+    const problem = service ? service.problem : hostProblem();
+    if (problem && !dryRun) throw problem;
+    if (problem) job.warn(`nothing could be enforced: ${problem.message}; ${problem.hint}`);
+
+    const memory = await takePass(cluster, service, this.#memory, policy);
+    const before = this.#memory?.controller.decision;
+    if (!dryRun) await this.#enforce(memory);
+    const changed = !isDeepStrictEqual(before, (dryRun ? memory : this.#memory)?.controller.decision);
+    const enforced = !dryRun && service !== null;
+    const report = reportOn(memory, { cluster, service, policy, enforced, changed, warnings: job.warnings });
+    onReport?.(report);
+    return report;
+  }
+
+  /** Ends early if the server stalls under a write cap, or stops. */
+  async sweepUntilNextPass(): Promise<void> {
+    const endsAtMs = performance.now() + this.#policy.intervalSeconds * 1000;
+    const { writeBytesPerSecond = null, cpus = null } = this.#memory?.controller.decision ?? {};
+    let service = writeBytesPerSecond === null && cpus === null ? null : this.#service;
+    while (service && performance.now() + SWEEP_MS < endsAtMs) {
+      await sleep(SWEEP_MS, undefined, { signal: this.#job.signal });
+      if (!service.isAlive()) return;
+      if (!service.sweep()) {
+        // A stop hook has released the service, and systemd cannot start it again while it is split.
+        await sleep(this.#policy.intervalSeconds * 1000, undefined, { signal: this.#job.signal });
+        service = null;
+      } else if (writeBytesPerSecond !== null && service.stalledSeconds() >= STALL_SECONDS_MAX) return;
+    }
+    await sleep(Math.max(0, endsAtMs - performance.now()), undefined, { signal: this.#job.signal });
+  }
+
+  /** Sweeps for as long as a stall that has begun may turn out to be one. */
+  async isStalledNow(): Promise<boolean> {
+    const service = this.#service;
+    for (let sweeps = 1; service?.sweep(); sweeps++) {
+      if (service.stalledSeconds() >= STALL_SECONDS_MAX) return true;
+      if (sweeps > 2 && service.stalledSeconds() === 0) break;
+      await sleep(SWEEP_MS, undefined, { signal: this.#job.signal });
+    }
+    return false;
+  }
+
+  async #enforce(decided: Memory): Promise<void> {
+    if (this.#service) this.#service.limit(decided.controller.decision);
+    // Patroni keeps the cgroup while PostgreSQL is down, and the next postmaster must not start under a cap.
+    else await releaseService(this.#dir, this.#memory?.cgroupDirectory ?? null);
+    this.#memory = this.#service ? decided : { ...decided, controller: atRest(decided.controller) };
+    await remember(this.#dir, this.#memory).catch((error: unknown) => {
+      this.#job.warn(`cannot save the rates, so a later run will know only the tiers: ${messageOf(error)}`);
+    });
+  }
+}
+
+async function requireCluster(dir: string): Promise<DataDirectory> {
+  const cluster = await inspectDataDirectory(dir, 'buffered');
+  if (cluster) return cluster;
+  throw new BackupError('USAGE', `${dir} is not a data directory`, { hint: 'name the one that SHOW data_directory gives' });
+}
+
+/** Two controllers would fight over the caps. */
+function lockOut(job: Job, cluster: DataDirectory): void {
+  const path = statusDirectory(cluster);
+  let fd: number;
+  try {
+    fd = openSync(encodePath(path), 'r');
+  } catch (error) {
+    throw fileError(error, `open ${path}`);
+  }
+  job.defer(() => closeSync(fd));
+  if (addon<{ tryLock(fd: number): number }>().tryLock(fd) !== IS_LOCKED) return;
+  throw new BackupError('LOCKED', `backpressure is already running for ${cluster.dir}`, {
+    hint: 'stop that one first, or look with --dry-run',
+  });
+}
