@@ -136,7 +136,10 @@ function bearableRate({ drained }: Rates, seen: Observation, { tiers, intervalSe
   const horizonSeconds = HORIZON_INTERVALS * intervalSeconds;
   const spareBytes = Math.max(roomBytes - reserveBytes, -backlogSegments * segmentBytes);
   const toLastTierBytes = ((tiers.at(-1)?.segments ?? 0) - backlogSegments) * segmentBytes;
-  const bySegments = Math.max(toLastTierBytes / horizonSeconds, spareBytes / (LONG_HORIZON_INTERVALS * intervalSeconds));
+  const bySegments = Math.max(
+    toLastTierBytes / horizonSeconds,
+    spareBytes / (LONG_HORIZON_INTERVALS * intervalSeconds),
+  );
   const growth = Math.min(bySegments, spareBytes / horizonSeconds);
   // What is archived makes no room before the next checkpoint, which may be far off.
   return Math.min(drained + growth, (2 * roomBytes) / horizonSeconds);
@@ -146,7 +149,11 @@ function rounded(cpus: number): number {
   return Math.round(cpus * 1000) / 1000;
 }
 
-function explain({ tier, writeBytesPerSecond, cpus }: Omit<Decision, 'reason'>, state: Controller, policy: Policy): string {
+function explain(
+  { tier, writeBytesPerSecond, cpus }: Omit<Decision, 'reason'>,
+  state: Controller,
+  policy: Policy,
+): string {
   const reached = policy.tiers[tier - 1];
   const reasons = [
     reached ? `the backlog has reached ${reached.segments} segments` : AT_REST.decision.reason,

@@ -33,7 +33,14 @@ export interface BackpressureReport {
 
 export function reportOn(
   { atMs, backlog, controller }: Memory,
-  context: { cluster: DataDirectory; service: Service | null; policy: Policy; enforced: boolean; changed: boolean; warnings: string[] },
+  context: {
+    cluster: DataDirectory;
+    service: Service | null;
+    policy: Policy;
+    enforced: boolean;
+    changed: boolean;
+    warnings: string[];
+  },
 ): BackpressureReport {
   const { cluster, service, policy, enforced, changed, warnings } = context;
   const { made, drained } = controller.rates;

@@ -66,5 +66,7 @@ async function statusFiles(cluster: DataDirectory): Promise<{ name: string; path
 }
 
 function namesIn(directory: string): Promise<string[]> {
-  return readdir(encodePath(directory)).catch((error: unknown) => Promise.reject(fileError(error, `list ${directory}`)));
+  return readdir(encodePath(directory)).catch((error: unknown) =>
+    Promise.reject(fileError(error, `list ${directory}`)),
+  );
 }

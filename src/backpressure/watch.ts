@@ -118,7 +118,9 @@ export class Watch {
 async function requireCluster(dir: string): Promise<DataDirectory> {
   const cluster = await inspectDataDirectory(dir, 'buffered');
   if (cluster) return cluster;
-  throw new BackupError('USAGE', `${dir} is not a data directory`, { hint: 'name the one that SHOW data_directory gives' });
+  throw new BackupError('USAGE', `${dir} is not a data directory`, {
+    hint: 'name the one that SHOW data_directory gives',
+  });
 }
 
 /** Two controllers would fight over the caps. */

@@ -60,13 +60,13 @@ test("a dry run shows the backlog, the rates, the decision and each process's gr
     enforced: false,
   });
   expect(report.processes).toContainEqual(expect.objectContaining({ role: 'checkpointer', group: 'immune' }));
-  const { stdout, code } = await runCli(args.slice(0, 3));
-  expect(code).toBe(0);
+  const { stdout, status } = await runCli(args.slice(0, 3));
+  expect(status).toBe(0);
   expect(stdout).toMatch(/backlog +5 segments.*derived from the writes seen so far.*no cap.*immune +checkpointer/s);
 });
 
 test('a standby is never capped, whatever its backlog', async () => {
-  const standby = await cluster.startStandby();
+  const standby = await cluster.standby();
   writeFileSync(join(standby.dir, 'pg_wal/archive_status/000000010000000700000000.ready'), '');
   const tiers = [{ segments: 1, percent: 20 }];
   expect(await backpressure({ dir: standby.dir, dryRun: true, baseline: MB, tiers })).toMatchObject({
@@ -109,13 +109,13 @@ test('--trace appends a line for each pass', async () => {
 });
 
 test('what is no data directory is refused', async () => {
-  const { code, stderr } = await runCli(['backpressure', await tempDir(), '--dry-run']);
-  expect([code, stderr]).toEqual([2, expect.stringContaining('is not a data directory')]);
+  const { status, stderr } = await runCli(['backpressure', await tempDir(), '--dry-run']);
+  expect([status, stderr]).toEqual([2, expect.stringContaining('is not a data directory')]);
 });
 
 test.each(['100:80%,500:50%,1000:20%', '100=80, 500=50, 1000=20', '100: 80 % ; 500:50% 1000:20%', '100,500,1000'])(
   'tiers can be written as %s',
-  (text) => expect(parseTiers(text).map(Object.values).flat()).toEqual([100, 80, 500, 50, 1000, 20]),
+  (text) => expect(parseTiers(text).flatMap(Object.values)).toEqual([100, 80, 500, 50, 1000, 20]),
 );
 
 test.each([
@@ -125,7 +125,9 @@ test.each([
   ['100:0%', 'give tiers such as'],
   ['100', 'write segments and a percentage'],
 ])('the tiers %s are refused', (text, hint) => {
-  expect(() => parseTiers(text)).toThrow(expect.objectContaining({ code: 'USAGE', hint: expect.stringContaining(hint) }));
+  expect(() => parseTiers(text)).toThrow(
+    expect.objectContaining({ code: 'USAGE', hint: expect.stringContaining(hint) }),
+  );
 });
 
 test('a floor is a share or a rate, and never a bare number', () => {

@@ -65,7 +65,13 @@ function simulate(changes: Partial<typeof FULL_SCALE> = {}) {
       stalledSeconds,
     };
     controller = control(controller, seen, policy);
-    passes.push({ second, backlogSegments, stalledSeconds, rate: (total.made - last.made) / seconds, ...controller.decision });
+    passes.push({
+      second,
+      backlogSegments,
+      stalledSeconds,
+      rate: (total.made - last.made) / seconds,
+      ...controller.decision,
+    });
     last = { ...total, second };
   }
   return { filledAt: null, passes, controller };
@@ -74,7 +80,9 @@ function simulate(changes: Partial<typeof FULL_SCALE> = {}) {
 /** How often a cap turned from tightening to easing or back. */
 function turnsOf(caps: (number | null)[]) {
   const values = caps.map((cap) => cap ?? Number.MAX_VALUE);
-  const steps = values.flatMap((value, i) => (i > 0 && value !== values[i - 1] ? Math.sign(value - values[i - 1]) : []));
+  const steps = values.flatMap((value, i) =>
+    i > 0 && value !== values[i - 1] ? Math.sign(value - values[i - 1]) : [],
+  );
   return steps.filter((step, i) => i > 0 && step !== steps[i - 1]).length;
 }
 
@@ -83,21 +91,28 @@ describe('45 MB/s of WAL on a 500 MB/s disk, and 20 minutes of a store at 4 MB/s
     expect(simulate({ isProtected: false }).filledAt).toBeLessThan(OUTAGE.until);
   });
 
-  test.each(['works', 'leaks', 'stalls'] as const)('do not when the write cap %s, and all ends by itself', (writeCap) => {
-    const { filledAt, passes } = simulate({ writeCap });
-    expect(filledAt).toBe(null);
-    expect(passes.filter(({ second }) => second <= OUTAGE.from).every(({ rate }) => rate > 44.9 * MB)).toBe(true);
-    expect(Math.max(...passes.map(({ backlogSegments }) => backlogSegments))).toBeLessThan(1100);
-    expect(Math.max(...passes.map(({ stalledSeconds }) => stalledSeconds))).toBeLessThanOrEqual(3);
-    expect(Math.min(...passes.filter((pass) => !pass.stalledSeconds).map(({ rate }) => rate))).toBeGreaterThan(3 * MB);
-    expect(turnsOf(passes.map(({ cpus }) => cpus))).toBeLessThanOrEqual(3);
-    for (const pass of passes.filter(({ second }) => second > OUTAGE.until + 600))
-      expect(pass).toMatchObject({ tier: 0, cpus: null, writeBytesPerSecond: null });
-  });
+  test.each(['works', 'leaks', 'stalls'] as const)(
+    'do not when the write cap %s, and all ends by itself',
+    (writeCap) => {
+      const { filledAt, passes } = simulate({ writeCap });
+      expect(filledAt).toBe(null);
+      expect(passes.filter(({ second }) => second <= OUTAGE.from).every(({ rate }) => rate > 44.9 * MB)).toBe(true);
+      expect(Math.max(...passes.map(({ backlogSegments }) => backlogSegments))).toBeLessThan(1100);
+      expect(Math.max(...passes.map(({ stalledSeconds }) => stalledSeconds))).toBeLessThanOrEqual(3);
+      expect(Math.min(...passes.filter((pass) => !pass.stalledSeconds).map(({ rate }) => rate))).toBeGreaterThan(
+        3 * MB,
+      );
+      expect(turnsOf(passes.map(({ cpus }) => cpus))).toBeLessThanOrEqual(3);
+      for (const pass of passes.filter(({ second }) => second > OUTAGE.until + 600))
+        expect(pass).toMatchObject({ tier: 0, cpus: null, writeBytesPerSecond: null });
+    },
+  );
 
   test('take the tiers in turn, and the CPU cap is eased in small steps', () => {
     const { passes } = simulate({ diskBytes: 2000 * GB });
-    const caps = passes.map(({ writeBytesPerSecond }) => writeBytesPerSecond).filter((cap, i, all) => cap !== all[i - 1]);
+    const caps = passes
+      .map(({ writeBytesPerSecond }) => writeBytesPerSecond)
+      .filter((cap, i, all) => cap !== all[i - 1]);
     expect(caps).toEqual([null, 400 * MB, 250 * MB, 100 * MB, 250 * MB, 400 * MB, null]);
     const jumps = passes.slice(1).map(({ rate }, i) => rate / passes[i].rate);
     expect(Math.max(...jumps)).toBeLessThan(1.5);
