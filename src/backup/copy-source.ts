@@ -29,7 +29,7 @@ export async function copySource(job: Job, setup: Setup): Promise<Copy> {
 
   const startedAt = new Date();
   if (source.systemId !== null) job.enter('checkpoint');
-  const start = await setup.pacer.disregarding(source.begin());
+  const start = await setup.pacer.disregarding(source.begin(plan.spareBytes / destinations.length));
   const packAgeMaxMs = millisecondsOf(options.maxPackAge);
   const slots = await onEach(job, destinations, async (destination, number) => {
     return new Draft(

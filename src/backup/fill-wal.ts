@@ -14,6 +14,8 @@ import { planWal } from '../wal/wal-retention.js';
 import type { RepositoryBranch, Setup } from './prepare-push.js';
 
 const IN_FLIGHT = { bytes: 64 * 2 ** 20, filesMax: 4 };
+/** A segment on its way is held as it was read and as it is stored. */
+const COPIES_IN_MEMORY = 2;
 const DONE_SUFFIX = '.done';
 
 /** Where missed files can be had. */
@@ -41,6 +43,7 @@ export async function fillWal(
   const counts = new Map<Job, number>();
   const { repositories, identity, source } = setup;
   if (!cluster || (repositories.length === 1 && !repositories[0]?.opened.optional)) return counts;
+  const atOnce = filesAtOnce(cluster, setup.plan.spareBytes);
   const listed = await Promise.all(
     committed.map((branch) =>
       orWarn(branch, async (): Promise<Stock> => {
@@ -65,7 +68,7 @@ export async function fillWal(
       );
       const missing = [...new Set(offered)].filter((name) => !target.names.has(name));
       const onStored = (): unknown => counts.set(target.job, (counts.get(target.job) ?? 0) + 1);
-      const send = (names: readonly string[]): Promise<void> => sendAll(names, origins, target, cluster, onStored);
+      const send = (names: readonly string[]): Promise<void> => sendAll(names, origins, target, atOnce, onStored);
       // Histories first: they say which segments the repository's backups lead to.
       await send(missing.filter(isHistoryName));
       const others = missing.filter((name) => !isHistoryName(name)).sort();
@@ -102,12 +105,16 @@ async function archivesFor(target: Stock, stocks: readonly Stock[], cluster: Clu
 }
 
 /** Only for a server that is proven to archive here: a clone has other WAL under the same names. */
-async function serverWal({ source, options }: Setup): Promise<Origin[]> {
+async function serverWal({ source, options, pacer }: Setup): Promise<Origin[]> {
   const cluster = source.archiving?.isProven && (await inspectDataDirectory(source.dir, options.io));
   if (!cluster) return [];
   const statuses = listNames(join(cluster.dir, 'pg_wal/archive_status')) ?? [];
   const done = statuses.flatMap((status) => (status.endsWith(DONE_SUFFIX) ? status.slice(0, -DONE_SUFFIX.length) : []));
-  const send: Origin['send'] = (name, to) => to.storeFrom(cluster, join(cluster.dir, 'pg_wal', name));
+  const send: Origin['send'] = async (name, to) => {
+    const { walSegmentSize } = cluster.control;
+    if (parseSegmentName(name, walSegmentSize)) await pacer.admitFile(walSegmentSize);
+    return to.storeFrom(cluster, join(cluster.dir, 'pg_wal', name));
+  };
   return [{ names: new Set(done.filter(isWalName)), send }];
 }
 
@@ -138,7 +145,7 @@ async function sendAll(
   names: readonly string[],
   origins: readonly Origin[],
   target: Stock,
-  { walSegmentSize }: ClusterInfo,
+  atOnce: number,
   onStored: () => unknown,
 ): Promise<void> {
   const usable = new Set(origins);
@@ -158,12 +165,16 @@ async function sendAll(
     if (failure) warn(target, failure);
   };
   const queue = names.values();
-  const length = Math.min(Math.ceil(IN_FLIGHT.bytes / walSegmentSize), IN_FLIGHT.filesMax);
   await Promise.all(
-    Array.from({ length }, async () => {
+    Array.from({ length: atOnce }, async () => {
       for (const name of queue) await sendOne(name);
     }),
   );
+}
+
+function filesAtOnce({ walSegmentSize }: ClusterInfo, spareBytes: number): number {
+  const bytes = Math.min(IN_FLIGHT.bytes, spareBytes / COPIES_IN_MEMORY);
+  return Math.max(1, Math.min(Math.floor(bytes / walSegmentSize), IN_FLIGHT.filesMax));
 }
 
 function timelineOf(walName: string): number {

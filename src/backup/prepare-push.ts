@@ -3,7 +3,7 @@ import { hasCode } from '../errors.js';
 import { type Branch, branchOff, onEach } from '../pipeline/branches.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
 import type { Job } from '../pipeline/job.js';
-import { type OpenedRepository, openRepository, refuseRepeat } from '../pipeline/open-repository.js';
+import { type OpenedRepository, openRepository, refuseRepeat, tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
@@ -62,13 +62,15 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     archivesOf,
     signal: job.signal,
     warn: job.warn,
+    admit: pacer.admitFile,
+    hurry: pacer.hurry,
   });
   job.defer(() => source.close());
   job.failWith(source.failure);
   await pacer.watch(source.roots);
   if (source.systemId !== null) pacer.yieldTo((await readPostmaster(source.dir))?.pid ?? null);
   const identity = identifySource(source, hostname(), options.source);
-  const plan = await planSource(source, options, repositories.length);
+  const plan = await planSource(source, tuningWith(options, repos), repositories.length);
   const fallback = fallbackWarning(source.dir, options.io, plan.mode);
   if (fallback) job.warn(fallback);
   const survey = await source.survey();

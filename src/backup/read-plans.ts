@@ -5,7 +5,7 @@ import { ALIGNMENT_BYTES, allocateAligned } from '../io/aligned-buffer.js';
 import { type IoChoice, type IoMode, openDirect } from '../io/direct-file.js';
 import { encodePath } from '../io/path-bytes.js';
 import { detectStripe } from '../io/stripe.js';
-import { type LanePlan, planLanes, type Tuning } from '../pipeline/budget.js';
+import { type JobTuning, type LanePlan, planLanes } from '../pipeline/budget.js';
 import { bestMode } from '../pipeline/io-modes.js';
 import type { Source, SourceFile } from './source.js';
 
@@ -21,7 +21,7 @@ export interface SourcePlan extends LanePlan {
   readSizeFor(file: SourceFile): number;
 }
 
-export async function planSource({ dir, roots }: Source, tuning: Tuning, repositories = 1): Promise<SourcePlan> {
+export async function planSource({ dir, roots }: Source, tuning: JobTuning, repositories = 1): Promise<SourcePlan> {
   const mode = await probeMode(dir, tuning.io);
   const planFor = async (root: string): Promise<LanePlan> =>
     planLanes(tuning, await detectStripe(root), mode, repositories);
@@ -38,6 +38,7 @@ export async function planSource({ dir, roots }: Source, tuning: Tuning, reposit
     ...main,
     mode,
     readers: Math.min(...plans.map((plan) => plan.readers)),
+    spareBytes: Math.min(...plans.map((plan) => plan.spareBytes)),
     packBuffers: plans.reduce((a, b) => (b.packBuffers.bufferBytes < a.packBuffers.bufferBytes ? b : a)).packBuffers,
     readBuffers: { capacity: main.readsInFlight + 1, bufferBytes: roundUp(largestRead, PAGE_BYTES_MAX) },
     readSizeFor: ({ device, checksums }) => roundUp((byDevice.get(device) ?? main).readSize, checksums?.pageSize ?? 1),

@@ -26,8 +26,8 @@ export interface Source {
   /** What `entries` would name now. Warns of nothing. */
   preview(): AsyncIterable<SourceEntry>;
 
-  /** Null for a plain directory. */
-  begin(): Promise<ClusterStart | null>;
+  /** Null for a plain directory. `spareBytes` is the memory that each call of `changedSince` may take. */
+  begin(spareBytes?: number): Promise<ClusterStart | null>;
 
   /**
    * The tree, starting with the directory itself (path `''`): depth first, each directory before its contents, names

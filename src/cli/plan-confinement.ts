@@ -18,6 +18,7 @@ import {
 } from '../pipeline/budget.js';
 import { resolveRepository } from '../pipeline/repository-input.js';
 import { linkedTablespaces } from '../postgres/tablespace-links.js';
+import { defaultRepositoryPath } from '../repository/host-state.js';
 import { parseStorageUrl } from '../storage/storage-url.js';
 import type { Settings } from './options.js';
 
@@ -45,7 +46,7 @@ export async function planConfinement(command: ConfinedCommand, sysfs = '/sys'):
   const { commandName, settings } = command;
   const { maxReadRate, maxReadIops, timeout } = settings;
   const isPush = commandName === 'push';
-  const paths = isPush ? await sourcePaths(command.args[0] ?? '') : await repositoryPaths(settings.repo ?? []);
+  const paths = isPush ? await sourcePaths(command.args[0] ?? '') : await repositoryPaths(command);
   const places = await Promise.all(
     paths.map(async (path) => ({
       path,
@@ -86,7 +87,9 @@ async function sourcePaths(dir: string): Promise<string[]> {
   return [...new Set([...roots, ...inside.map(({ point }) => point)])];
 }
 
-async function repositoryPaths(urls: readonly string[]): Promise<string[]> {
+async function repositoryPaths({ commandName, settings: { repo = [], to } }: ConfinedCommand): Promise<string[]> {
+  const urls = repo.length > 0 ? [...repo] : [defaultRepositoryPath()];
+  if (commandName === 'copy' && to) urls.push(to);
   const locations = urls.map((url) => parseStorageUrl(String(resolveRepository(url, {}).place)));
   const paths = locations.flatMap((location) => (location.kind === 'directory' ? location.path : []));
   // One that cannot be reached is not read either, and must not keep the others from their turn.

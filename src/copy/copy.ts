@@ -4,7 +4,7 @@ import { listAsReader } from '../pipeline/announce.js';
 import { planCopyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
-import { type OpenedRepository, openRepository } from '../pipeline/open-repository.js';
+import { type OpenedRepository, openRepository, tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
@@ -70,7 +70,6 @@ export function copy(options: CopyOptions): Promise<CopyResult> {
     options,
     async (job) => {
       if (!options.to) throw new BackupError('USAGE', 'no destination was given', { hint: 'name one with --to' });
-      const usualLanes = planCopyLanes(options);
       const { caps } = job;
       const origin = await openRepository(job, options.repo, options, { caps });
       const from = origin.repository;
@@ -84,10 +83,10 @@ export function copy(options: CopyOptions): Promise<CopyResult> {
       if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
       await from.mustExist();
       const { backups, archives } = await choose(job, from, options);
-      const readers =
-        options.maxMemory === undefined
-          ? usualLanes
-          : planCopyLanes(options, await largestSegment(from, backups, archives));
+      const readers = planCopyLanes(
+        tuningWith(options, [options.repo, options.to]),
+        options.maxMemory === undefined ? undefined : await largestSegment(from, backups, archives),
+      );
       await makeIfAbsent(job, destination, from);
 
       const crossing: Crossing = {

@@ -3,7 +3,7 @@ import { crc32cCombine } from '../io/crc32c.js';
 import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
-import type { OpenedRepository } from '../pipeline/open-repository.js';
+import { directoryOf, type OpenedRepository } from '../pipeline/open-repository.js';
 import type { Pacer } from '../pipeline/pacer.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
 import { spanBytes } from '../repository/layout.js';
@@ -36,7 +36,8 @@ export class OrderedReader {
   readonly #buffers: BufferPool;
 
   constructor(job: Job, opened: OpenedRepository, source: string, tuning: Tuning, pacer: Pacer) {
-    const { readers, mergeRooms } = planRestoreLanes(tuning, 2 * BUFFER_BYTES);
+    const isLocal = directoryOf(opened).length > 0;
+    const { readers, mergeRooms } = planRestoreLanes({ ...tuning, isLocal }, 2 * BUFFER_BYTES);
     const lanes = tuning.readers ?? Math.min(readers, LANES_MAX);
     this.#source = source;
     this.#lanes = new LanePool(job, {

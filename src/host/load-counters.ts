@@ -1,4 +1,5 @@
 import { readKernelFile } from '../io/kernel-file.js';
+import { loopbackBytes } from './loopback-traffic.js';
 
 /** USER_HZ is 100 on every architecture that Node runs on. */
 const SECONDS_PER_TICK = 0.01;
@@ -13,6 +14,7 @@ export interface LoadCounters {
   /** Counted when a request is made. The disks count it when it is done. */
   readonly ownReadBytes: number;
   readonly ownWriteBytes: number;
+  /** Between this process and object stores on this host. */
   readonly loopbackBytes: number;
   /** In the page cache and not yet on disk. */
   readonly dirtyBytes: number;
@@ -46,7 +48,7 @@ export function loadCounters(diskDirectories: () => Iterable<string>, procfs = '
       ownCpuSeconds: (user + system) / 1e6,
       ownReadBytes: numberAfter(/^read_bytes: *(\d+)/m, io),
       ownWriteBytes: numberAfter(/^write_bytes: *(\d+)/m, io),
-      loopbackBytes: numberAfter(/^ *lo: *(\d+)/m, read('net/dev')),
+      loopbackBytes: loopbackBytes(),
       dirtyBytes: 1024 * (numberAfter(/^Dirty: *(\d+)/m, memory) + numberAfter(/^Writeback: *(\d+)/m, memory)),
       ioStallSeconds: numberAfter(/^some .*total=(\d+)/m, read('pressure/io')) / 1e6,
       // Where our own I/O is not counted, the disks' would all seem to be others'.

@@ -7,7 +7,7 @@ const NOTICED_BYTES = 8192;
 const WRITE_OVERHEAD = { share: 0.25, bytesPerInterval: 4 * MIB };
 /** What we send over loopback, a store on this host works on for us. MinIO takes about half of this. */
 const LOCAL_STORE_CPU_SECONDS_PER_BYTE = 12 / 2 ** 30;
-/** Less than this a second is someone's queries, and not our packs. */
+/** Less than this a second is too little work for the store to matter. */
 const LOCAL_STORE_BYTES_PER_SECOND_MIN = 4 * MIB;
 /** Work that we caused shows up within about this long. */
 const CREDIT_SECONDS = 1;

@@ -6,8 +6,7 @@ const READ_BYTES = 1;
 
 const IS_DRAINING = 0;
 const HAS_WAITED = 1;
-const IN_FLIGHT = 2;
-const BEST_KIB_PER_SECOND = 3;
+const BEST_KIB_PER_SECOND = 2;
 
 /** A transfer smaller than this is all latency, and says little about the disk's speed. */
 const TIMED_BYTES_MIN = 128 * 1024;
@@ -19,6 +18,8 @@ export interface PaceMemory {
   readonly flags: Int32Array;
   readonly bytes: BigInt64Array;
   readonly paidAtNs: BigInt64Array;
+  /** Each lane has its own, since one that is stopped in mid-transfer never counts down. */
+  readonly inFlight: Int32Array;
 }
 
 /** What the lanes did since they were last asked. */
@@ -30,6 +31,7 @@ export interface Activity {
 
 export class PaceBoard {
   readonly memory: PaceMemory;
+  readonly #lanes = new Set<PaceMemory>();
 
   constructor(memory: PaceMemory = newMemory()) {
     this.memory = memory;
@@ -57,7 +59,18 @@ export class PaceBoard {
   }
 
   get inFlight(): number {
-    return Atomics.load(this.memory.flags, IN_FLIGHT);
+    return [this.memory, ...this.#lanes].reduce((sum, { inFlight }) => sum + Atomics.load(inFlight, 0), 0);
+  }
+
+  /** The memory for one lane, whose transfers count until it is removed. */
+  addLane(): PaceMemory {
+    const memory = { ...this.memory, inFlight: new Int32Array(shared(4)) };
+    this.#lanes.add(memory);
+    return memory;
+  }
+
+  removeLane(memory: PaceMemory): void {
+    this.#lanes.delete(memory);
   }
 
   noteWait(): void {
@@ -70,13 +83,13 @@ export class PaceBoard {
 
   /** Counts and times a transfer to or from the disk. */
   async track<Result>(bytes: number, transfer: () => Promise<Result>): Promise<Result> {
-    const { flags } = this.memory;
+    const { flags, inFlight } = this.memory;
     const startedAtMs = performance.now();
-    Atomics.add(flags, IN_FLIGHT, 1);
+    Atomics.add(inFlight, 0, 1);
     try {
       return await transfer();
     } finally {
-      Atomics.sub(flags, IN_FLIGHT, 1);
+      Atomics.sub(inFlight, 0, 1);
       const speed = Math.min(INT32_MAX, Math.ceil(bytes / 1.024 / (performance.now() - startedAtMs)));
       // Losing a race to another lane loses one measurement of many.
       if (bytes >= TIMED_BYTES_MIN && speed > Atomics.load(flags, BEST_KIB_PER_SECOND))
@@ -95,11 +108,15 @@ export class PaceBoard {
 }
 
 function newMemory(): PaceMemory {
-  const shared = (bytes: number): SharedArrayBuffer => new SharedArrayBuffer(bytes);
   return {
     pace: new Float64Array(shared(16)).fill(Number.POSITIVE_INFINITY),
-    flags: new Int32Array(shared(16)),
+    flags: new Int32Array(shared(12)),
     bytes: new BigInt64Array(shared(8)),
     paidAtNs: new BigInt64Array(shared(8)),
+    inFlight: new Int32Array(shared(4)),
   };
+}
+
+function shared(bytes: number): SharedArrayBuffer {
+  return new SharedArrayBuffer(bytes);
 }

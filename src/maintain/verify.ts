@@ -1,8 +1,8 @@
 import { listAsReader } from '../pipeline/announce.js';
-import { planVerifyLanes, type Tuning } from '../pipeline/budget.js';
+import { planVerifyLanes, planWithoutLanes, type Tuning, USUAL_SEGMENT_BYTES } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
-import { openRepository } from '../pipeline/open-repository.js';
+import { openRepository, tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
@@ -42,7 +42,6 @@ export interface VerifyResult {
 export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
   return runJob(options, async (job) => {
     const { quick = false } = options;
-    const readers = planVerifyLanes(options);
     const opened = await openRepository(job, options.repo, options, { caps: job.caps });
     const { repository } = opened;
     const problems = new Problems();
@@ -79,25 +78,24 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     for (const damage of await damagedSlots(repository)) problems.addOwn(damage, []);
     if (chosen.length === 0) job.warn('the repository holds no backup');
 
-    const pacer = new Pacer(job, options);
+    const described = await describeBackups(repository, chosen, ({ id }, error) => problems.add(error, id));
     const { maxMemory } = options;
+    const tuning = tuningWith(options, [options.repo]);
+    if (quick) planWithoutLanes(tuning);
+    const segmentSizes = described.flatMap(({ summary }) => summary.postgres?.walSegmentSize ?? []);
+    const readsWal = !quick && (maxMemory === undefined || (await listArchives(repository)).length > 0);
+    const segmentBytes = segmentSizes.reduce((most, bytes) => Math.max(most, bytes), 0) || USUAL_SEGMENT_BYTES;
+    const pacer = new Pacer(job, options);
     const lanes: VerifyLanes | null = quick
       ? null
       : new LanePool(job, {
           program: 'verify-lane',
-          lanes: readers,
+          lanes: planVerifyLanes(tuning, readsWal ? segmentBytes : 0),
           setup: null,
           repositories: [opened],
           pacer,
           maxMemory,
         });
-    const described = await describeBackups(repository, chosen, ({ id }, error) => problems.add(error, id));
-    const segmentBytes = described.reduce(
-      (most, { summary }) => Math.max(most, summary.postgres?.walSegmentSize ?? 0),
-      0,
-    );
-    // Only now is it known whether the WAL comes in larger segments than the budget allowed for.
-    if (lanes) planVerifyLanes({ ...options, readers }, segmentBytes);
     if (lanes) job.bytesTotal = described.reduce((sum, { summary }) => sum + summary.bytesTotal, 0);
     if (options.finishWithin !== undefined && options.backup === undefined) {
       const files = (await listArchives(repository)).flatMap((archive) => archive.files);

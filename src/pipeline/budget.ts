@@ -27,6 +27,8 @@ const LARGE_MERGE_ROOMS: MergeRoomSizes = { ...MERGE_ROOMS, capacity: 2, patchBy
 const LANE_OVERHEAD_BYTES = 28 * MIB;
 /** Node itself, the S3 client and the main thread's heap. */
 const PROCESS_BYTES = 112 * MIB;
+/** Of that, what a job does without if all its repositories are directories. */
+const S3_CLIENT_BYTES = 24 * MIB;
 /** For each repository after the first: its client, or a directory's read buffers. */
 const REPOSITORY_BYTES = 16 * MIB;
 /** Downloads leave garbage on the calling thread, which is collected only now and then. */
@@ -39,7 +41,7 @@ const LANES_PER_THREAD = 8;
 const LANES_WITHOUT_THREADS = 4;
 /** What a verify remembers of sound spans. */
 export const SOUND_TABLE_BYTES = 32 * MIB;
-const USUAL_SEGMENT_BYTES = 16 * MIB;
+export const USUAL_SEGMENT_BYTES = 16 * MIB;
 export const DEFAULT_SHARE_OF_MEMORY = 0.05;
 
 /** Overrides for what is otherwise worked out from the hardware. */
@@ -53,13 +55,20 @@ export interface Tuning {
   readonly maxMemory?: number | undefined;
 }
 
+export interface JobTuning extends Tuning {
+  /** Every repository is a directory, so a lower cap will do. */
+  readonly isLocal?: boolean;
+}
+
 export interface LanePlan extends ReadPlan {
   readonly packBuffers: typeof DATA_PACKS;
+  /** What `maxMemory` leaves for the calling thread's larger needs. Infinite without it. */
+  readonly spareBytes: number;
 }
 
 /** The read plan for one device, with no more lanes than the memory budget holds. */
 export function planLanes(
-  tuning: Tuning,
+  tuning: JobTuning,
   stripe: Stripe | null = null,
   mode: IoMode = 'direct',
   repositories = 1,
@@ -73,14 +82,16 @@ export function planLanes(
   const bytesFor = (lanes: number): number =>
     sharedBytes(lanes, repositories) + lanes * (bytesPerReader + (plan.readsInFlight + 1) * plan.readSize);
   const lanes = fitLanes(tuning, bytesFor, plan.readers);
-  const hasRoom =
-    bytesFor(lanes) + lanes * repositories * (bytesOf(LARGE_DATA_PACKS) - bytesOf(DATA_PACKS)) <= budgetBytes;
-  return { ...plan, readers: lanes, packBuffers: hasRoom ? LARGE_DATA_PACKS : DATA_PACKS };
+  const withLargePacks = bytesFor(lanes) + lanes * repositories * (bytesOf(LARGE_DATA_PACKS) - bytesOf(DATA_PACKS));
+  const hasRoom = withLargePacks <= budgetBytes;
+  const { maxMemory = Number.POSITIVE_INFINITY } = tuning;
+  const spareBytes = Math.max(0, maxMemory - (hasRoom ? withLargePacks : bytesFor(lanes)));
+  return { ...plan, readers: lanes, packBuffers: hasRoom ? LARGE_DATA_PACKS : DATA_PACKS, spareBytes };
 }
 
 /** The lanes of a restore, which have no packs to fill but layers to merge. Each may take `moreBytes` too. */
 export function planRestoreLanes(
-  tuning: Tuning,
+  tuning: JobTuning,
   moreBytes = 0,
   repositories = 1,
 ): { readers: number; mergeRooms: MergeRoomSizes } {
@@ -100,13 +111,18 @@ export function planRestoreLanes(
 }
 
 /** The lanes of a verify. The calling thread checks the WAL, and holds a segment as it came, joined and decoded. */
-export function planVerifyLanes(tuning: Tuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
+export function planVerifyLanes(tuning: JobTuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
   const ownBytes = SOUND_TABLE_BYTES + 3 * segmentBytes;
   return fitLanes(tuning, (lanes) => PROCESS_BYTES + ownBytes + lanes * (bytesOf(FETCHES) + LANE_OVERHEAD_BYTES));
 }
 
+/** Refuses a cap that is too small even for a job that starts no lanes. */
+export function planWithoutLanes(tuning: JobTuning): void {
+  fitLanes(tuning, () => PROCESS_BYTES, 1);
+}
+
 /** The lanes of a copy, which hold whole objects, and a WAL segment decoded and under its new key. */
-export function planCopyLanes(tuning: Tuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
+export function planCopyLanes(tuning: JobTuning, segmentBytes = USUAL_SEGMENT_BYTES): number {
   const objectBytes = COPIED_OBJECTS.bufferBytes + (segmentBytes > COPIED_OBJECTS.bufferBytes ? segmentBytes : 0);
   const laneBytes = COPIED_OBJECTS.capacity * objectBytes + bytesOf(FETCHES) + 2 * segmentBytes + LANE_OVERHEAD_BYTES;
   return fitLanes(tuning, (lanes) => sharedBytes(lanes, 2) + lanes * laneBytes);
@@ -117,12 +133,13 @@ export function transferThreadsFor(lanes: number): number {
 }
 
 /** As many lanes as were asked for, or else as the CPUs can use and the budget holds. */
-function fitLanes(tuning: Tuning, bytesFor: (lanes: number) => number, wanted = lanesForCpus(tuning)): number {
-  const { readers, maxMemory } = tuning;
+function fitLanes(tuning: JobTuning, bytesFor: (lanes: number) => number, wanted = lanesForCpus(tuning)): number {
+  const { readers, maxMemory, isLocal } = tuning;
   const budgetBytes = budgetOf(tuning);
   let lanes = wanted;
   while (readers === undefined && lanes > 1 && bytesFor(lanes) > budgetBytes) lanes--;
-  if (maxMemory !== undefined && bytesFor(lanes) > maxMemory) throw tooSmall(maxMemory, lanes, bytesFor(lanes));
+  const neededBytes = bytesFor(lanes) - (isLocal ? S3_CLIENT_BYTES : 0);
+  if (maxMemory !== undefined && neededBytes > maxMemory) throw tooSmall(maxMemory, lanes, neededBytes);
   return lanes;
 }
 

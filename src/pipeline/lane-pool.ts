@@ -59,7 +59,6 @@ export class LanePool<Setup, Task, Result> {
     this.#options = options;
     job.defer(() => (this.#isClosing = true));
     for (const start of this.#prepareLanes(lanes)) start();
-    if (pacer) pacer.pacesStoredBytes = PROGRAMS[program].pacesFetches;
     pacer?.watch(repositories.flatMap(directoryOf)).catch(job.fail);
     if (pacer?.priority)
       pacer.priority.lanes = { replace: PROGRAMS[program].canRedo ? () => this.#replaceLanes() : undefined };
@@ -114,6 +113,7 @@ export class LanePool<Setup, Task, Result> {
     for (const lane of old) {
       const leaving = this.#call((id) => lane.send({ id, task: null })).then(async () => {
         await lane.stop();
+        this.#options.pacer?.board.removeLane(lane.pace);
         this.#lanes.delete(lane);
         if (!this.#isClosing) starts.pop()?.();
       });
@@ -128,8 +128,8 @@ export class LanePool<Setup, Task, Result> {
     const { bytesDone, caps } = this.#job;
     const { pacesFetches } = PROGRAMS[program];
     const names = pacer?.priority?.names;
-    const pace = (pacer?.board ?? new PaceBoard()).memory;
-    const shared = { setup, bytesDone, caps, pace, threadName: names?.lane, pacesFetches };
+    const board = pacer?.board ?? new PaceBoard();
+    const shared = { setup, bytesDone, caps, threadName: names?.lane, pacesFetches };
     const served = repositories.map((opened) => ({
       ports: startTransfers(this.#threads, opened, count, names?.transfer),
       key: opened.repository.gate.unlocked?.key ?? null,
@@ -139,7 +139,7 @@ export class LanePool<Setup, Task, Result> {
       const lane: LaneThread<Task, Result> = new LaneThread(
         this.#threads,
         program,
-        { ...shared, storages },
+        { ...shared, storages, pace: board.addLane() },
         (message) => this.#receive(lane, message),
       );
       this.#lanes.add(lane);

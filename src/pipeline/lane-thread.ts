@@ -1,4 +1,5 @@
 import type { MessagePort, Worker } from 'node:worker_threads';
+import type { PaceMemory } from '../host/pace-board.js';
 import type { Job } from './job.js';
 import type { FromLane, LaneData, ToLane } from './lane-protocol.js';
 import { startThread } from './threads.js';
@@ -9,6 +10,7 @@ export class LaneThread<Task, Result> {
   wanted = 0;
   /** What it was sent and has not answered, by id. */
   readonly running = new Map<number, ToLane<Task>>();
+  readonly pace: PaceMemory;
   readonly #worker: Worker;
   readonly #retired = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
 
@@ -18,6 +20,7 @@ export class LaneThread<Task, Result> {
     data: Omit<LaneData<unknown>, 'retired'>,
     receive: (message: FromLane<Result>) => void,
   ) {
+    this.pace = data.pace;
     const ports: MessagePort[] = data.storages.map(({ port }) => port);
     this.#worker = startThread(job, program, { ...data, retired: this.#retired } satisfies LaneData<unknown>, ports);
     this.#worker.on('message', receive);

@@ -4,8 +4,9 @@ import { defaultRepositoryPath } from '../repository/host-state.js';
 import { Repository } from '../repository/repository.js';
 import { cappedStorage } from '../storage/capped-storage.js';
 import { foreignStorage } from '../storage/foreign-storage.js';
-import { openStorage, type StorageDescription } from '../storage/open-storage.js';
+import { localDirectoryOf, openStorage, type StorageDescription } from '../storage/open-storage.js';
 import { parseStorageUrl, placeOf } from '../storage/storage-url.js';
+import type { JobTuning, Tuning } from './budget.js';
 import type { Job } from './job.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from './repository-input.js';
 
@@ -46,6 +47,16 @@ export async function openRepository(
 export function directoryOf({ description }: OpenedRepository): string[] {
   const location = description && parseStorageUrl(description.url);
   return location?.kind === 'directory' ? [location.path] : [];
+}
+
+/** What the lanes are planned from, for a job that uses these repositories. None stands for the default one. */
+export function tuningWith(tuning: Tuning, inputs: readonly (RepositoryInput | undefined)[] = []): JobTuning {
+  const isDirectory = (input: RepositoryInput | undefined): boolean => {
+    if (input === undefined) return true;
+    const { place } = resolveRepository(input, {});
+    return typeof place === 'string' && localDirectoryOf(place) !== null;
+  };
+  return { ...tuning, isLocal: tuning.maxMemory !== undefined && inputs.every(isDirectory) };
 }
 
 /** Throws if `repository` is one of those that the command named before it, however it is spelled. */

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { parseDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, drivesOf } from '../host/block-device.js';
+import { admitRead } from '../host/caps.js';
 import { idleClassGivesWay } from '../host/cpu-group.js';
 import { onSchedule } from '../host/deadline.js';
 import { Gate } from '../host/gate.js';
@@ -9,6 +10,7 @@ import { LoadMeter } from '../host/load.js';
 import { loadCounters } from '../host/load-counters.js';
 import { cpuBudget, FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../host/pace.js';
 import { PaceBoard } from '../host/pace-board.js';
+import { ReadShare } from '../host/read-share.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import { ThreadPriority } from '../host/thread-priority.js';
 import type { JobOptions } from '../progress.js';
@@ -25,13 +27,11 @@ export class Pacer {
   readonly board = new PaceBoard();
   /** Null with `--pace off`. */
   readonly priority: ThreadPriority | null;
-  /** The lanes fetch compressed bytes, and the job's progress counts what those decode to. */
-  pacesStoredBytes = false;
   /** Stored bytes that the calling thread will fetch, and that the job's progress leaves out. */
   laterBytes = 0;
   readonly #job: Job;
   readonly #gate: Gate;
-  readonly #seconds: number | undefined;
+  readonly #deadline: { readonly seconds: number; readonly share: ReadShare } | undefined;
   /** How many drives each watched device has, by its directory in sysfs. */
   readonly #disks = new Map<string, number>();
   readonly #readCounters = loadCounters(() => this.#disks.keys());
@@ -41,13 +41,17 @@ export class Pacer {
   #drainAtMs = Number.POSITIVE_INFINITY;
   #drainMs = 0;
   #isDeaf = false;
+  #isHurried = false;
 
   constructor(job: Job, { pace = 'auto', finishWithin, ownsProcess = false }: Restraint & JobOptions) {
     if (pace !== 'auto' && pace !== 'off')
       throw new BackupError('USAGE', `unknown pace "${pace}"`, { hint: 'use auto or off' });
     this.#job = job;
     this.#gate = new Gate(this.board, job.caps);
-    if (finishWithin !== undefined) this.#seconds = readDuration('finishWithin', finishWithin, parseDuration) / 1000;
+    if (finishWithin !== undefined) {
+      const seconds = readDuration('finishWithin', finishWithin, parseDuration) / 1000;
+      this.#deadline = { seconds, share: new ReadShare(seconds) };
+    }
     this.priority = pace === 'auto' ? new ThreadPriority(ownsProcess) : null;
     job.defer(() => this.priority?.end());
     // Whatever is waiting its turn must notice the abort, and what the job then saves must not wait.
@@ -55,7 +59,7 @@ export class Pacer {
     this.yieldTo(null);
     this.#listenAfresh();
     this.#setPace(this.priority ? FIRST_PACE.pace : FULL_SPEED);
-    if (this.priority || this.#seconds !== undefined) job.every(INTERVAL_MS, () => this.#tick());
+    if (this.priority || this.#deadline) job.every(INTERVAL_MS, () => this.#tick());
   }
 
   /** Yields to whoever uses the disks that hold these paths. */
@@ -79,6 +83,21 @@ export class Pacer {
   readonly admit = async (bytes: number): Promise<void> => {
     await this.#gate.fetch(bytes);
     this.laterBytes = Math.max(0, this.laterBytes - bytes);
+  };
+
+  /** The same for a file of the source that it reads whole, which the read caps count too. */
+  readonly admitFile = async (bytes: number): Promise<void> => {
+    await admitRead(this.#job.caps, bytes, this.#job.signal);
+    // Nobody keeps the pace up to date meanwhile.
+    if (!this.#isDeaf) await this.#gate.fetch(bytes);
+  };
+
+  /** From now on the job neither yields nor spreads its work, because taking longer would do more harm. */
+  readonly hurry = (why: string): void => {
+    if (this.#isHurried || !(this.priority || this.#deadline)) return;
+    this.#isHurried = true;
+    this.board.pace = FULL_SPEED;
+    this.#job.warn(`${why}, so it goes on without pacing`);
   };
 
   /** For work that the server does at our request, which is no sign that it is busy. */
@@ -133,13 +152,17 @@ export class Pacer {
 
   /** Returns the rate that was set, which a deadline may have changed. */
   #setPace(pace: Pace): number {
-    const { bytesTotal, bytesDone, seconds: secondsElapsed, signal } = this.#job;
-    if (signal.aborted) return FULL_SPEED.bytesPerSecond;
-    const done = Number(Atomics.load(bytesDone, 0));
-    const storedShare = this.pacesStoredBytes && done > 0 ? Math.min(1, this.#bytesPassed / done) : 1;
-    const bytesLeft = Math.max(0, bytesTotal - done) * storedShare + this.laterBytes;
-    const seconds = this.#seconds;
-    this.board.pace = seconds === undefined ? pace : onSchedule(pace, { seconds, secondsElapsed, bytesLeft });
+    if (this.#job.signal.aborted || this.#isHurried) return FULL_SPEED.bytesPerSecond;
+    this.board.pace = this.#toDeadline(pace);
     return this.board.pace.bytesPerSecond;
+  }
+
+  #toDeadline(pace: Pace): Pace {
+    if (!this.#deadline) return pace;
+    const { bytesTotal, bytesDone, seconds: secondsElapsed } = this.#job;
+    const { seconds, share } = this.#deadline;
+    const done = Number(Atomics.load(bytesDone, 0));
+    const left = share.bytesLeft({ secondsElapsed, bytesPassed: this.#bytesPassed, bytesDone: done, bytesTotal });
+    return onSchedule(pace, { seconds, secondsElapsed, bytesLeft: left + this.laterBytes });
   }
 }

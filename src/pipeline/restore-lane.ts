@@ -89,7 +89,7 @@ serveLane(({ mergeRooms, standing }: RestoreSetup, context) => {
         return existing.present;
       };
       const write = async (piece: Piece<Span>): Promise<void> => {
-        await gate.write(piece.data.length, () => piece.span.work.output.write(piece)).catch(asOwn);
+        await piece.span.work.output.write(piece, gate).catch(asOwn);
         context.advance(piece.data.length);
       };
       for (const { work } of spans) work.repository = repository;

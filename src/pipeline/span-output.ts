@@ -1,6 +1,7 @@
 import { fchmodSync, fchownSync, futimesSync } from 'node:fs';
 import type { LimitFunction } from 'p-limit';
 import { fileError } from '../errors.js';
+import type { Gate } from '../host/gate.js';
 import { crc32c, crc32cCombine } from '../io/crc32c.js';
 import { type DirectFile, type IoChoice, type IoMode, openDirect } from '../io/direct-file.js';
 import type { Layer } from '../repository/file-list.js';
@@ -115,7 +116,8 @@ export class SpanOutput {
     return this.bytesDone;
   }
 
-  async write({ offset, data, isZero }: Piece<unknown>): Promise<void> {
+  /** Only what really goes to the disk passes `gate`. */
+  async write({ offset, data, isZero }: Piece<unknown>, gate: Gate): Promise<void> {
     this.#pieces.push({ offset, bytes: data.length, crc: crc32c(data) });
     try {
       const file = await this.#open();
@@ -123,7 +125,7 @@ export class SpanOutput {
         offset >= this.#existingBytes && (this.#options.keepHoles || this.#item.bytes > SMALL_SPAN_BYTES);
       if (!isZero || !readsAsZeros || this.#wasWrittenEarlier(offset, data.length)) {
         this.#written.push({ offset, bytes: data.length });
-        await file.write(data, this.#item.offset + offset);
+        await gate.write(data.length, () => file.write(data, this.#item.offset + offset));
         this.#bytesWritten += data.length;
       }
     } catch (error) {

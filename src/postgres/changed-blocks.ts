@@ -19,6 +19,8 @@ const FIRST_VERSION = 17;
 /** At a bit a page, enough for changes all over 8 TiB, or in 300,000 relations. */
 const TABLE_MAX_BYTES = 128 * 2 ** 20;
 const FILE_MAX_BYTES = 64 * 2 ** 20;
+/** Under a memory cap the two shrink together, but no further than what the process has room for in any case. */
+const LEAST_SHARE_OF_MAX = 1 / 16;
 const DEFAULT_WAIT_MS = 120_000;
 /** Longer than the summarizer's longest nap, in case it cannot be woken. */
 const STALL_MS = 35_000;
@@ -37,6 +39,10 @@ export interface ChangedBlocksInput {
   readonly to: WalPosition;
   /** How long the summarizer is worth waiting for, while it makes progress. Two minutes by default. */
   readonly waitMs?: number | undefined;
+  /** The memory for the table and one summary together. */
+  readonly spareBytes?: number | undefined;
+  /** Told of each summary that was read, and resolves when it is time for the next. */
+  readonly admit?: ((bytes: number) => Promise<void>) | undefined;
   readonly signal: AbortSignal;
 }
 
@@ -112,17 +118,21 @@ function hasWalAt({ dir, control }: DataDirectory, { timeline, lsn }: WalPositio
 }
 
 async function mergeSummaries(
-  { cluster, signal }: ChangedBlocksInput,
+  { cluster, signal, admit, spareBytes = Number.POSITIVE_INFINITY }: ChangedBlocksInput,
   files: readonly SummaryName[],
 ): Promise<ChangedBlocks | Unusable> {
-  const table = new ChangedBlockTable(cluster.control, TABLE_MAX_BYTES);
+  const share = Math.min(1, Math.max(LEAST_SHARE_OF_MAX, spareBytes / (TABLE_MAX_BYTES + FILE_MAX_BYTES)));
+  const [tableBytes, fileBytes] = [Math.floor(TABLE_MAX_BYTES * share), Math.floor(FILE_MAX_BYTES * share)];
+  const table = new ChangedBlockTable(cluster.control, tableBytes);
   for (const { name } of files) {
     signal.throwIfAborted();
     const path = join(cluster.dir, SUMMARIES_PATH, name);
-    const bytes = await readWholeFile(path, { maxBytes: FILE_MAX_BYTES, io: cluster.io });
+    const bytes = await readWholeFile(path, { maxBytes: fileBytes, io: cluster.io });
+    await admit?.(bytes.length);
     const fault = parseSummary(bytes, (fork) => table.add(fork));
     if (fault) return { unusable: `the WAL summary ${path} is damaged: ${fault}` };
-    if (table.isOverfull) return { unusable: `the changed blocks do not fit in ${TABLE_MAX_BYTES / 2 ** 20} MiB` };
+    if (table.isOverfull)
+      return { unusable: `the changed blocks do not fit in ${Math.floor(tableBytes / 2 ** 20)} MiB` };
   }
   return table;
 }

@@ -3,6 +3,7 @@ import type { IoChoice } from '../io/direct-file.js';
 import { planRestoreLanes, type Tuning } from '../pipeline/budget.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
+import { tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
@@ -65,7 +66,8 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
     throw new BackupError('USAGE', '--discard-wal means nothing without --delta', { hint: 'give both, or neither' });
   }
   const target = readTarget(options);
-  const { readers, mergeRooms } = planRestoreLanes(options, 0, Math.max(1, [options.repo].flat().length));
+  const inputs = [options.repo].flat();
+  const { readers, mergeRooms } = planRestoreLanes(tuningWith(options, inputs), 0, Math.max(1, inputs.length));
   const pacer = new Pacer(job, options);
   const repositories = await Repositories.open(job, options.repo, options);
   const { opened, failover } = repositories;

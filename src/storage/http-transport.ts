@@ -2,6 +2,7 @@ import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { createSecureContext, DEFAULT_CIPHERS } from 'node:tls';
 import { hasCode } from '../errors.js';
+import { noteTraffic } from '../host/loopback-traffic.js';
 import type { UploadPace } from './capped-put.js';
 import { withReusedReadBuffer } from './socket-buffers.js';
 import { watchForStall } from './stall-watch.js';
@@ -155,9 +156,15 @@ function sendBody(
   const sendSlice = (at: number): void => {
     if (outgoing.destroyed || isAnswered()) return;
     const end = at + sliceBytes;
-    if (end >= body.length) outgoing.end(body.subarray(at));
-    // A write that the kernel takes at once calls back without a turn of the event loop, where a refusal may wait.
-    else outgoing.write(body.subarray(at, end), (error) => error || setImmediate(sendFrom, end));
+    const slice = body.subarray(at, end);
+    const onSent = (error?: Error | null): void => {
+      if (error) return;
+      noteTraffic(outgoing.socket, slice.length);
+      // A write that the kernel takes at once calls back without a turn of the event loop, where a refusal may wait.
+      if (end < body.length) setImmediate(sendFrom, end);
+    };
+    if (end >= body.length) outgoing.end(slice, onSent);
+    else outgoing.write(slice, onSent);
   };
   sendFrom(0);
 }

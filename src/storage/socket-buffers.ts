@@ -1,5 +1,6 @@
 import type { Agent } from 'node:http';
 import type { Socket } from 'node:net';
+import { noteTraffic } from '../host/loopback-traffic.js';
 
 // Left alone, Node allocates every downloaded byte twice and frees it at some later collection. The page faults and
 // the collections then cost several times as much CPU as the download.
@@ -19,7 +20,9 @@ export function withReusedReadBuffer<Pool extends Agent>(agent: Pool): Pool {
   const deliver = (): void => {
     const data = batch.subarray(0, batchBytes);
     batchBytes = 0;
-    if (data.length > 0) batchOwner?.emit('data', data);
+    if (data.length === 0) return;
+    noteTraffic(batchOwner, data.length);
+    batchOwner?.emit('data', data);
   };
 
   const connect = agent.createConnection.bind(agent);

@@ -1,9 +1,11 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { ClusterArchive } from '../../src/backup/sources/cluster-archive.js';
 import { fitToUpload } from '../../src/backup/upload-plan.js';
 import { copy, push, restore, verify } from '../../src/index.js';
 import { planCopyLanes, planLanes, planRestoreLanes, planVerifyLanes } from '../../src/pipeline/budget.js';
 import { refusal } from '../cli/refusal.js';
+import { expectRestores } from '../incremental/story.js';
 import { tempDir } from '../support/temp.js';
 import { describeTree, MIB, noise, treeOf } from '../support/trees.js';
 
@@ -23,6 +25,45 @@ test('each command keeps to its cap over transfer threads and repositories, and 
   for (const { seconds } of results) expect(seconds).toBeGreaterThan(0.85);
   expect(results[2].ok).toBe(true);
   expect(describeTree(target)).toEqual(describeTree(dir));
+});
+
+test('a push that always times out under an upload cap gets there in the end', async () => {
+  const dir = await treeOf(Object.fromEntries([0, 1, 2, 3].map((n) => [`f${n}`, noise(16 * MIB, n)])));
+  const repo = await tempDir();
+  // One run can send three quarters at most.
+  const run = () => push({ dir, repos: [repo], readers: 1, maxUploadRate: 32 * MIB, timeout: '1.5s' }).catch((e) => e);
+  let outcome = await run();
+  expect(outcome.code).toBe('TIMEOUT');
+  for (let runs = 1; runs < 30 && outcome.code === 'TIMEOUT'; runs++) outcome = await run();
+  expect(outcome.bytesResumed).toBeGreaterThanOrEqual(16 * MIB);
+  await expectRestores(repo, outcome.id, describeTree(dir));
+});
+
+test('a WAL segment that a push compares or stores by itself waits its turn', async () => {
+  const name = '000000010000000000000001';
+  const dir = await treeOf({ [`pg_wal/${name}`]: noise(MIB), [`pg_wal/archive_status/${name}.done`]: '' });
+  const admitted = [];
+  const parts = { cluster: { dir, control: { walSegmentSize: MIB } }, admit: async (bytes) => admitted.push(bytes) };
+  const holding = (info) => new ClusterArchive({ readInfo: async () => info, storeFrom() {} }, () => [], parts);
+  expect(await holding({ hash: '' }).compare(name)).toBe('different');
+  expect(await holding(null).complete([{ timeline: 1, startLsn: BigInt(MIB) }])).toBe(1);
+  expect(admitted).toEqual([MIB, MIB]);
+});
+
+test('a job is not refused for memory that it will not use', async () => {
+  const [dir, repo, second] = [await treeOf({ a: 'a' }), await tempDir(), await tempDir()];
+  await push({ dir, repos: [repo, second], maxMemory: 194 * MIB });
+  expect((await verify({ repo, quick: true, maxMemory: 128 * MIB })).ok).toBe(true);
+  expect((await verify({ repo, maxMemory: 173 * MIB })).ok).toBe(true);
+  await restore({ repo, dir: await tempDir(), maxMemory: 188 * MIB });
+  await expect(verify({ repo, quick: true, maxMemory: 10 * MIB })).rejects.toMatchObject({ code: 'USAGE' });
+});
+
+test('a push knows what its memory cap leaves beside the lanes', () => {
+  const spareOf = (maxMemory) => planLanes({ readers: 1, maxMemory }).spareBytes;
+  expect(spareOf(undefined)).toBe(Number.POSITIVE_INFINITY);
+  expect(spareOf(256 * MIB)).toBeLessThan(128 * MIB);
+  expect(spareOf(512 * MIB) - spareOf(256 * MIB)).toBe(256 * MIB);
 });
 
 test('a low upload cap leaves little in flight, and a high one changes nothing', () => {

@@ -52,6 +52,23 @@ test("a nearly full WAL disk fails a backup only once the backup's slot holds ba
   expect(await failureOf(source)).toMatchObject({ code: 'DISK_FULL', message: expect.stringContaining('held back') });
 });
 
+test('a backup is told to hurry, once, when the WAL that it holds has taken much of the room', async () => {
+  const cluster = await startCluster({ initdbArgs: ['--wal-segsize=1'] });
+  disks.set(cluster.dir, { freeBytes: 130 * MIB, type: EXT4 });
+  const hurry = vi.fn();
+  const { source } = await open(cluster.dir, { hurry });
+  await source.begin();
+  await cluster.sql(WRITE_WAL);
+  expect(hurry).not.toHaveBeenCalled();
+
+  disks.set(cluster.dir, { freeBytes: 118 * MIB, type: EXT4 });
+
+  await vi.waitUntil(() => hurry.mock.calls.length > 0, { timeout: 60_000 });
+  await sleep(TWO_CHECKS_MS / 2);
+  expect(hurry.mock.calls).toEqual([[expect.stringContaining('holds back')]]);
+  expect(source.failure.aborted).toBe(false);
+});
+
 test('WAL that another slot keeps anyway is not held against the backup', async () => {
   const { cluster, source } = await backUpOnFullDisk();
   await cluster.sql("SELECT pg_create_physical_replication_slot('forgotten', true)");

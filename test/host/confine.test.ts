@@ -130,6 +130,13 @@ test('other commands cap directory repositories, and the default MemoryHigh has 
   expect((await plan(32)).memoryHighBytes).toBeGreaterThan(32 * 64 * MIB);
 });
 
+test("the default repository is capped too, and so is a copy's destination", async () => {
+  const [home, to] = [await tempDir(), await tempDir()];
+  vi.stubEnv('XDG_DATA_HOME', home);
+  const { places } = await planConfinement({ commandName: 'copy', args: [], settings: { to } });
+  expect(places.map(({ path }) => path)).toEqual([home, to]);
+});
+
 test('a command that cannot be confined does nothing, and prints one document', async () => {
   const repo = await newPath('repo');
   const PATH = `${await fakePrograms({ busctl: 'echo Access denied >&2; exit 1' })}:${process.env.PATH}`;

@@ -1,4 +1,4 @@
-import { readdirSync, rmSync } from 'node:fs';
+import { readdirSync, rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { startBackup, stopBackup } from '../../src/postgres/backup-protocol.js';
@@ -72,6 +72,22 @@ test('a server before PostgreSQL 17 has no summaries', async () => {
 });
 
 describe.each(POSTGRES_VERSIONS.filter((version) => version >= 17))('PostgreSQL %i', (version) => {
+  test('summaries wait their turn, and one that the spare memory cannot hold is not read', async () => {
+    const server = await summarizing(version);
+    const first = await backupOf(server);
+    await touch(server, 7);
+    const second = await backupOf(server);
+    const admitted = [];
+    const tight = { spareBytes: 0, admit: async (bytes) => admitted.push(bytes) };
+    expect(await pagesOf(await second.since(first, tight), server, 'pages')).toEqual([7]);
+    expect(admitted).not.toEqual([]);
+
+    const summaries = join(server.dir, 'pg_wal/summaries');
+    for (const name of readdirSync(summaries).filter((one) => /^\w{40}\./.test(one)))
+      truncateSync(join(summaries, name), 5 * 2 ** 20);
+    expect((await second.since(first, tight)).unusable).toMatch(/longer than 4194304 bytes/);
+  });
+
   test('the changed blocks are those that pg_wal_summary_contents names', async () => {
     const server = await summarizing(version);
     await server.sql(`CREATE TABLESPACE far LOCATION '${await server.ownedDir()}'`);

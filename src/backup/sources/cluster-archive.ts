@@ -18,7 +18,7 @@ const LOOKUPS_IN_FLIGHT = 16;
 /** What is wrong with one file, here or there, as opposed to a store or a disk that fails. */
 const FILE_FAULTS = ['WAL_CONFLICT', 'WAL_INVALID', 'OBJECT_DAMAGED', 'PATH_NOT_FOUND'];
 
-interface Parts extends Pick<SourceOptions, 'signal' | 'warn'> {
+interface Parts extends Pick<SourceOptions, 'signal' | 'warn' | 'admit'> {
   readonly cluster: DataDirectory;
 }
 
@@ -44,6 +44,7 @@ export class ClusterArchive {
     try {
       const info = await this.#archive.readInfo(name);
       if (!info) return 'absent';
+      await this.#admit(name);
       const { io } = this.#parts.cluster;
       const content = await readWholeFile(join(this.#walDir, name), { maxBytes: this.#segmentBytes, io });
       return hash128(content).toString('hex') === info.hash ? 'same' : 'different';
@@ -146,6 +147,7 @@ export class ClusterArchive {
   }
 
   async #store(name: string): Promise<boolean> {
+    await this.#admit(name);
     try {
       await this.#archive.storeFrom(this.#parts.cluster, join(this.#walDir, name));
       return true;
@@ -154,6 +156,10 @@ export class ClusterArchive {
       this.#parts.warn(`could not add ${name} to the WAL archive: ${messageOf(error)}`);
       return false;
     }
+  }
+
+  async #admit(name: string): Promise<void> {
+    if (parseSegmentName(name, this.#segmentBytes)) await this.#parts.admit?.(this.#segmentBytes);
   }
 
   // In this order, because the archiver renames the first marker to the second.

@@ -17,7 +17,7 @@ export interface HeldArchive extends ArchiveBranch {
   readonly held: ClusterArchive;
 }
 
-interface Parts extends Pick<SourceOptions, 'signal' | 'warn'> {
+interface Parts extends Pick<SourceOptions, 'signal' | 'warn' | 'admit'> {
   readonly cluster: DataDirectory;
 }
 

@@ -21,6 +21,10 @@ export interface SourceOptions {
   readonly archivesOf?: ((cluster: DataDirectory) => readonly ArchiveBranch[]) | undefined;
   readonly signal: AbortSignal;
   readonly warn: (warning: string) => void;
+  /** Resolves when it is time for the source itself to read a file of this size. */
+  readonly admit?: ((bytes: number) => Promise<void>) | undefined;
+  /** Called when a backup that goes on slowly might fill the server's disk. */
+  readonly hurry?: ((why: string) => void) | undefined;
 }
 
 /** Finds out what `dir` is, connects if a server runs on it, and makes every cheap check. Changes nothing. */

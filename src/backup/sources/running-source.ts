@@ -35,7 +35,7 @@ export async function runningSource(
   postmaster: Postmaster,
   options: SourceOptions,
 ): Promise<Source> {
-  const { dir, checkpoint = 'fast', signal, warn } = options;
+  const { dir, checkpoint = 'fast', signal, warn, admit } = options;
   const session = await connect({ ...options, postmaster });
   try {
     const { role, needsSlot } = await checkServer(session, cluster, postmaster);
@@ -44,14 +44,14 @@ export async function runningSource(
     const config = await discoverConfig({ dir, query: (sql) => session.query(sql), warn });
     const files = new ClusterFiles(cluster, { ...options, isRunning: true, config });
     await files.requireTablespaces();
-    return new RunningSource({ cluster, session, role, wal, files, checkpoint, signal });
+    return new RunningSource({ cluster, session, role, wal, files, checkpoint, signal, admit });
   } catch (error) {
     await session.close();
     throw error;
   }
 }
 
-interface Parts {
+interface Parts extends Pick<SourceOptions, 'admit'> {
   readonly cluster: DataDirectory;
   readonly session: Session;
   readonly role: 'primary' | 'standby';
@@ -97,8 +97,8 @@ class RunningSource implements Source {
     return this.#parts.files.preview();
   }
 
-  async begin(): Promise<ClusterStart> {
-    const { cluster, session, role, wal, files, checkpoint, signal } = this.#parts;
+  async begin(spareBytes?: number): Promise<ClusterStart> {
+    const { cluster, session, role, wal, files, checkpoint, signal, admit } = this.#parts;
     await wal.prepare();
     this.#requireDatabasesInPlace = watchDatabasePlaces(cluster);
     const start = await this.#newTablespaces.around(() => startBackup(session, cluster.version, checkpoint));
@@ -109,7 +109,7 @@ class RunningSource implements Source {
     this.#schedulePing();
     return {
       ...(await files.describeStart(role, start)),
-      changedSince: (from) => readChangedBlocks({ session, cluster, from, to: start, signal }),
+      changedSince: (from) => readChangedBlocks({ session, cluster, from, to: start, signal, admit, spareBytes }),
     };
   }
 

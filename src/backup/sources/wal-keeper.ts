@@ -15,7 +15,7 @@ import { LOST_WAL_HINT, WalSlot } from './wal-slot.js';
 
 const UNARCHIVED_HINT = 'check that archive_command stores every segment in this repository, then run the backup again';
 
-interface Parts extends CheckedServer, Pick<SourceOptions, 'archivesOf' | 'signal' | 'warn'> {
+interface Parts extends CheckedServer, Pick<SourceOptions, 'archivesOf' | 'signal' | 'warn' | 'admit' | 'hurry'> {
   readonly session: Session;
   readonly cluster: DataDirectory;
 }
@@ -60,7 +60,7 @@ export class WalKeeper {
 
   /** Called every second meanwhile. Fails if keeping the WAL endangers the server. */
   async watch(): Promise<void> {
-    await this.#slot?.watch();
+    await this.#slot?.watch(this.#parts.hurry);
   }
 
   /** Called after the backup has stopped: what to store with it. */

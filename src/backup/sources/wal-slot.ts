@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { BackupError, hasCode } from '../../errors.js';
+import { diskSpace } from '../../host/disk-space.js';
 import { type DataDirectory, exists } from '../../postgres/data-directory.js';
 import { wrongServer } from '../../postgres/server-checks.js';
 import type { Session } from '../../postgres/session.js';
@@ -20,6 +21,8 @@ export class WalSlot {
   readonly #slotName = SLOT_PREFIX + randomBytes(8).toString('hex');
   /** The server's max_slot_wal_keep_size; null when it has none. */
   readonly #keepLimit: string | null;
+  #freeBytesAtStart = 0;
+  #hasHurried = false;
 
   /** Checks that a slot is free, without taking it. */
   static async open(session: Session, cluster: DataDirectory): Promise<WalSlot> {
@@ -50,6 +53,7 @@ export class WalSlot {
   }
 
   async take(): Promise<void> {
+    this.#freeBytesAtStart = (await diskSpace(join(this.#cluster.dir, 'pg_wal'))).freeBytes;
     await this.#session.query('SELECT pg_create_physical_replication_slot($1, true, true)', [this.#slotName]);
     // Even a temporary slot gets a directory, and no copy or standby of the cluster can have one of this name.
     if (!(await exists(join(this.#cluster.dir, 'pg_replslot', this.#slotName)))) {
@@ -57,8 +61,17 @@ export class WalSlot {
     }
   }
 
-  watch(): Promise<void> {
-    return guardWalSpace(this.#session, this.#cluster, this.#slotName);
+  /** Calls `hurry` once at most. */
+  watch(hurry?: (why: string) => void): Promise<void> {
+    const hurryOnce = (why: string): void => {
+      this.#hasHurried = true;
+      hurry?.(why);
+    };
+    return guardWalSpace(this.#session, this.#cluster, {
+      slotName: this.#slotName,
+      freeBytesAtStart: this.#freeBytesAtStart,
+      hurry: hurry && !this.#hasHurried ? hurryOnce : undefined,
+    });
   }
 
   async verify(): Promise<void> {

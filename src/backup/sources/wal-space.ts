@@ -11,21 +11,42 @@ export const SLOT_PREFIX = 'direct_backup_';
 const HELD_SHARE_OF_FREE = 0.25;
 /** Even the backup of an idle server holds a segment or two, since its start and its stop each begin a new one. */
 const HELD_SEGMENTS_MIN = 3;
+/** Pacing ends once the slot holds this share of the room that it has above the reserve. */
+const HURRY_SHARE_OF_ROOM = 0.25;
+
+export interface WalSpaceWatch {
+  readonly slotName: string;
+  readonly freeBytesAtStart: number;
+  /** Left out when the backup cannot be made to go any faster. */
+  readonly hurry: ((why: string) => void) | undefined;
+}
 
 /**
  * Fails when pg_wal's disk is short of space and giving up the slot would help. PostgreSQL panics when it cannot write
- * WAL; but a disk that is nearly full for other reasons needs its backup more than ever.
+ * WAL; but a disk that is nearly full for other reasons needs its backup more than ever. Well before that, it
+ * calls `hurry`.
  */
-export async function guardWalSpace(session: Session, cluster: DataDirectory, slotName: string): Promise<void> {
+export async function guardWalSpace(session: Session, cluster: DataDirectory, watch: WalSpaceWatch): Promise<void> {
+  const { slotName, freeBytesAtStart, hurry } = watch;
   const walDir = join(cluster.dir, 'pg_wal');
   const { freeBytes, reserveBytes } = await diskSpace(walDir);
-  if (freeBytes >= reserveBytes) return;
+  const isShort = freeBytes < reserveBytes;
+  const crowds = (bytes: number): boolean => bytes >= (bytes + freeBytes - reserveBytes) * HURRY_SHARE_OF_ROOM;
+  // The server is asked only once the disk has lost that much, because a query that fails would release the slot.
+  if (!isShort && !(hurry && crowds(freeBytesAtStart - freeBytes))) return;
   const heldBytes = await bytesHeldOnlyBy(session, cluster, slotName);
-  if (heldBytes < Math.max(freeBytes * HELD_SHARE_OF_FREE, HELD_SEGMENTS_MIN * cluster.control.walSegmentSize)) return;
+  if (heldBytes < HELD_SEGMENTS_MIN * cluster.control.walSegmentSize) return;
+  if (!isShort || heldBytes < freeBytes * HELD_SHARE_OF_FREE) {
+    if (crowds(heldBytes))
+      hurry?.(`the backup holds back ${inMib(heldBytes)} of WAL in ${walDir}, where ${inMib(freeBytes)} is free`);
+    return;
+  }
   throw new BackupError(
     'DISK_FULL',
     `the backup was stopped before it could fill the disk of ${walDir}: it held back ${inMib(heldBytes)} of WAL, and ${inMib(freeBytes)} is free`,
-    { hint: 'free some space there, back up at a quieter time, or use a faster repository' },
+    {
+      hint: 'free some space there, back up at a quieter time, use a faster repository, or let it go faster: --pace off, and no --finish-within or rate caps',
+    },
   );
 }
 

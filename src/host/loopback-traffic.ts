@@ -1,0 +1,23 @@
+// What this process, on any of its threads, exchanges with object stores on its own host. The kernel's count for the
+// loopback device would take in the database's clients too.
+import type { Socket } from 'node:net';
+import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
+
+const KEY = 'direct-backup loopback bytes';
+const LOOPBACK_ADDRESS = /^(::ffff:)?127\./;
+
+const total =
+  (getEnvironmentData(KEY) as BigInt64Array | undefined) ??
+  new BigInt64Array(new SharedArrayBuffer(BigInt64Array.BYTES_PER_ELEMENT));
+// Every thread that starts from here on inherits it.
+setEnvironmentData(KEY, total);
+
+export function loopbackBytes(): number {
+  return Number(Atomics.load(total, 0));
+}
+
+/** Counts `bytes` if the other end of `socket` is on this host. */
+export function noteTraffic(socket: Socket | null | undefined, bytes: number): void {
+  const peer = socket?.remoteAddress;
+  if (peer && (peer === socket.localAddress || LOOPBACK_ADDRESS.test(peer))) Atomics.add(total, 0, BigInt(bytes));
+}
