@@ -4,6 +4,8 @@ import { parseArgs } from 'node:util';
 import { checkoutPath } from '../scripts/checkout.js';
 import { ensurePostgres, ensurePrograms } from '../scripts/install.js';
 import { enterScratch, runScript } from '../scripts/run-script.js';
+import { backpressure } from './backpressure.js';
+import { LOAD_NAMES } from './backpressure-scenario.js';
 import { caps } from './caps.js';
 import { compare } from './compare.js';
 import { CONTENDERS, UNPACED_CONTENDER } from './contenders.js';
@@ -22,7 +24,7 @@ import type { Presentation, Report, Suite } from './suite.js';
 import { wal } from './wal.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
-  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle, caps }),
+  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle, caps, backpressure }),
 );
 const STORE_NAMES = Object.keys(STORES) as StoreName[];
 const CONTENDER_NAMES = [...CONTENDERS, UNPACED_CONTENDER].map((contender) => contender.name);
@@ -37,6 +39,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --cluster A,B  compare only on these: ${CLUSTERS.join(', ')}
   --store A,B    compare only in these: ${STORE_NAMES.join(', ')}
   --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
+  --load A,B     show backpressure only under these: ${LOAD_NAMES.join(', ')}
   --publish      rewrite the figures and charts in docs/performance.md and README.md
   --from FILE    measure nothing, and use this JSON report; may be repeated`;
 
@@ -50,6 +53,7 @@ await runScript(async () => {
       cluster: { type: 'string' },
       store: { type: 'string' },
       workload: { type: 'string' },
+      load: { type: 'string' },
       publish: { type: 'boolean', default: false },
       from: { type: 'string', multiple: true },
       help: { type: 'boolean', short: 'h' },
@@ -71,6 +75,7 @@ await runScript(async () => {
     ...(values.store && { namedStore: stores[0] }),
     only,
     workloads: choose('workload', WORKLOAD_NAMES, values.workload?.split(',')),
+    loads: choose('load', LOAD_NAMES, values.load?.split(',')),
     rounds: parseCount('--rounds', values.rounds),
     scale: parseCount('--scale', values.scale),
   };

@@ -1,3 +1,4 @@
+import type { LoadName } from './backpressure-scenario.js';
 import type { Contender } from './contenders.js';
 import type { ClusterName } from './dataset.js';
 import type { Machine } from './machine.js';
@@ -23,6 +24,7 @@ export interface SuiteOptions {
   /** The contenders' names, including those that only some suites have. */
   only: string[];
   workloads: WorkloadName[];
+  loads: LoadName[];
   rounds: number;
 }
 
