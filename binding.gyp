@@ -16,6 +16,8 @@
         "native/page-decoder.cc",
         "native/page-encoder.cc",
         "native/scheduling.cc",
+        "native/socket-peer.cc",
+        "native/socket-peer.cc",
         "native/transform-bindings.cc",
         "native/transpose.cc",
         "native/unlocked-read.cc"

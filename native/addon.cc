@@ -4,6 +4,8 @@ static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterDirectIo(env, exports);
   RegisterFileLock(env, exports);
   RegisterScheduling(env, exports);
+  RegisterSocketPeer(env, exports);
+  RegisterSocketPeer(env, exports);
   RegisterChecksums(env, exports);
   RegisterPageTransform(env, exports);
   return exports;

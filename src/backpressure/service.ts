@@ -1,0 +1,182 @@
+import { statSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { type BackupError, hasCode } from '../errors.js';
+import { type BlockDevice, blockDeviceOf, distinctDevices } from '../host/block-device.js';
+import { type Cgroup, findCgroup, parseDeviceTable } from '../host/cgroup.js';
+import { readKernelFile } from '../io/kernel-file.js';
+import { encodePath } from '../io/path-bytes.js';
+import { readPostmaster } from '../postgres/postmaster-pid.js';
+import { linkedTablespaces } from '../postgres/tablespace-links.js';
+import { allPids, ancestorsOf, type Process, readProcess, readProcesses } from './process-table.js';
+import { serviceProblem } from './requirements.js';
+import { type ClusterProcess, Roles } from './roles.js';
+import { cgroupError, type Limits, move, outsideGroups, Split } from './split.js';
+import { StallWatch } from './stall-watch.js';
+
+/** Counted since the service started. Null where the kernel does not say. */
+export interface Usage {
+  readonly cpuSeconds: number | null;
+  /** Since the immune group was made; 0 while there is none. */
+  readonly immuneCpuSeconds: number;
+  /** On the busiest of its devices. */
+  readonly writeBytes: number | null;
+}
+
+/** One run of a postmaster, and the cgroup that it shares with whatever started it. */
+export class Service {
+  /** Why it cannot be throttled, or null if it can. */
+  readonly problem: BackupError | null;
+  readonly #postmaster: Process;
+  /** Null when it is not the cluster's to change. */
+  readonly #split: Split | null;
+  readonly #devices: readonly BlockDevice[];
+  readonly #roles: Roles;
+  readonly #stalls: StallWatch;
+
+  private constructor(
+    found: {
+      dir: string;
+      postmaster: Process;
+      split: Split | null;
+      devices: BlockDevice[];
+      problem: BackupError | null;
+    },
+    exemptUsers: readonly string[],
+  ) {
+    this.problem = found.problem;
+    this.#postmaster = found.postmaster;
+    this.#split = found.problem ? null : found.split;
+    this.#devices = found.devices;
+    this.#roles = new Roles(found.dir, found.postmaster.pid, exemptUsers);
+    this.#stalls = new StallWatch(found.dir);
+  }
+
+  /** Null when no postmaster of this data directory is running. It changes nothing. */
+  static async open(dir: string, { exemptUsers }: { exemptUsers: readonly string[] }): Promise<Service | null> {
+    const postmaster = await findPostmaster(dir);
+    if (!postmaster) return null;
+    const cgroup = serviceCgroup(postmaster.pid);
+    const split = cgroup && new Split(cgroup.directory);
+    const problem = await serviceProblem(cgroup, postmaster, readProcesses([...(split?.members().keys() ?? [])]));
+    // One that has just stopped has lost its cgroup, which is no fault of the host's.
+    if (readProcess(postmaster.pid)?.identity !== postmaster.identity) return null;
+    const places = [dir, join(dir, 'pg_wal'), ...linkedTablespaces(dir)];
+    const found = await Promise.all(places.map((place) => blockDeviceOf(place).catch(() => null)));
+    const devices = distinctDevices(found.filter((device) => device !== null));
+    return new Service({ dir, postmaster, split, devices, problem }, exemptUsers);
+  }
+
+  get cgroupDirectory(): string | null {
+    return this.#split?.root ?? null;
+  }
+
+  get devices(): readonly string[] {
+    return this.#devices.map(({ name }) => name);
+  }
+
+  isAlive(): boolean {
+    return readProcess(this.#postmaster.pid)?.identity === this.#postmaster.identity;
+  }
+
+  /** Without a cgroup of its own, the postmaster and its descendants. */
+  processes(): ClusterProcess[] {
+    if (this.#split) return this.#roles.sort(readProcesses([...this.#split.members().keys()]));
+    const all = readProcesses(allPids());
+    const isOurs = (one: Process): boolean =>
+      [one, ...ancestorsOf(one, all)].some(({ pid }) => pid === this.#postmaster.pid);
+    return this.#roles.sort(new Map([...all].filter(([, one]) => isOurs(one))));
+  }
+
+  usage(): Usage {
+    if (!this.#split) return { cpuSeconds: null, immuneCpuSeconds: 0, writeBytes: null };
+    const { root, groups } = this.#split;
+    const cpuSecondsOf = (directory: string): number | null => {
+      const microseconds = /^usage_usec (\d+)/m.exec(readKernelFile(join(directory, 'cpu.stat')))?.[1];
+      return microseconds === undefined ? null : Number(microseconds) / 1e6;
+    };
+    const io = parseDeviceTable(readKernelFile(join(root, 'io.stat')));
+    const written = this.#devices.map(({ number }) => io.get(number)?.wbytes ?? 0);
+    return {
+      cpuSeconds: cpuSecondsOf(root),
+      immuneCpuSeconds: cpuSecondsOf(groups.immune) ?? 0,
+      writeBytes: written.length > 0 ? Math.max(...written) : null,
+    };
+  }
+
+  /** Puts the limits in force, or with neither lifts them. Throws if they do not hold. */
+  limit(limits: Limits): void {
+    const split = this.#split;
+    if (!split) throw this.problem;
+    if (limits.writeBytesPerSecond === null && limits.cpus === null) return void split.remove();
+    try {
+      if (split.isInForce) this.#sort(split);
+      else split.make(() => this.#sort(split));
+      split.limit(
+        limits,
+        this.#devices.map(({ number }) => number),
+      );
+    } catch (error) {
+      split.remove();
+      if (this.isAlive()) throw cgroupError(error, `limit the clients in ${split.root}`);
+    }
+  }
+
+  /** Moves whatever has started since into its group. False if the groups are gone. */
+  sweep(): boolean {
+    if (!this.#split?.isInForce) return false;
+    try {
+      this.#sort(this.#split);
+      return true;
+    } catch (error) {
+      if (hasCode(error, 'ENOENT', 'ENODEV')) return false;
+      throw cgroupError(error, `sort the processes in ${this.#split.root}`);
+    }
+  }
+
+  /** For how long, by the sweeps so far, the drain path or every commit has been waiting for the disk. */
+  stalledSeconds(): number {
+    return this.#stalls.seconds;
+  }
+
+  #sort(split: Split): void {
+    const members = split.members();
+    const table = readProcesses([...members.keys()]);
+    const sorted = this.#roles.sort(table);
+    for (const { pid, group } of sorted) if (members.get(pid) !== split.groups[group]) move(pid, split.groups[group]);
+    this.#stalls.look(sorted, table);
+  }
+}
+
+/**
+ * Lifts the caps of a cluster's service: the one that is running, the one that was, or the one that the caller is a
+ * stop hook of. Returns whether there were any.
+ */
+export async function releaseService(dir: string, remembered: string | null): Promise<boolean> {
+  const postmaster = await findPostmaster(dir);
+  const own = serviceCgroup('self')?.directory;
+  const roots = [
+    postmaster && serviceCgroup(postmaster.pid)?.directory,
+    remembered,
+    own !== undefined && basename(own) === '.control' && dirname(own),
+  ].filter((root) => typeof root === 'string');
+  return [...new Set(roots)].map((root) => new Split(root).remove()).includes(true);
+}
+
+function serviceCgroup(pid: number | 'self'): Cgroup | null {
+  const cgroup = findCgroup(pid);
+  return cgroup && { ...cgroup, path: outsideGroups(cgroup.path), directory: outsideGroups(cgroup.directory) };
+}
+
+/** postmaster.pid outlives a crash, and its number may be another program's by now. */
+async function findPostmaster(dir: string): Promise<Process | null> {
+  const pid = (await readPostmaster(dir))?.pid;
+  const found = pid ? readProcess(pid) : null;
+  if (!found || !['postgres', 'postmaster'].includes(found.name)) return null;
+  try {
+    const [its, ours] = [`/proc/${pid}/cwd`, dir].map((path) => statSync(encodePath(path), { bigint: true }));
+    return its?.ino === ours?.ino && its?.dev === ours?.dev ? found : null;
+  } catch (error) {
+    // Another user's working directory is hidden. The check of permissions will say so.
+    return hasCode(error, 'EACCES', 'EPERM') ? found : null;
+  }
+}

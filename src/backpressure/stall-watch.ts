@@ -1,0 +1,53 @@
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import { listNames } from '../io/live-files.js';
+import { encodePath } from '../io/path-bytes.js';
+import type { Process } from './process-table.js';
+import type { ClusterProcess } from './roles.js';
+import { DRAIN_ROLES } from './titles.js';
+
+const COMMITS = 'commits';
+/** With a longer gap between two looks, what was waiting at both may have run meanwhile. */
+const GAP_MS_MAX = 2000;
+
+/** Notices when the drain path, or every commit, has been waiting for the disk at look after look. */
+export class StallWatch {
+  readonly #walDir: string;
+  /** By process, or for commits. */
+  #sinceMs = new Map<string, number>();
+  #lookedAtMs = 0;
+
+  constructor(dir: string) {
+    this.#walDir = join(dir, 'pg_wal');
+  }
+
+  get seconds(): number {
+    const isCurrent = performance.now() - this.#lookedAtMs <= GAP_MS_MAX;
+    return isCurrent ? (this.#lookedAtMs - Math.min(this.#lookedAtMs, ...this.#sinceMs.values())) / 1000 : 0;
+  }
+
+  look(processes: readonly ClusterProcess[], table: ReadonlyMap<number, Process>): void {
+    const nowMs = performance.now();
+    const before = nowMs - this.#lookedAtMs <= GAP_MS_MAX ? this.#sinceMs : new Map<string, number>();
+    const waiting = processes.filter(({ pid }) => table.get(pid)?.isWaitingForDisk);
+    const draining = waiting.filter(({ role }) => DRAIN_ROLES.some((name) => role.endsWith(name)));
+    const keys = draining.map(({ pid }) => String(pid));
+    // The key changes, and so the count starts again, whenever WAL is written.
+    if (waiting.some(({ group }) => group === 'throttled')) keys.push(`${COMMITS} ${this.#lastWalWrite()}`);
+    this.#sinceMs = new Map(keys.map((key) => [key, before.get(key) ?? nowMs]));
+    this.#lookedAtMs = nowMs;
+  }
+
+  /** Of the newest segment that has been written to. Recycled ones come after it, and were last written long before. */
+  #lastWalWrite(): number {
+    const statuses = new Set((listNames(join(this.#walDir, 'archive_status')) ?? []).map((name) => name.slice(0, 24)));
+    const newest = [...statuses].filter(isSegment).reduce((a, b) => (b > a ? b : a), '');
+    const [current] = (listNames(this.#walDir) ?? []).filter((name) => isSegment(name) && name > newest).sort();
+    const path = encodePath(join(this.#walDir, current ?? ''));
+    return statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  }
+}
+
+function isSegment(name: string): boolean {
+  return /^[0-9A-F]{24}$/.test(name);
+}
