@@ -47,6 +47,12 @@ export function ensurePrograms(programs: string[]): void {
   throw new Error(`Missing programs. On Debian: apt-get install ${missing.join(' ')}`);
 }
 
+/** Only the test of setup's units needs it, so the others run without. */
+export function offerSystemdAnalyze(): void {
+  if (findOnPath('systemd-analyze') || installFromDebian(['systemd'])) return;
+  console.error('systemd-analyze is missing, so test/setup will fail. On Debian: apt-get install systemd');
+}
+
 /** Tried before Debian's packages because it needs no root and changes nothing outside the tools directory. */
 function installFromConda(name: string, spec: string): boolean {
   if (!findOnPath('micromamba')) return false;

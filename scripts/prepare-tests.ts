@@ -1,5 +1,5 @@
 import { postgresVersions } from '../test/support/servers/tools.js';
-import { ensureMinio, ensurePostgres, ensurePrograms, ensureSeaweed } from './install.js';
+import { ensureMinio, ensurePostgres, ensurePrograms, ensureSeaweed, offerSystemdAnalyze } from './install.js';
 import { runScript } from './run-script.js';
 
 await runScript(() => {
@@ -7,5 +7,6 @@ await runScript(() => {
   ensureMinio();
   ensureSeaweed();
   ensurePrograms(['openssl']);
+  offerSystemdAnalyze();
   console.error(`Testing with PostgreSQL ${postgresVersions().join(', ')}`);
 });

@@ -1,6 +1,8 @@
 import type { JobOptions } from '../progress.js';
+import type { ConfigFile } from './config/config-files.js';
 import type { ExitCodes } from './exit-codes.js';
 import type { OptionName, Settings } from './options.js';
+import type { Flags } from './settings.js';
 
 /** One subcommand. To add one, write it in commands/ and list it in commands/index.ts. */
 export interface Command {
@@ -27,7 +29,21 @@ export interface Command {
    * `args` has every required argument, `settings` holds only this command's options, and `note` tells the user at once.
    * Import the library in here, so that help and usage errors need not load it.
    */
-  run(args: readonly string[], settings: Settings, job: JobOptions, note: (text: string) => void): Promise<Outcome>;
+  run(
+    args: readonly string[],
+    settings: Settings,
+    job: JobOptions,
+    note: (text: string) => void,
+    origins: Origins,
+  ): Promise<Outcome>;
+}
+
+/** Where the settings came from, for a command that passes them on to others. */
+export interface Origins {
+  readonly flags: Flags;
+  /** From the flags and the environment. */
+  readonly given: Settings;
+  readonly files: readonly ConfigFile[];
 }
 
 export interface Outcome {

@@ -1,5 +1,5 @@
 import type { JobOptions } from '../progress.js';
-import type { Command, Outcome } from './command.js';
+import type { Command, Origins, Outcome } from './command.js';
 import { readConfigFiles } from './config/config-files.js';
 import type { Settings } from './options.js';
 import type { OutputMode } from './output-mode.js';
@@ -44,7 +44,8 @@ export async function invoke(
   const { json = false, quiet = false, verbose = false, config, confine, ...settings } = all;
   onOutputMode?.({ json, quiet, verbose });
 
-  const run = (): Promise<Outcome> => runInRepositories(command, args, { settings, repositories }, job, note);
+  const run = (): Promise<Outcome> =>
+    runInRepositories(command, args, { settings, repositories }, job, note, { flags, given, files });
   if (!confine) return run();
   const { runConfined } = await import('./run-confined.js');
   return runConfined({ commandName: command.name, args, settings }, job, run);
@@ -56,17 +57,18 @@ async function runInRepositories(
   { settings, repositories }: Required<Configured>,
   job: JobOptions,
   note: (text: string) => void,
+  origins: Origins,
 ): Promise<Outcome> {
   const { repo = [] } = settings;
   if (!command.inEachRepository || repo.length < 2) {
-    return command.run(args, { ...settings, ...repositories[0]?.settings }, job, note);
+    return command.run(args, { ...settings, ...repositories[0]?.settings }, job, note, origins);
   }
   const { inEachRepository } = await import('./each-repository.js');
   const visits = repo.map((url, index) => ({
     url,
     name: repositories[index]?.name,
     run: (part: JobOptions, share: Settings) =>
-      command.run(args, { ...settings, ...repositories[index]?.settings, ...share, repo: [url] }, part, note),
+      command.run(args, { ...settings, ...repositories[index]?.settings, ...share, repo: [url] }, part, note, origins),
   }));
   return inEachRepository(visits, job, command.inEachRepository, settings);
 }

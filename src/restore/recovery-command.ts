@@ -13,14 +13,17 @@ const S3_VARIABLES =
  * secrets. It takes no setting from a configuration file, and no key file from the server's environment.
  */
 export function restoreCommand(opened: readonly OpenedRepository[], sourceName: string | null): string {
-  const launcher = fileURLToPath(new URL('../../bin/direct-backup', import.meta.url));
   const source = sourceName === null ? [] : ['--source', sourceName];
-  const words = [launcher, 'wal-fetch', '--config', '/dev/null', ...repositoryWords(opened), ...source];
+  const words = [launcherPath(), 'wal-fetch', '--config', '/dev/null', ...repositoryWords(opened), ...source];
   const variables = [
     `DIRECT_BACKUP_NODE=${shellWord(process.execPath)}`,
     ...(passphrasesOf(opened).length > 0 ? ['DIRECT_BACKUP_KEY_FILE='] : []),
   ];
   return `${[...variables, ...words.map(shellWord)].join(' ').replaceAll('%', '%%')} %f "%p"`;
+}
+
+export function launcherPath(): string {
+  return fileURLToPath(new URL('../../bin/direct-backup', import.meta.url));
 }
 
 /** The options that name these repositories and their key files. One with a passphrase is left to the environment. */

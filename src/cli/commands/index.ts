@@ -1,4 +1,5 @@
 import type { Command } from '../command.js';
+import { backpressureCommand } from './backpressure.js';
 import { benchCommand } from './bench.js';
 import { copyCommand } from './copy.js';
 import { exportCommand } from './export.js';
@@ -9,6 +10,7 @@ import { pinCommand, unpinCommand } from './pin.js';
 import { pruneCommand } from './prune.js';
 import { pushCommand } from './push.js';
 import { restoreCommand } from './restore.js';
+import { setupCommand } from './setup.js';
 import { verifyCommand } from './verify.js';
 import { walFetchCommand } from './wal-fetch.js';
 import { walPushCommand } from './wal-push.js';
@@ -28,5 +30,7 @@ export const COMMANDS: readonly Command[] = [
   keyCommand,
   walPushCommand,
   walFetchCommand,
+  backpressureCommand,
+  setupCommand,
   benchCommand,
 ];

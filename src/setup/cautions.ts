@@ -1,0 +1,102 @@
+import { existsSync, statSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { resolveRepository } from '../pipeline/repository-input.js';
+import { launcherPath } from '../restore/recovery-command.js';
+import type { CommandLines } from './command-lines.js';
+import { flagsOf } from './flags.js';
+import { DEFAULT_RULES, hasRule, INIT, PRUNE, RULES } from './jobs.js';
+import type { ServerSetting } from './server-settings.js';
+import type { SetupOptions } from './setup-options.js';
+import type { Owner, Site } from './site.js';
+import { backpressureUser } from './units.js';
+
+const READ = 0o4;
+const SEARCH = 0o1;
+
+/** What the administrator should know before installing. */
+export function cautions(
+  site: Site,
+  commands: CommandLines,
+  settings: readonly ServerSetting[],
+  options: SetupOptions,
+): string[] {
+  const { fallbackRepository } = commands;
+  return [
+    ...(fallbackRepository === null
+      ? []
+      : [`no repository was named, so backups and WAL go to ${fallbackRepository}, on this same host; add --repo URL`]),
+    ...aboutRetention(commands, options),
+    ...aboutSettings(site, settings),
+    ...aboutAccess(site, commands, options),
+  ];
+}
+
+function aboutRetention(commands: CommandLines, options: SetupOptions): string[] {
+  const configured = options.configuration?.settingsOf?.(PRUNE.command) ?? {};
+  if (hasRule(options) || hasRule(configured)) return [];
+  const { reposWithRules = [] } = configured;
+  if (reposWithRules.length === 0) {
+    const rules = flagsOf(DEFAULT_RULES, RULES).join(' ');
+    return [`no --keep rule was given, so the prune timer deletes whatever of this cluster ${rules} does not keep`];
+  }
+  const unruled = commands.settingsOf(PRUNE).repos?.filter((repo) => !reposWithRules.includes(repo)) ?? [];
+  return unruled.map((repo) => `the repository ${repo} has no keep rule, so prune deletes no backup there`);
+}
+
+// The old commands are not quoted: they can hold secrets.
+function aboutSettings({ settings: now, alteredSettings }: Site, settings: readonly ServerSetting[]): string[] {
+  const command = now.get('archive_command');
+  const hasOtherTool = now.get('archive_library') || (command && !/direct-backup'? wal-push/.test(command));
+  return [
+    ...(hasOtherTool
+      ? [
+          'these settings REPLACE the present way of archiving, whose archive then gets no more WAL; to feed both, join the commands with &&',
+        ]
+      : []),
+    ...(now.get('archive_mode') === 'always'
+      ? ['archive_mode changes from always to on: a standby will not archive']
+      : []),
+    ...settings
+      .filter(({ name, value }) => (alteredSettings.get(name) ?? value) !== value)
+      .map(({ name }) => `postgresql.auto.conf overrides the new ${name}; run ALTER SYSTEM RESET ${name}`),
+  ];
+}
+
+function aboutAccess(site: Site, commands: CommandLines, options: SetupOptions): string[] {
+  const { owner } = site;
+  const configs = (options.configuration?.paths ?? []).map((path) => resolve(path));
+  const run = [process.execPath, launcherPath(), ...configs];
+  const { keyFile } = commands.settingsOf(INIT);
+  const keyFiles = commands.urlsOf().flatMap((url) => {
+    const { secret } = resolveRepository(url, { keyFile });
+    return secret && 'keyFile' in secret ? [secret.keyFile] : [];
+  });
+  const ownConfig = owner.home && join(owner.home, '.config/direct-backup/config.toml');
+  const notRoots = backpressureUser(site) === 'root' ? run.filter((path) => statOf(path)?.uid) : [];
+  return [
+    ...[...new Set([...run, ...keyFiles])]
+      .filter((path) => !mayUse(path, owner, READ))
+      .map((path) => `the cluster's owner (${owner.name ?? owner.uid}) needs ${path}, and seems unable to read it`),
+    ...notRoots.map((path) => `backpressure runs as root and trusts ${path}, which another user owns; give it to root`),
+    ...(ownConfig && configs.length === 0 && existsSync(ownConfig)
+      ? [`the jobs will read ${ownConfig}, which setup did not; run it again with --config ${ownConfig}`]
+      : []),
+  ];
+}
+
+/** By the permission bits alone: access lists and further groups can allow more. */
+function mayUse(path: string, owner: Owner, bit: number): boolean {
+  const stats = statOf(path);
+  if (!stats) return false;
+  const shift = stats.uid === owner.uid ? 6 : stats.gid === owner.gid ? 3 : 0;
+  const allowed = owner.uid === 0 || ((stats.mode >> shift) & bit) !== 0;
+  return allowed && (path === '/' || mayUse(dirname(path), owner, SEARCH));
+}
+
+function statOf(path: string): { uid: number; gid: number; mode: number } | null {
+  try {
+    return statSync(path);
+  } catch {
+    return null;
+  }
+}

@@ -1,0 +1,83 @@
+import { type CarriedName, millisecondsOf } from './flags.js';
+import type { CarriedOptions, ConfiguredSettings } from './setup-options.js';
+
+const HOUR_MS = 3_600_000;
+const PUSH_TIMEOUT_MS = 6 * HOUR_MS;
+
+export const RULES = ['keepLast', 'keepDaily', 'keepWeekly', 'keepMonthly', 'keepWithin', 'keepWal'] as const;
+export const DEFAULT_RULES: CarriedOptions = { keepWithin: '35d', keepMonthly: 12, keepWal: '35d' };
+const READING = ['io', 'readSize', 'readers', 'maxMemory', 'pace', 'maxReadRate', 'maxReadIops'] as const;
+
+/** One of our commands, as setup writes it. */
+export interface Job {
+  readonly command: string;
+  readonly takesDir?: true;
+  /** Besides the repositories and their key. */
+  readonly options: readonly CarriedName[];
+  /** It picks a source out of the repository, and without --source would take other clusters' too. */
+  readonly picksSource?: true;
+  /** For what neither setup nor the configuration was told. */
+  readonly defaults?: (told: ConfiguredSettings, patroni: boolean) => CarriedOptions;
+}
+
+export interface TimedJob extends Job {
+  readonly description: string;
+  /** As systemd's OnCalendar. */
+  readonly calendar: string;
+}
+
+export const PRUNE: TimedJob = {
+  command: 'prune',
+  description: 'Delete the backups and WAL that no rule keeps',
+  // Well after the push, beside which it could free nothing.
+  calendar: '*-*-* 12:00',
+  options: ['source', ...RULES],
+  picksSource: true,
+  defaults: (told) => (hasRule(told) || told.reposWithRules?.length ? {} : DEFAULT_RULES),
+};
+
+/** Each gets a service and a timer. */
+export const TIMED_JOBS: readonly TimedJob[] = [
+  {
+    command: 'push',
+    description: 'Back up PostgreSQL',
+    calendar: '*-*-* 01:00',
+    takesDir: true,
+    options: [
+      'source',
+      'dbname',
+      'checkpoint',
+      'compressLevel',
+      'changes',
+      'maxPackAge',
+      'ifRole',
+      ...READING,
+      'maxUploadRate',
+      'finishWithin',
+      'timeout',
+      'lockWait',
+    ],
+    defaults: ({ finishWithin = 0 }, patroni) => ({
+      checkpoint: 'spread',
+      timeout: Math.max(PUSH_TIMEOUT_MS, millisecondsOf(finishWithin, 'finishWithin') + HOUR_MS),
+      ...(patroni && { ifRole: 'primary' }),
+    }),
+  },
+  PRUNE,
+  {
+    command: 'verify',
+    description: 'Check the stored backups and WAL',
+    calendar: 'Sun *-*-* 14:00',
+    options: ['source', ...READING],
+    picksSource: true,
+  },
+];
+
+export const INIT: Job = { command: 'init', options: [] };
+export const WAL_PUSH: Job = { command: 'wal-push', options: ['source', 'compressLevel', 'io'] };
+export const WAL_FETCH: Job = { command: 'wal-fetch', options: ['source'] };
+export const RESTORE: Job = { command: 'restore', takesDir: true, options: ['source', 'io'], picksSource: true };
+
+export function hasRule(options: CarriedOptions): boolean {
+  return RULES.some((rule) => options[rule] !== undefined);
+}

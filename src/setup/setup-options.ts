@@ -1,0 +1,65 @@
+import type { PolicyOptions } from '../backpressure/policy.js';
+import type { Duration } from '../duration.js';
+import type { IoChoice } from '../io/direct-file.js';
+
+/** Each goes into the commands that take it, as the flag of the same name. */
+export interface CarriedOptions extends PolicyOptions {
+  /** URLs, paths, or names from the configuration file. */
+  readonly repos?: readonly string[] | undefined;
+  readonly keyFile?: string | undefined;
+  readonly source?: string | undefined;
+  /** One with a password is refused. */
+  readonly dbname?: string | undefined;
+  readonly checkpoint?: 'fast' | 'spread' | undefined;
+  readonly compressLevel?: number | undefined;
+  readonly changes?: 'auto' | 'content' | 'metadata' | 'wal' | undefined;
+  readonly maxPackAge?: Duration | undefined;
+  readonly ifRole?: 'primary' | 'standby' | undefined;
+  readonly io?: IoChoice | undefined;
+  readonly readSize?: number | undefined;
+  readonly readers?: number | undefined;
+  readonly maxMemory?: number | undefined;
+  readonly pace?: 'auto' | 'off' | undefined;
+  readonly finishWithin?: Duration | undefined;
+  readonly maxReadRate?: number | undefined;
+  readonly maxReadIops?: number | undefined;
+  readonly maxUploadRate?: number | undefined;
+  readonly timeout?: Duration | undefined;
+  readonly lockWait?: Duration | undefined;
+  readonly keepLast?: number | undefined;
+  readonly keepDaily?: number | undefined;
+  readonly keepWeekly?: number | undefined;
+  readonly keepMonthly?: number | undefined;
+  readonly keepWithin?: Duration | undefined;
+  readonly keepWal?: Duration | undefined;
+  readonly exemptUser?: readonly string[] | undefined;
+}
+
+export interface SetupOptions extends CarriedOptions {
+  /** The cluster's data directory. Its server may be stopped. */
+  readonly dir: string;
+  /** Written nowhere: the steps say where it has to go. */
+  readonly passphrase?: string | undefined;
+  /** Patroni's YAML in place of the lines for postgresql.conf. */
+  readonly patroni?: boolean | undefined;
+  /** The systemd service that runs PostgreSQL or Patroni. */
+  readonly unit?: string | undefined;
+  /** Write the files into this directory too. */
+  readonly output?: string | undefined;
+  readonly configuration?: SetupConfiguration | undefined;
+}
+
+/** The configuration files that the commands will read. What they say gets no flag and no default. */
+export interface SetupConfiguration {
+  /** One file, or the system's and then a user's `direct-backup/config.toml`. */
+  readonly paths: readonly string[];
+  /** The URL of each `[repo.NAME]`. */
+  readonly urls?: Readonly<Record<string, string>>;
+  /** What a command finds in them. */
+  readonly settingsOf?: (command: string) => ConfiguredSettings;
+}
+
+export interface ConfiguredSettings extends CarriedOptions {
+  /** The names or URLs of the repositories that have `keep-*` rules of their own. */
+  readonly reposWithRules?: readonly string[];
+}
