@@ -2,7 +2,7 @@ export { backpressure, releaseBackpressure } from './backpressure/backpressure.j
 export type { Decision } from './backpressure/controller.js';
 export type { Floor, Tier } from './backpressure/policy.js';
 export type { BackpressureReport } from './backpressure/report.js';
-export type { ClusterProcess } from './backpressure/service.js';
+export type { ClusterProcess } from './backpressure/roles.js';
 export type { BackpressureOptions } from './backpressure/watch.js';
 export type { DamagedPages } from './backup/catalogue.js';
 export type { Changes } from './backup/incremental/changes.js';

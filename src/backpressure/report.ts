@@ -3,7 +3,8 @@ import { baselineOf, type Decision } from './controller.js';
 import type { Memory } from './memory.js';
 import { type ServerState, stateOf } from './pass.js';
 import type { Policy } from './policy.js';
-import type { ClusterProcess, Service } from './service.js';
+import type { ClusterProcess } from './roles.js';
+import type { Service } from './service.js';
 
 /** What one pass saw and decided. */
 export interface BackpressureReport {

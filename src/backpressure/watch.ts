@@ -13,7 +13,8 @@ import { type Memory, recall, remember } from './memory.js';
 import { atRest, takePass } from './pass.js';
 import { type Policy, type PolicyOptions, policyOf } from './policy.js';
 import { type BackpressureReport, reportOn } from './report.js';
-import { hostProblem, releaseService, Service } from './service.js';
+import { hostProblem } from './requirements.js';
+import { releaseService, Service } from './service.js';
 import { statusDirectory } from './wal-backlog.js';
 
 const SWEEP_MS = 250;
