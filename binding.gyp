@@ -17,7 +17,6 @@
         "native/page-encoder.cc",
         "native/scheduling.cc",
         "native/socket-peer.cc",
-        "native/socket-peer.cc",
         "native/transform-bindings.cc",
         "native/transpose.cc",
         "native/unlocked-read.cc"

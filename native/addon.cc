@@ -5,7 +5,6 @@ static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterFileLock(env, exports);
   RegisterScheduling(env, exports);
   RegisterSocketPeer(env, exports);
-  RegisterSocketPeer(env, exports);
   RegisterChecksums(env, exports);
   RegisterPageTransform(env, exports);
   return exports;

@@ -7,6 +7,5 @@ void RegisterDirectIo(Napi::Env env, Napi::Object exports);
 void RegisterFileLock(Napi::Env env, Napi::Object exports);
 void RegisterScheduling(Napi::Env env, Napi::Object exports);
 void RegisterSocketPeer(Napi::Env env, Napi::Object exports);
-void RegisterSocketPeer(Napi::Env env, Napi::Object exports);
 void RegisterChecksums(Napi::Env env, Napi::Object exports);
 void RegisterPageTransform(Napi::Env env, Napi::Object exports);

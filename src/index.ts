@@ -61,6 +61,10 @@ export type { JobOptions, Progress } from './progress.js';
 export type { Recovery } from './restore/recovery-setup.js';
 export type { RecoveryOptions } from './restore/recovery-target.js';
 export { type RestoreOptions, type RestoreResult, restore } from './restore/restore.js';
+export { type SetupResult, setup } from './setup/setup.js';
+export type { SetupFile } from './setup/setup-file.js';
+export type { CarriedOptions, ConfiguredSettings, SetupConfiguration, SetupOptions } from './setup/setup-options.js';
+export type { SetupStep } from './setup/steps.js';
 export type {
   CallOptions,
   ClearOptions,

@@ -41,7 +41,7 @@ export class StallWatch {
   /** Of the newest segment that has been written to. Recycled ones come after it, and were last written long before. */
   #lastWalWrite(): number {
     const statuses = new Set((listNames(join(this.#walDir, 'archive_status')) ?? []).map((name) => name.slice(0, 24)));
-    const newest = [...statuses].filter(isSegment).reduce((a, b) => (b > a ? b : a), '');
+    const newest = [...statuses].filter(isSegment).sort().at(-1) ?? '';
     const [current] = (listNames(this.#walDir) ?? []).filter((name) => isSegment(name) && name > newest).sort();
     const path = encodePath(join(this.#walDir, current ?? ''));
     return statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;

@@ -279,7 +279,13 @@ export const OPTIONS = {
   once: { parse: parseSwitch, flagOnly: true, help: 'decide once, leave any cap in force and exit, as from a timer' },
   release: { parse: parseSwitch, flagOnly: true, help: 'lift every cap and exit' },
   trace: { value: 'PATH', parse: parseText, help: 'append what each pass saw and decided to this file, as JSON lines' },
-  output: { value: 'PATH', parse: parseText, flagOnly: true, help: 'write the files into this directory', default: 'print them' },
+  output: {
+    value: 'PATH',
+    parse: parseText,
+    flagOnly: true,
+    help: 'write the files into this directory',
+    default: 'print them',
+  },
   patroni: { parse: parseSwitch, help: "give the server's settings, and replica creation, as Patroni's YAML" },
   unit: {
     value: 'NAME',
