@@ -1,4 +1,4 @@
-import { BackupError } from './errors.js';
+import { BackupError, toBackupError } from './errors.js';
 
 const HOUR_MS = 3600_000;
 const DAY_MS = 24 * HOUR_MS;
@@ -60,4 +60,14 @@ function hintFor(number: string, unit: string): string {
 
 function refusal(message: string, hint: string): BackupError {
   return new BackupError('USAGE', message, { hint });
+}
+
+/** Milliseconds. A refusal names the option. */
+export function readDuration(option: string, value: Duration, parse: (value: Duration) => number): number {
+  try {
+    return parse(value);
+  } catch (error) {
+    const { message, hint } = toBackupError(error);
+    throw new BackupError('USAGE', `cannot use ${JSON.stringify(value)} for ${option}: ${message}`, { hint });
+  }
 }

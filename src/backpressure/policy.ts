@@ -1,6 +1,5 @@
-import { type Duration, parseDuration } from '../duration.js';
+import { type Duration, parseDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
-import { readDuration } from '../pipeline/timeout.js';
 
 const DEFAULT_TIERS: readonly Tier[] = [
   { segments: 100, percent: 80 },

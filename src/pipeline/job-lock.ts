@@ -1,13 +1,12 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Duration, parseWait } from '../duration.js';
+import { type Duration, parseWait, readDuration } from '../duration.js';
 import { BackupError, fileError, hasCode } from '../errors.js';
 import { describeHolder, isHeldForUs, JOB_LOCK_FLAGS } from '../host/lock-holder.js';
 import { addon } from '../io/addon.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { Job } from './job.js';
-import { readDuration } from './timeout.js';
 
 const DEFAULT_WAIT = '6h';
 const POLL_INTERVAL_MS = 100;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { parseDuration } from '../duration.js';
+import { parseDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, drivesOf } from '../host/block-device.js';
 import { admitRead } from '../host/caps.js';
@@ -16,7 +16,6 @@ import { ThreadPriority } from '../host/thread-priority.js';
 import type { JobOptions } from '../progress.js';
 import type { Job } from './job.js';
 import type { Restraint } from './restraint.js';
-import { readDuration } from './timeout.js';
 
 const INTERVAL_MS = 100;
 /** When our reads have hidden others' for this long, they are let run dry, to see. It must cost little. */

@@ -1,5 +1,5 @@
-import { type Duration, parseDuration } from '../duration.js';
-import { BackupError, toBackupError } from '../errors.js';
+import { type Duration, parseDuration, readDuration } from '../duration.js';
+import { BackupError } from '../errors.js';
 
 /** Beyond this, about 24.8 days, setTimeout fires at once. */
 const TIMER_MS_MAX = 2 ** 31 - 1;
@@ -19,14 +19,4 @@ export function startTimeout(
   };
   check();
   return () => clearTimeout(timer);
-}
-
-/** Milliseconds. A refusal names the option. */
-export function readDuration(option: string, value: Duration, parse: (value: Duration) => number): number {
-  try {
-    return parse(value);
-  } catch (error) {
-    const { message, hint } = toBackupError(error);
-    throw new BackupError('USAGE', `cannot use ${JSON.stringify(value)} for ${option}: ${message}`, { hint });
-  }
 }

@@ -12,7 +12,14 @@ const WAL_MODULES = { 'wal-push': 'dist/wal/wal-push.js', 'wal-fetch': 'dist/wal
 export async function startOver(library: string, args: string[], { env = {}, withPackages = true } = {}) {
   const root = await tempDir();
   const project = join(dirname(CLI_PATH), '../..');
-  for (const path of ['dist/cli', 'dist/duration.js', 'dist/errors.js', 'dist/io/shell-word.js', 'package.json']) {
+  for (const path of [
+    'dist/cli',
+    'dist/backpressure/policy.js',
+    'dist/duration.js',
+    'dist/errors.js',
+    'dist/io/shell-word.js',
+    'package.json',
+  ]) {
     await cp(join(project, path), join(root, path), { recursive: true });
   }
   if (withPackages) await symlink(join(project, 'node_modules'), join(root, 'node_modules'));

@@ -1,4 +1,4 @@
-import type { SetupResult } from '../../setup/setup.js';
+import type { SetupResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 
@@ -53,7 +53,7 @@ export const setupCommand: Command = {
   async run([dir = ''], { patroni, unit }, _job, _note, origins) {
     const { splitForSetup } = await import('../config/setup-configuration.js');
     const { own, configuration } = splitForSetup(origins);
-    const { setup } = await import('../../setup/setup.js');
+    const { setup } = await import('../../index.js');
     const result = await setup({ ...own, dir, repos: own.repo, patroni, unit, configuration });
     return { result, lines: [...describeFiles(result), ...describeSteps(result)], warnings: result.warnings };
   },
