@@ -1,8 +1,7 @@
 import { resolve } from 'node:path';
 import type { Floor, Tier } from '../backpressure/policy.js';
-import { type Duration, parseWait } from '../duration.js';
+import { type Duration, parseWait, readDuration } from '../duration.js';
 import { NO_KEY } from '../pipeline/repository-input.js';
-import { readDuration } from '../pipeline/timeout.js';
 import type { CarriedOptions } from './setup-options.js';
 
 export type CarriedName = keyof CarriedOptions;

@@ -1,10 +1,9 @@
-import { type Duration, parseDuration } from '../../duration.js';
+import { type Duration, parseDuration, readDuration } from '../../duration.js';
 import { BackupError, toBackupError } from '../../errors.js';
 import { type Job, runJob } from '../../pipeline/job.js';
 import { openRepository } from '../../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../../pipeline/repository-input.js';
 import type { Restraint } from '../../pipeline/restraint.js';
-import { readDuration } from '../../pipeline/timeout.js';
 import type { JobOptions } from '../../progress.js';
 import { DamageError } from '../../repository/damage.js';
 import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, PACK_KINDS } from '../../repository/layout.js';
