@@ -1,8 +1,9 @@
 import { readdirSync, readlinkSync } from 'node:fs';
+import { constants } from 'node:os';
 import { readKernelFile } from '../io/kernel-file.js';
 
 /** Counted from the field after the name in /proc/PID/stat. */
-const STAT_FIELDS = { state: 0, parent: 1, startTicks: 19 };
+const STAT_FIELDS = { state: 0, parent: 1, startTicks: 19, ignoredSignals: 30 };
 
 export interface Process {
   readonly pid: number;
@@ -11,24 +12,33 @@ export interface Process {
   /** Tells it from an earlier process with the same id. */
   readonly identity: string;
   readonly isWaitingForDisk: boolean;
+  readonly ignoresSigusr2: boolean;
 }
 
 /** Null if it has ended. */
-export function readProcess(pid: number): Process | null {
-  const [, name, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readKernelFile(`/proc/${pid}/stat`)) ?? [];
+export function readProcess(pid: number, procfs: string): Process | null {
+  const [, name, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readKernelFile(`${procfs}/${pid}/stat`)) ?? [];
   const fields = rest?.split(' ') ?? [];
   const state = fields[STAT_FIELDS.state];
   if (name === undefined || state === 'Z') return null;
   const identity = `${pid} ${fields[STAT_FIELDS.startTicks]}`;
-  return { pid, name, parent: Number(fields[STAT_FIELDS.parent]), identity, isWaitingForDisk: state === 'D' };
+  const ignoresSigusr2 = (Number(fields[STAT_FIELDS.ignoredSignals]) & (1 << (constants.signals.SIGUSR2 - 1))) !== 0;
+  return {
+    pid,
+    name,
+    ignoresSigusr2,
+    parent: Number(fields[STAT_FIELDS.parent]),
+    identity,
+    isWaitingForDisk: state === 'D',
+  };
 }
 
-export function readProcesses(pids: readonly number[]): Map<number, Process> {
-  return new Map(pids.flatMap((pid) => readProcess(pid) ?? []).map((process) => [process.pid, process]));
+export function readProcesses(pids: readonly number[], procfs: string): Map<number, Process> {
+  return new Map(pids.flatMap((pid) => readProcess(pid, procfs) ?? []).map((process) => [process.pid, process]));
 }
 
-export function allPids(): number[] {
-  return readdirSync('/proc').map(Number).filter(Number.isInteger);
+export function allPids(procfs: string): number[] {
+  return readdirSync(procfs).map(Number).filter(Number.isInteger);
 }
 
 /** Its parent, its parent's parent and so on, as far as `table` has them. */
@@ -39,29 +49,29 @@ export function ancestorsOf({ parent }: Process, table: ReadonlyMap<number, Proc
   return ancestors;
 }
 
-export function titleOf(pid: number): string {
-  return readKernelFile(`/proc/${pid}/cmdline`).replaceAll('\0', ' ').trimEnd();
+export function titleOf(pid: number, procfs: string): string {
+  return readKernelFile(`${procfs}/${pid}/cmdline`).replaceAll('\0', ' ').trimEnd();
 }
 
 /** Null if it has ended. */
-export function userOf(pid: number): number | null {
-  const uid = /^Uid:\s+(\d+)/m.exec(readKernelFile(`/proc/${pid}/status`))?.[1];
+export function userOf(pid: number, procfs: string): number | null {
+  const uid = /^Uid:\s+(\d+)/m.exec(readKernelFile(`${procfs}/${pid}/status`))?.[1];
   return uid === undefined ? null : Number(uid);
 }
 
 /** Null if it has ended or is another user's. */
-export function linkOf(pid: number, name: string): string | null {
+export function linkOf(pid: number, name: string, procfs: string): string | null {
   try {
-    return readlinkSync(`/proc/${pid}/${name}`);
+    return readlinkSync(`${procfs}/${pid}/${name}`);
   } catch {
     return null;
   }
 }
 
 /** The inodes of its sockets. Empty if it has ended or is another user's. */
-export function socketsOf(pid: number): number[] {
+export function socketsOf(pid: number, procfs: string): number[] {
   try {
-    const links = readdirSync(`/proc/${pid}/fd`).map((fd) => linkOf(pid, `fd/${fd}`) ?? '');
+    const links = readdirSync(`${procfs}/${pid}/fd`).map((fd) => linkOf(pid, `fd/${fd}`, procfs) ?? '');
     return links.flatMap((link) => /^socket:\[(\d+)\]$/.exec(link)?.[1] ?? []).map(Number);
   } catch {
     return [];

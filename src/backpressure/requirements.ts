@@ -7,15 +7,30 @@ import { BackupError } from '../errors.js';
 import { type Cgroup, findCgroup } from '../host/cgroup.js';
 import { accountName } from '../io/accounts.js';
 import { readKernelFile } from '../io/kernel-file.js';
-import { ancestorsOf, linkOf, type Process, userOf } from './process-table.js';
-import { CONTROLLERS } from './split.js';
+import { ancestorsOf, type Process, titleOf, userOf } from './process-table.js';
+import { CONTROLLERS, UNIT_NAME, unitAbove } from './split.js';
 
 const SYSTEMCTL_TIMEOUT_MS = 30_000;
 const OWN_UNIT = 'run PostgreSQL in a systemd service of its own, with Delegate=yes';
 
+/** What starts and stops a server, as root too. */
+const MANAGER = /^(\S*(perl|python)\S* (-\S+ )*)?(\S*\/)?(patroni|pg_ctl|pg_ctlcluster|pg_autoctl|repmgrd)( |$)/;
+/** These often run as the server's user. As part of the service, they would make all their clients immune. */
+const POOLER = /^(pgbouncer|pgpool|pgcat|odyssey|pgagroal)/;
+
+/** Where the kernel and systemd are asked. */
+export interface Host {
+  readonly procfs: string;
+  readonly sysfs: string;
+  /** Null without systemd. */
+  readonly isDelegated: (unit: string, path: string) => Promise<boolean | null>;
+}
+
+export const THIS_HOST: Host = { procfs: '/proc', sysfs: '/sys', isDelegated };
+
 /** Why this host could throttle no service at all, or null. */
-export function hostProblem(): BackupError | null {
-  const cgroup = findCgroup();
+export function hostProblem(procfs = '/proc'): BackupError | null {
+  const cgroup = findCgroup('self', procfs);
   if (!cgroup) {
     return problem(
       'this host does not use cgroup v2',
@@ -35,29 +50,29 @@ export async function serviceProblem(
   cgroup: Cgroup | null,
   postmaster: Process,
   table: ReadonlyMap<number, Process>,
+  host: Host,
 ): Promise<BackupError | null> {
-  const general = hostProblem();
+  const general = hostProblem(host.procfs);
   if (general) return general;
   if (!cgroup)
     return problem("PostgreSQL's cgroup cannot be seen from here", 'run this on its host or in its container');
   const { path, directory } = cgroup;
-  const unit = path.split('/').findLast((part) => /\.(service|scope)$/.test(part));
-  const hasSystemd = existsSync('/run/systemd/system');
+  const unit = path.split('/').findLast((part) => UNIT_NAME.test(part));
   // Only the true root has no type. The root of a container's view is a cgroup like any other.
   const isRoot = !existsSync(join(directory, 'cgroup.type'));
-  if (isRoot || /^(session-.*|init)\.scope$/.test(unit ?? ''))
+  if (isRoot || /^((session-.*|init)\.scope|user@\d+\.service)$/.test(unit ?? ''))
     return problem(`PostgreSQL shares the cgroup ${path} with ${isRoot ? 'the system' : 'a session'}`, OWN_UNIT);
-  const stranger = findStranger(postmaster, table);
+  const stranger = findStranger(postmaster, table, host.procfs);
   if (stranger)
     return problem(`PostgreSQL shares the cgroup ${path} with ${stranger.name} (pid ${stranger.pid})`, OWN_UNIT);
 
-  if (hasSystemd && unit && !path.includes('/user@') && !(await isDelegated(unit))) {
+  if (unit && (await host.isDelegated(unit, path)) === false) {
     return problem(
       `${unit} does not have Delegate=yes, so systemd would remove any cap`,
-      `run \`systemctl edit ${unit}\`, add the lines [Service] and Delegate=yes, and restart it; \`direct-backup setup\` writes that file`,
+      `run \`systemctl ${isUsers(path) ? '--user ' : ''}edit ${unit}\`, add the lines [Service] and Delegate=yes, and restart it; \`direct-backup setup\` writes that file`,
     );
   }
-  const missing = missingControllers(directory);
+  const missing = missingControllers(unitAbove(directory) ?? directory);
   if (missing) {
     return problem(
       `the cgroup ${path} does not have the ${missing} controller`,
@@ -68,25 +83,33 @@ export async function serviceProblem(
 }
 
 /** What started the server belongs with it, as Patroni does, and so does what either has left running. */
-function findStranger(postmaster: Process, table: ReadonlyMap<number, Process>): Process | undefined {
-  const top = ancestorsOf(postmaster, table).at(-1) ?? postmaster;
-  const owner = userOf(postmaster.pid);
-  const dir = linkOf(postmaster.pid, 'cwd');
-  return [...table.values()].find((one) => {
-    const line = [one, ...ancestorsOf(one, table)];
-    if (line.some(({ pid }) => pid === postmaster.pid || pid === process.pid)) return false;
-    if (['postgres', 'postmaster'].includes(one.name)) return ![null, dir].includes(linkOf(one.pid, 'cwd'));
-    return !line.includes(top) && one.pid !== top.pid && ![null, owner].includes(userOf(one.pid));
+function findStranger(postmaster: Process, table: ReadonlyMap<number, Process>, procfs: string): Process | undefined {
+  const lineOf = (one: Process): number[] => [one, ...ancestorsOf(one, table)].map(({ pid }) => pid);
+  const outsiders = [...table.values()].filter((one) => !lineOf(one).includes(postmaster.pid));
+  const managers = outsiders.filter(({ pid }) => pid === process.pid || MANAGER.test(titleOf(pid, procfs)));
+  const launchers = new Set([postmaster, ...managers].flatMap(lineOf));
+  const owner = userOf(postmaster.pid, procfs);
+  return outsiders.find((one) => {
+    const isPostmaster = Number.parseInt(readKernelFile(`${procfs}/${one.pid}/cwd/postmaster.pid`), 10) === one.pid;
+    if (isPostmaster || POOLER.test(one.name)) return true;
+    // Any other of the server's user passes: an archiver's daemon has nothing else to show where it came from.
+    const isRelated = launchers.has(one.pid) || managers.some(({ pid }) => lineOf(one).includes(pid));
+    return !isRelated && ![null, owner].includes(userOf(one.pid, procfs));
   });
 }
 
-async function isDelegated(unit: string): Promise<boolean> {
-  const args = ['show', '--property=Delegate', '--value', '--', unit];
+function isUsers(path: string): boolean {
+  return /\/user@\d+\.service\//.test(path);
+}
+
+async function isDelegated(unit: string, path: string): Promise<boolean | null> {
+  if (!existsSync('/run/systemd/system')) return null;
+  const args = [isUsers(path) ? '--user' : '--system', 'show', '--property=Delegate', '--value', '--', unit];
   try {
     return (await promisify(execFile)('systemctl', args, { timeout: SYSTEMCTL_TIMEOUT_MS })).stdout.trim() === 'yes';
   } catch (cause) {
     throw new BackupError('BACKPRESSURE_UNAVAILABLE', `cannot ask systemd whether ${unit} has Delegate=yes`, {
-      hint: `check that \`systemctl show ${unit}\` works for this user`,
+      hint: `check that \`systemctl ${args[0]} show ${unit}\` works for this user`,
       cause,
     });
   }

@@ -16,6 +16,7 @@ type Verdict = Omit<ClusterProcess, 'pid'>;
 
 const throttled = (role: string, reason: string): Verdict => ({ role, group: 'throttled', reason });
 const immune = (role: string, reason: string): Verdict => ({ role, group: 'immune', reason });
+const MAYBE_FRIEND = immune('client backend', "it may be a backup's or Patroni's, whose sockets are hidden");
 const CLIENT = throttled('client backend', 'it can write WAL');
 const UNTITLED = throttled('client backend', 'it has only just started');
 
@@ -24,11 +25,13 @@ export class Roles {
   readonly #dir: string;
   readonly #postmaster: number;
   readonly #exemptUsers: readonly string[];
+  readonly #procfs: string;
   /** By identity. A process keeps its role, so most titles are read only once. */
   #settled = new Map<string, Verdict>();
   #prefix: string | undefined;
 
-  constructor(dir: string, postmaster: number, exemptUsers: readonly string[]) {
+  constructor(dir: string, postmaster: number, exemptUsers: readonly string[], procfs: string) {
+    this.#procfs = procfs;
     this.#dir = dir;
     this.#postmaster = postmaster;
     this.#exemptUsers = exemptUsers;
@@ -36,25 +39,30 @@ export class Roles {
 
   sort(table: ReadonlyMap<number, Process>): ClusterProcess[] {
     const processes = [...table.values()];
-    const children = processes.filter(({ parent }) => parent === this.#postmaster);
+    // A postmaster that is a container's first process also adopts orphans, such as an archiver's daemon.
+    const isServers = ({ parent, name }: Process): boolean =>
+      parent === this.#postmaster && name === table.get(parent)?.name;
+    const children = processes.filter(isServers);
     const prefix = this.#prefix ?? this.#findPrefix(children);
-    const childOf = (one: Process): Process | undefined =>
-      [one, ...ancestorsOf(one, table)].find(({ parent }) => parent === this.#postmaster);
+    const childOf = (one: Process): Process | undefined => [one, ...ancestorsOf(one, table)].find(isServers);
     let friends: FriendlySockets | undefined;
     const findFriends = (): FriendlySockets => {
+      if (friends) return friends;
       const others = processes.filter((one) => one.pid !== this.#postmaster && !childOf(one));
-      friends ??= friendlySockets([...others.map(({ pid }) => pid), ...backupsOf(this.#dir)]);
+      friends = friendlySockets([...others.map(({ pid }) => pid), ...backupsOf(this.#dir, this.#procfs)], this.#procfs);
       return friends;
     };
 
     const settled = new Map<string, Verdict>();
-    const verdictOn = ({ pid, identity }: Process): Verdict => {
+    const verdictOn = (one: Process): Verdict => {
+      const { pid, identity } = one;
       const known = settled.get(identity) ?? this.#settled.get(identity);
-      const title = known ? null : parseTitle(titleOf(pid), prefix);
+      const title = known ? null : parseTitle(titleOf(pid, this.#procfs), prefix);
       const leader = title?.kind === 'parallel worker' && title.leader !== pid ? table.get(title.leader) : undefined;
-      const verdict = known ?? this.#judge(pid, title as Title, findFriends, leader && verdictOn(leader));
+      const verdict = known ?? this.#judge(one, title as Title, findFriends, leader && verdictOn(leader));
       // What passes for a walsender may yet show itself to be a user of that name.
-      if (verdict !== UNTITLED && verdict.role !== 'walsender' && this.#prefix) settled.set(identity, verdict);
+      if (![UNTITLED, MAYBE_FRIEND].includes(verdict) && verdict.role !== 'walsender' && this.#prefix)
+        settled.set(identity, verdict);
       return verdict;
     };
     const sorted = processes.map((one): ClusterProcess => {
@@ -71,29 +79,36 @@ export class Roles {
   }
 
   #findPrefix(children: readonly Process[]): string {
-    const titles = children.map(({ pid }) => titleOf(pid));
+    const titles = children.map(({ pid }) => titleOf(pid, this.#procfs));
     const prefix = prefixOf(titles);
     const has = (role: string): boolean => titles.some((title) => title.startsWith(prefix + role));
     if (has('checkpointer') && has('background writer')) this.#prefix = prefix;
     return prefix;
   }
 
-  #judge(pid: number, title: Title, findFriends: () => FriendlySockets, leader: Verdict | undefined): Verdict {
+  #judge(
+    { pid, ignoresSigusr2 }: Process,
+    title: Title,
+    findFriends: () => FriendlySockets,
+    leader: Verdict | undefined,
+  ): Verdict {
     if (title.kind === 'untitled') return UNTITLED;
     if (title.kind === 'parallel worker') return { ...(leader ?? CLIENT), role: title.kind };
     if (title.kind === 'server') {
       const { role, isImmune } = title;
       return isImmune ? immune(role, 'the server or its archive depends on it') : throttled(role, 'it can write WAL');
     }
-    const { who, port, mayReplicate } = title;
-    if (mayReplicate) return immune('walsender', 'replication is never slowed');
+    const { who, port } = title;
+    // A user named walsender has the title of one. But a walsender handles SIGUSR2, and a client ignores it.
+    if (who.startsWith('walsender ') && !ignoresSigusr2) return immune('walsender', 'replication is never slowed');
     if (this.#exemptUsers.some((user) => who.startsWith(`${user} `))) return immune(CLIENT.role, 'its user is exempt');
-    const { ports, unixPeers, isIncomplete } = findFriends();
+    const { ports, peers, isIncomplete } = findFriends();
     const isFriend =
-      port === null ? unixPeers.size > 0 && socketsOf(pid).some((one) => unixPeers.has(one)) : ports.has(port);
+      (port === null ? peers.size > 0 : ports.has(port)) && socketsOf(pid, this.#procfs).some((one) => peers.has(one));
     if (isFriend) return immune(CLIENT.role, 'it is from a backup, or from Patroni or another part of the service');
     // Both connect as the cluster's owner unless they are told otherwise.
-    const mayBeFriend = isIncomplete && who.startsWith(`${accountName('user', userOf(this.#postmaster) ?? 0)} `);
-    return mayBeFriend ? immune(CLIENT.role, "it may be a backup's or Patroni's, whose sockets are hidden") : CLIENT;
+    const mayBeFriend =
+      isIncomplete && who.startsWith(`${accountName('user', userOf(this.#postmaster, this.#procfs) ?? 0)} `);
+    return mayBeFriend ? MAYBE_FRIEND : CLIENT;
   }
 }

@@ -4,13 +4,14 @@ import { type BackupError, hasCode } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, distinctDevices } from '../host/block-device.js';
 import { type Cgroup, findCgroup, parseDeviceTable } from '../host/cgroup.js';
 import { readKernelFile } from '../io/kernel-file.js';
+import { listNames } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
 import { linkedTablespaces } from '../postgres/tablespace-links.js';
 import { allPids, ancestorsOf, type Process, readProcess, readProcesses } from './process-table.js';
-import { serviceProblem } from './requirements.js';
+import { type Host, serviceProblem, THIS_HOST } from './requirements.js';
 import { type ClusterProcess, Roles } from './roles.js';
-import { cgroupError, type Limits, move, outsideGroups, Split } from './split.js';
+import { cgroupError, type Limits, move, outsideGroups, Split, unitAbove } from './split.js';
 import { StallWatch } from './stall-watch.js';
 
 /** Counted since the service started. Null where the kernel does not say. */
@@ -30,12 +31,14 @@ export class Service {
   /** Null when it is not the cluster's to change. */
   readonly #split: Split | null;
   readonly #devices: readonly BlockDevice[];
+  readonly #procfs: string;
   readonly #roles: Roles;
   readonly #stalls: StallWatch;
 
   private constructor(
     found: {
       dir: string;
+      procfs: string;
       postmaster: Process;
       split: Split | null;
       devices: BlockDevice[];
@@ -47,23 +50,31 @@ export class Service {
     this.#postmaster = found.postmaster;
     this.#split = found.problem ? null : found.split;
     this.#devices = found.devices;
-    this.#roles = new Roles(found.dir, found.postmaster.pid, exemptUsers);
+    this.#procfs = found.procfs;
+    this.#roles = new Roles(found.dir, found.postmaster.pid, exemptUsers, found.procfs);
     this.#stalls = new StallWatch(found.dir);
   }
 
   /** Null when no postmaster of this data directory is running. It changes nothing. */
-  static async open(dir: string, { exemptUsers }: { exemptUsers: readonly string[] }): Promise<Service | null> {
-    const postmaster = await findPostmaster(dir);
+  static async open(dir: string, options: { exemptUsers: readonly string[]; host?: Host }): Promise<Service | null> {
+    const { exemptUsers, host = THIS_HOST } = options;
+    const { procfs, sysfs } = host;
+    const postmaster = await findPostmaster(dir, procfs);
     if (!postmaster) return null;
-    const cgroup = serviceCgroup(postmaster.pid);
+    const cgroup = serviceCgroup(postmaster.pid, procfs);
     const split = cgroup && new Split(cgroup.directory);
-    const problem = await serviceProblem(cgroup, postmaster, readProcesses([...(split?.members().keys() ?? [])]));
+    const problem = await serviceProblem(
+      cgroup,
+      postmaster,
+      readProcesses([...(split?.members().keys() ?? [])], procfs),
+      host,
+    );
     // One that has just stopped has lost its cgroup, which is no fault of the host's.
-    if (readProcess(postmaster.pid)?.identity !== postmaster.identity) return null;
+    if (readProcess(postmaster.pid, procfs)?.identity !== postmaster.identity) return null;
     const places = [dir, join(dir, 'pg_wal'), ...linkedTablespaces(dir)];
-    const found = await Promise.all(places.map((place) => blockDeviceOf(place).catch(() => null)));
+    const found = await Promise.all(places.map((place) => blockDeviceOf(place, sysfs).catch(() => null)));
     const devices = distinctDevices(found.filter((device) => device !== null));
-    return new Service({ dir, postmaster, split, devices, problem }, exemptUsers);
+    return new Service({ dir, procfs, postmaster, split, devices, problem }, exemptUsers);
   }
 
   get cgroupDirectory(): string | null {
@@ -75,13 +86,13 @@ export class Service {
   }
 
   isAlive(): boolean {
-    return readProcess(this.#postmaster.pid)?.identity === this.#postmaster.identity;
+    return readProcess(this.#postmaster.pid, this.#procfs)?.identity === this.#postmaster.identity;
   }
 
   /** Without a cgroup of its own, the postmaster and its descendants. */
   processes(): ClusterProcess[] {
-    if (this.#split) return this.#roles.sort(readProcesses([...this.#split.members().keys()]));
-    const all = readProcesses(allPids());
+    if (this.#split) return this.#roles.sort(readProcesses([...this.#split.members().keys()], this.#procfs));
+    const all = readProcesses(allPids(this.#procfs), this.#procfs);
     const isOurs = (one: Process): boolean =>
       [one, ...ancestorsOf(one, all)].some(({ pid }) => pid === this.#postmaster.pid);
     return this.#roles.sort(new Map([...all].filter(([, one]) => isOurs(one))));
@@ -94,7 +105,7 @@ export class Service {
       const microseconds = /^usage_usec (\d+)/m.exec(readKernelFile(join(directory, 'cpu.stat')))?.[1];
       return microseconds === undefined ? null : Number(microseconds) / 1e6;
     };
-    const io = parseDeviceTable(readKernelFile(join(root, 'io.stat')));
+    const io = parseDeviceTable(readKernelFile(join(unitAbove(root) ?? root, 'io.stat')));
     const written = this.#devices.map(({ number }) => io.get(number)?.wbytes ?? 0);
     return {
       cpuSeconds: cpuSecondsOf(root),
@@ -140,7 +151,7 @@ export class Service {
 
   #sort(split: Split): void {
     const members = split.members();
-    const table = readProcesses([...members.keys()]);
+    const table = readProcesses([...members.keys()], this.#procfs);
     const sorted = this.#roles.sort(table);
     for (const { pid, group } of sorted) if (members.get(pid) !== split.groups[group]) move(pid, split.groups[group]);
     this.#stalls.look(sorted, table);
@@ -151,29 +162,41 @@ export class Service {
  * Lifts the caps of a cluster's service: the one that is running, the one that was, or the one that the caller is a
  * stop hook of. Returns whether there were any.
  */
-export async function releaseService(dir: string, remembered: string | null): Promise<boolean> {
-  const postmaster = await findPostmaster(dir);
-  const own = serviceCgroup('self')?.directory;
+export async function releaseService(dir: string, remembered: string | null, procfs = '/proc'): Promise<boolean> {
+  // One failure, such as a data directory that cannot be read, must not keep the others capped.
+  const failures: unknown[] = [];
+  const postmaster = await findPostmaster(dir, procfs).catch((error: unknown) => void failures.push(error));
+  const own = serviceCgroup('self', procfs)?.directory;
+  const unit = own !== undefined && basename(own) === '.control' ? dirname(own) : null;
   const roots = [
-    postmaster && serviceCgroup(postmaster.pid)?.directory,
+    postmaster && serviceCgroup(postmaster.pid, procfs)?.directory,
     remembered,
-    own !== undefined && basename(own) === '.control' && dirname(own),
+    ...(unit === null ? [] : [unit, ...(listNames(unit) ?? []).map((name) => join(unit, name))]),
   ].filter((root) => typeof root === 'string');
-  return [...new Set(roots)].map((root) => new Split(root).remove()).includes(true);
+  let wasSplit = false;
+  for (const root of new Set(roots)) {
+    try {
+      if (new Split(root).remove()) wasSplit = true;
+    } catch (error) {
+      failures.push(error);
+    }
+  }
+  if (failures.length > 0) throw failures[0];
+  return wasSplit;
 }
 
-function serviceCgroup(pid: number | 'self'): Cgroup | null {
-  const cgroup = findCgroup(pid);
+function serviceCgroup(pid: number | 'self', procfs: string): Cgroup | null {
+  const cgroup = findCgroup(pid, procfs);
   return cgroup && { ...cgroup, path: outsideGroups(cgroup.path), directory: outsideGroups(cgroup.directory) };
 }
 
 /** postmaster.pid outlives a crash, and its number may be another program's by now. */
-async function findPostmaster(dir: string): Promise<Process | null> {
+async function findPostmaster(dir: string, procfs: string): Promise<Process | null> {
   const pid = (await readPostmaster(dir))?.pid;
-  const found = pid ? readProcess(pid) : null;
+  const found = pid ? readProcess(pid, procfs) : null;
   if (!found || !['postgres', 'postmaster'].includes(found.name)) return null;
   try {
-    const [its, ours] = [`/proc/${pid}/cwd`, dir].map((path) => statSync(encodePath(path), { bigint: true }));
+    const [its, ours] = [`${procfs}/${pid}/cwd`, dir].map((path) => statSync(encodePath(path), { bigint: true }));
     return its?.ino === ours?.ino && its?.dev === ours?.dev ? found : null;
   } catch (error) {
     // Another user's working directory is hidden. The check of permissions will say so.

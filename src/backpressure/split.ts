@@ -1,6 +1,6 @@
 // The two groups inside a service's cgroup. They exist only while a cap does, because systemd cannot start a service
 // again while its cgroup has controllers turned on for subgroups.
-import { existsSync, mkdirSync, rmdirSync, writeFileSync } from 'node:fs';
+import { chownSync, existsSync, mkdirSync, rmdirSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { BackupError, hasCode, messageOf } from '../errors.js';
 import { parseDeviceTable } from '../host/cgroup.js';
@@ -9,6 +9,7 @@ import type { ClusterProcess } from './roles.js';
 
 export const GROUP_NAMES = { throttled: 'direct-backup-throttled', immune: 'direct-backup-immune' } as const;
 export const CONTROLLERS = ['cpu', 'io'];
+export const UNIT_NAME = /\.(service|scope)$/;
 const CPU_PERIOD_US = 100_000;
 const CPU_QUOTA_US_MIN = 1000;
 /** The kernel refuses a cap of one byte a second. */
@@ -16,6 +17,9 @@ const WRITE_RATE_MIN = 4096;
 /** A process can be born in a group while that is being emptied. */
 const ATTEMPTS_MAX = 200;
 const RETRY_MS = 5;
+
+/** An empty subgroup that tells whoever releases that we turned this controller on in the unit's cgroup, above. */
+const noteOf = (controller: string): string => `direct-backup-enabled-${controller}`;
 
 export interface Limits {
   readonly writeBytesPerSecond: number | null;
@@ -25,6 +29,11 @@ export interface Limits {
 /** The service's own cgroup, from that of one of its processes. */
 export function outsideGroups(directory: string): string {
   return Object.values<string>(GROUP_NAMES).includes(basename(directory)) ? dirname(directory) : directory;
+}
+
+/** The unit's cgroup, if the service runs in a subgroup of that, as with DelegateSubgroup=. */
+export function unitAbove(directory: string): string | null {
+  return UNIT_NAME.test(dirname(directory)) && !UNIT_NAME.test(directory) ? dirname(directory) : null;
 }
 
 export class Split {
@@ -48,11 +57,22 @@ export class Split {
 
   /** `sort` must move every process into one of the groups. */
   make(sort: () => void): void {
+    const unit = unitAbove(this.root);
+    for (const name of CONTROLLERS) {
+      if (!unit || readKernelFile(join(unit, 'cgroup.subtree_control')).split(' ').includes(name)) continue;
+      if (!existsSync(join(this.root, noteOf(name)))) mkdirSync(join(this.root, noteOf(name)));
+      write(unit, 'cgroup.subtree_control', `+${name}`);
+    }
     for (const directory of Object.values(this.groups)) if (!existsSync(directory)) mkdirSync(directory);
     whileBusy(() => {
       sort();
       write(this.root, 'cgroup.subtree_control', CONTROLLERS.map((name) => `+${name}`).join(' '));
     });
+    // What root has split, the service's own user must be able to carry on with.
+    const { uid, gid } = statSync(this.root);
+    if (process.geteuid?.() !== 0 || uid === 0) return;
+    for (const directory of Object.values(this.groups))
+      for (const file of ['.', 'cgroup.procs', 'io.max', 'cpu.max']) chownSync(join(directory, file), uid, gid);
   }
 
   /** `devices` are `MAJOR:MINOR`. Throws unless the kernel then shows these limits. */
@@ -75,15 +95,22 @@ export class Split {
   /** Returns whether there was anything to remove. The caps go first, whatever fails after that. */
   remove(): boolean {
     const present = Object.values(this.groups).filter((directory) => existsSync(directory));
-    if (present.length === 0) return false;
+    const borrowed = CONTROLLERS.filter((name) => existsSync(join(this.root, noteOf(name))));
+    if (present.length + borrowed.length === 0) return false;
     try {
-      if (this.isInForce) this.limit({ writeBytesPerSecond: null, cpus: null }, []);
+      // If this fails, turning the controllers off lifts them all the same.
+      attempt(() => this.limit({ writeBytesPerSecond: null, cpus: null }, []));
       write(this.root, 'cgroup.subtree_control', CONTROLLERS.map((name) => `-${name}`).join(' '));
       for (const directory of present) {
         whileBusy(() => {
           for (const pid of pidsIn(directory)) move(pid, this.root);
           rmdirSync(directory);
         });
+      }
+      for (const name of borrowed) {
+        // The kernel refuses if another subgroup has come to depend on it.
+        attempt(() => write(dirname(this.root), 'cgroup.subtree_control', `-${name}`));
+        rmdirSync(join(this.root, noteOf(name)));
       }
     } catch (error) {
       // systemd, or another release, may be removing them too.
@@ -122,13 +149,21 @@ function write(directory: string, file: string, text: string): void {
   writeFileSync(join(directory, file), text, { flag: 'r+' });
 }
 
+function attempt(step: () => void): void {
+  try {
+    step();
+  } catch {
+    // Each caller says why it can do without.
+  }
+}
+
 function whileBusy(step: () => void): void {
-  for (let attempt = 1; ; attempt++) {
+  for (let attempts = 1; ; attempts++) {
     try {
       step();
       return;
     } catch (error) {
-      if (!hasCode(error, 'EBUSY') || attempt === ATTEMPTS_MAX) throw error;
+      if (!hasCode(error, 'EBUSY') || attempts === ATTEMPTS_MAX) throw error;
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, RETRY_MS);
     }
   }

@@ -15,9 +15,7 @@ const IMMUNE_ROLES = [
   'logical replication launcher',
 ];
 /** A connection: its user and database, which may be any text, its client's address, and what it is doing. */
-const CONNECTION = /^(.*?) (?:\[local\]|(\S+)\((\d+)\))(?: (.*))?$/s;
-/** What a walsender shows. Anything else is SQL, and so from a user who is called walsender. */
-const REPLICATION_ACTIVITY = /^($|idle$|authentication|startup|initializing|streaming|sending |[A-Z]+_[A-Z_]+|SHOW)/;
+const CONNECTION = /^(.+) (?:\[local\]|\S+\((\d+)\))(?: |$)/s;
 
 export type Title =
   | { readonly kind: 'server'; readonly role: string; readonly isImmune: boolean }
@@ -27,7 +25,6 @@ export type Title =
       readonly who: string;
       /** The client's TCP port; null on a Unix socket. */
       readonly port: number | null;
-      readonly mayReplicate: boolean;
     }
   | { readonly kind: 'parallel worker'; readonly leader: number }
   | { readonly kind: 'untitled' };
@@ -43,11 +40,8 @@ export function prefixOf(titles: readonly string[]): string {
 export function parseTitle(title: string, prefix: string): Title {
   if (!title.startsWith(prefix)) return { kind: 'untitled' };
   const rest = title.slice(prefix.length);
-  const [, who, , port, activity = ''] = CONNECTION.exec(rest) ?? [];
-  if (who !== undefined) {
-    const mayReplicate = who.startsWith('walsender ') && REPLICATION_ACTIVITY.test(activity);
-    return { kind: 'connection', who, port: port === undefined ? null : Number(port), mayReplicate };
-  }
+  const [, who, port] = CONNECTION.exec(rest) ?? [];
+  if (who !== undefined) return { kind: 'connection', who, port: port === undefined ? null : Number(port) };
   const leader = /^parallel worker for PID (\d+)/.exec(rest)?.[1];
   if (leader !== undefined) return { kind: 'parallel worker', leader: Number(leader) };
   const immune = IMMUNE_ROLES.find((role) => rest === role || rest.startsWith(`${role} `));

@@ -60,7 +60,7 @@ export async function fakeHost(path = UNIT) {
     add,
     /** It stays in cgroup.procs, as if it ended just after that was read. */
     end: (pid: number) => rmSync(`${procfs}/${pid}`, { recursive: true }),
-    open: (isDelegated: boolean | null = true) =>
+    open: (isDelegated = true) =>
       Service.open(dir, {
         exemptUsers: [],
         host: { procfs, sysfs: `${root}/sys`, isDelegated: async () => isDelegated },

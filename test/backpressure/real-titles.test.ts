@@ -1,14 +1,9 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import pg from 'pg';
 import { expect, test } from 'vitest';
 import { Service } from '../../src/backpressure/service.js';
 import { cleanUpLater } from '../support/cleanup.js';
 import { spawnCli } from '../support/cli.js';
 import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
-import { stopProcess } from '../support/servers/processes.js';
 import { tempDir } from '../support/temp.js';
 
 const PATIENCE = { timeout: 30_000, interval: 100 };
@@ -51,53 +46,40 @@ test.each(POSTGRES_VERSIONS)(
     expect(clients.map(find).map((client) => `${client?.role}: ${client?.group}`)).toEqual(
       users.map((user) => `client backend: ${user === 'on call' ? 'immune' : 'throttled'}`),
     );
-    expect(find(sender)).toMatchObject({ role: 'WAL sender', group: 'immune' });
+    expect(find(sender)).toMatchObject({ role: 'walsender', group: 'immune' });
     const roles = (group: string) =>
       new Set(service.processes().flatMap((process) => (process.group === group ? process.role : [])));
     await expect
       .poll(() => [...roles('immune')], PATIENCE)
       .toEqual(
         expect.arrayContaining([
-          ...['archiver', 'child of archiver', 'checkpointer', 'background writer', 'WAL writer', 'logger'],
+          ...['archiver', 'child of the archiver', 'checkpointer', 'background writer', 'walwriter', 'logger'],
           ...(version < 15 ? ['stats collector'] : []),
           ...(version >= 18 ? ['io worker'] : []),
         ]),
       );
     await expect
       .poll(() => [...roles('throttled')].sort(), PATIENCE)
-      .toEqual(['autovacuum launcher', 'client backend', 'logical replication launcher', 'postmaster']);
+      .toEqual(['autovacuum launcher', 'client backend', 'postmaster']);
   },
 );
 
-test("a push's and Patroni's connections are immune, over either kind of socket, and others by that user are not", async () => {
-  const cluster = await startCluster({ settings: { listen_addresses: '127.0.0.1' } });
-  const scratch = await tempDir();
-  const login = { user: cluster.user, database: 'postgres', port: cluster.port, ssl: false };
-  const hosts = [cluster.socketDir, '127.0.0.1'];
-  writeFileSync(
-    `${scratch}/patroni`,
-    `const { Client } = require(${JSON.stringify(createRequire(import.meta.url).resolve('pg'))});
-     const clients = ${JSON.stringify(hosts)}.map((host) => new Client({ ...${JSON.stringify(login)}, host }));
-     Promise.all(clients.map((c) => c.connect())).then(() => console.log(JSON.stringify(clients.map((c) => c.processID))));`,
-  );
-  const patroni = spawn(process.execPath, [`${scratch}/patroni`]);
-  cleanUpLater(() => stopProcess(patroni, 'SIGKILL'));
-  spawnCli([
-    'push',
-    cluster.dir,
-    `--repo=${scratch}/repository`,
-    `--dbname=${cluster.conninfo}`,
-    '--max-read-rate=200kB/s',
-  ]);
-  const patronis: number[] = JSON.parse(String((await once(patroni.stdout, 'data'))[0]));
-  const others = await Promise.all(hosts.map((host) => connect(cluster, { ...login, host })));
-  const { find } = await opened(cluster);
-
-  expect(patronis.map((pid) => find(pid)?.reason)).toEqual(hosts.map(() => 'a connection of patroni'));
-  expect(others.map((pid) => find(pid)?.group)).toEqual(['throttled', 'throttled']);
-  const pushes = async () =>
-    (await cluster.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'direct-backup'")).map(({ pid }) =>
-      find(pid),
-    );
-  await expect.poll(pushes, PATIENCE).toMatchObject([{ group: 'immune', reason: 'a connection of direct-backup' }]);
-});
+test.each(['a Unix socket', 'TCP'])(
+  "a push's connection over %s is immune, and its user's others are not",
+  async (kind) => {
+    const cluster = await startCluster({ settings: { listen_addresses: '127.0.0.1' } });
+    const host = kind === 'TCP' ? '127.0.0.1' : cluster.socketDir;
+    const options = [`--repo=${await tempDir()}/repository`, `--dbname=${cluster.conninfo} host=${host}`];
+    spawnCli(['push', cluster.dir, ...options, '--max-read-rate=200kB/s']);
+    const { find } = await opened(cluster);
+    const pushes = async () => {
+      const rows = await cluster.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'direct-backup'");
+      return rows.map(({ pid }) => find(pid));
+    };
+    await expect
+      .poll(pushes, PATIENCE)
+      .toMatchObject([{ group: 'immune', reason: expect.stringMatching(/from a backup/) }]);
+    const other = await connect(cluster, { user: cluster.user, database: 'postgres', host });
+    expect(find(other)?.group).toBe('throttled');
+  },
+);

@@ -1,12 +1,13 @@
 import { mkdirSync, rmSync, symlinkSync, utimesSync } from 'node:fs';
-import { describe, expect, test } from 'vitest';
-import { hostProblem } from '../../src/backpressure/service.js';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { readProcesses } from '../../src/backpressure/process-table.js';
+import { hostProblem } from '../../src/backpressure/requirements.js';
 import { StallWatch } from '../../src/backpressure/stall-watch.js';
 import { fakeHost, POSTMASTER, UNIT } from './fake-host.js';
 
 const PATRONI = { words: ['/usr/bin/python3', '/usr/bin/patroni', 'patroni.yml'], name: 'patroni', parent: 1 };
 
-async function problemOf(host, isDelegated: boolean | null = true) {
+async function problemOf(host, isDelegated = true) {
   const { problem } = await host.open(isDelegated);
   expect(problem?.code).toBe('BACKPRESSURE_UNAVAILABLE');
   return `${problem.message}; ${problem.hint}`;
@@ -31,7 +32,7 @@ describe('the checks', () => {
   test('the hybrid layout is refused, and its processes can still be listed', async () => {
     const host = await fakeHost();
     for (const pid of ['self', POSTMASTER]) host.put(`${host.procfs}/${pid}/cgroup`, `4:blkio:/\n0::${UNIT}\n`);
-    expect(await problemOf(host)).toMatch(/cgroup v1.*systemd.unified_cgroup_hierarchy=1/);
+    expect(await problemOf(host)).toMatch(/not use cgroup v2.*systemd.unified_cgroup_hierarchy=1/);
     expect(Object.values(groupsOf(await host.open()))).toEqual(['postmaster: throttled', 'checkpointer: immune']);
   });
 
@@ -40,22 +41,23 @@ describe('the checks', () => {
     expect(hostProblem(host.procfs)).toBeNull();
     host.put(`${host.mount}/cgroup.controllers`, 'cpu memory\n');
     expect(hostProblem(host.procfs)?.message).toMatch(/has no io controller/);
+    host.put(`${host.mount}/cgroup.controllers`, 'cpu io\n');
     host.put(`${host.cgroup}/cgroup.controllers`, 'io memory\n');
-    expect(await problemOf(host)).toMatch(/has no cpu controller; add Delegate=yes/);
+    expect(await problemOf(host)).toMatch(/not have the cpu controller; give patroni.service Delegate=yes/);
   });
 
   test('without Delegate=yes it says what to edit, and sets no cap', async () => {
     const host = await fakeHost();
-    expect(await problemOf(host, false)).toMatch(/lacks Delegate=yes.*systemctl edit patroni.service.*restart/);
+    expect(await problemOf(host, false)).toMatch(/not have Delegate=yes.*systemctl edit patroni.service.*restart/);
     const service = await host.open(false);
-    expect(() => service?.limit({ writeBytesPerSecond: 1e6, cpus: null })).toThrow(/lacks Delegate=yes/);
+    expect(() => service?.limit({ writeBytesPerSecond: 1e6, cpus: null })).toThrow(/not have Delegate=yes/);
   });
 
   test("the root cgroup and a login session's are refused", async () => {
     const host = await fakeHost('/');
     rmSync(`${host.mount}/cgroup.type`);
-    expect(await problemOf(host)).toMatch(/root cgroup/);
-    expect(await problemOf(await fakeHost('/user.slice/session-3.scope'))).toMatch(/session-3.scope, a login session/);
+    expect(await problemOf(host)).toMatch(/with the system/);
+    expect(await problemOf(await fakeHost('/user.slice/session-3.scope'))).toMatch(/session-3.scope with a session/);
   });
 
   test.each([
@@ -64,14 +66,14 @@ describe('the checks', () => {
   ])('a cgroup shared with %s is refused', async (name, uid) => {
     const host = await fakeHost();
     host.add(50, { words: [name], name, uid, parent: 1 });
-    expect(await problemOf(host)).toContain(`with ${name} (process 50)`);
+    expect(await problemOf(host)).toContain(`with ${name} (pid 50)`);
   });
 
   test('a cgroup shared with another cluster is refused', async () => {
     const host = await fakeHost();
     host.put(`${host.dir}-2/postmaster.pid`, '50\n');
     host.add(50, { words: ['postgres'], parent: 1, cwd: `${host.dir}-2` });
-    expect(await problemOf(host)).toContain('another PostgreSQL cluster');
+    expect(await problemOf(host)).toContain('with postgres (pid 50)');
   });
 
   test("Patroni's callbacks and Debian's start script are no strangers, even as root", async () => {
@@ -115,12 +117,12 @@ describe('sorting', () => {
       [POSTMASTER + 1]: 'checkpointer: immune',
       10: 'patroni: immune',
       11: 'archiver: immune',
-      12: 'child of archiver: immune',
-      13: 'child of archiver: immune',
+      12: 'child of the archiver: immune',
+      13: 'child of the archiver: immune',
       14: 'other: immune',
       15: 'other: immune',
       16: 'client backend: throttled',
-      17: 'child of client backend: throttled',
+      17: 'child of the client backend: throttled',
       18: 'parallel worker: throttled',
       19: 'client backend: throttled',
     });
@@ -135,52 +137,56 @@ describe('sorting', () => {
     expect(groupsOf(service)[10]).toBe('archiver: immune');
   });
 
-  test("where sockets have no known peers, the connections that may be Patroni's are immune, and it says so", async () => {
+  test("a remote client that has the same port as Patroni's connection is not taken for it", async () => {
     const host = await fakeHost();
     host.add(10, PATRONI);
-    host.add(11, { words: ['postgres: postgres postgres [local] idle'] });
-    host.add(12, { words: ['postgres: postgres shop [local] idle'] });
-    host.add(13, { words: ['postgres: postgres postgres 10.0.0.7(5100) idle'] });
-    for (const pid of [10, 11, 12, 13]) {
+    host.add(11, { words: ['postgres: a b 127.0.0.1(4096) idle'] });
+    host.add(12, { words: ['postgres: a b 10.0.0.7(4096) idle'] });
+    const ends = ['0100007F:1000 0100007F:1538', '0100007F:1538 0100007F:1000', '0100000A:1538 0700000A:1000'];
+    host.put(`${host.procfs}/net/tcp`, ends.map((pair, i) => `${i}: ${pair} 01 0:0 0:0 0 26 0 ${10 + i}`).join('\n'));
+    for (const pid of [10, 11, 12]) {
       mkdirSync(`${host.procfs}/${pid}/fd`);
-      symlinkSync('socket:[1]', `${host.procfs}/${pid}/fd/9`);
+      symlinkSync(`socket:[${pid}]`, `${host.procfs}/${pid}/fd/9`);
     }
-    expect((await host.open())?.processes().slice(1, 4)).toMatchObject([
-      { pid: 11, group: 'immune', reason: expect.stringMatching(/may be patroni's.*sock_diag/) },
-      { pid: 12, group: 'throttled' },
-      { pid: 13, group: 'throttled' },
-    ]);
+    expect(groupsOf(await host.open())).toMatchObject({
+      11: 'client backend: immune',
+      12: 'client backend: throttled',
+    });
   });
 });
 
 describe('the stall watch', () => {
-  async function watching(role: string, drains: boolean) {
+  async function watching(role: string, group: 'immune' | 'throttled') {
     const host = await fakeHost();
-    const watch = new StallWatch(`${host.dir}/pg_wal`, host.procfs);
+    const watch = new StallWatch(host.dir);
+    const now = vi.spyOn(performance, 'now');
+    onTestFinished(() => now.mockRestore());
     const at = (seconds: number, state: string) => {
+      now.mockReturnValue(seconds * 1000);
       host.add(10, { words: [], state });
-      watch.observe([{ pid: 10, role, drains, group: 'immune', reason: '' }], seconds * 1000);
+      watch.look([{ pid: 10, role, group, reason: '' }], readProcesses([10], host.procfs));
       return watch.seconds;
     };
     const writeSegment = (last: number, seconds: number) => {
       const path = `${host.dir}/pg_wal/00000001000000000000000${last}`;
       host.put(path, '');
+      host.put(`${host.dir}/pg_wal/archive_status/00000001000000000000000${last - 1}.ready`, '');
       utimesSync(path, seconds, seconds);
     };
     return { at, writeSegment };
   }
 
   test('counts the unbroken sleep of the drain path', async () => {
-    const { at } = await watching('checkpointer', true);
-    expect([at(1, 'D'), at(4, 'D'), at(5, 'S'), at(6, 'D'), at(7, 'D')]).toEqual([0, 3, 0, 0, 1]);
+    const { at } = await watching('checkpointer', 'immune');
+    expect([at(2, 'D'), at(4, 'D'), at(5, 'S'), at(6, 'D'), at(7, 'D')]).toEqual([0, 2, 0, 0, 1]);
   });
 
   test("counts a client's sleep only while no WAL is written, in this segment or the next", async () => {
-    const { at, writeSegment } = await watching('client backend', false);
+    const { at, writeSegment } = await watching('client backend', 'throttled');
     writeSegment(1, 100);
-    expect([at(1, 'D'), at(2, 'D'), at(4, 'D')]).toEqual([0, 0, 2]);
+    expect([at(1, 'D'), at(2, 'D'), at(4, 'D')]).toEqual([0, 1, 3]);
     writeSegment(1, 101);
-    expect([at(5, 'D'), at(6, 'D'), at(7, 'D')]).toEqual([0, 0, 1]);
+    expect([at(5, 'D'), at(6, 'D'), at(7, 'D')]).toEqual([0, 1, 2]);
     writeSegment(2, 102);
     expect([at(8, 'D'), at(9, 'S'), at(20, 'S')]).toEqual([0, 0, 0]);
   });
