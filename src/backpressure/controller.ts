@@ -1,6 +1,6 @@
 // From what was seen to the caps that follow, as a pure function. Its time scales are multiples of the interval.
 import type { Policy } from './policy.js';
-import { NO_RATES, nextRates, type Rates, type Sample } from './rates.js';
+import { NO_RATES, nextRates, type Rates, rateResolution, type Sample } from './rates.js';
 import { NO_TIER, nextTier, type TierState } from './tiers.js';
 
 /** The room that is left is used up over this many intervals, ever more slowly, and so never quite. */
@@ -114,19 +114,24 @@ function cpuCap(state: Controller, seen: Observation, policy: Policy): number | 
   const least = 'percent' in floor ? (demand * floor.percent) / 100 : floor.bytesPerSecond;
   const target = Math.max(least, bearableRate(rates, seen, policy));
   const isKnown = rates.cost.cpuSeconds > 0 && rates.cost.walBytes > 0;
-  const wanted = isKnown ? Math.max(CPUS_MIN, (target * rates.cost.cpuSeconds) / rates.cost.walBytes) : Infinity;
+  const cpusFor = (rate: number): number =>
+    isKnown ? Math.max(CPUS_MIN, (rate * rates.cost.cpuSeconds) / rates.cost.walBytes) : Infinity;
+  const wanted = cpusFor(target);
   if (decision.cpus === null) {
     const isOutrunning = rates.made > Math.max(target, rates.drained) * TOLERANCE;
     return isOutrunning && isKnown ? rounded(wanted) : null;
   }
 
   if (wanted < decision.cpus / TOLERANCE) return rounded(wanted);
-  if (wanted < decision.cpus * TOLERANCE) return decision.cpus;
+  // Where a segment takes longer than an interval to archive, the target jumps with each one. Easing goes by its low
+  // side and waits until a whole step fits, or the next pass would take it back.
+  const safe = cpusFor(Math.max(least, target - rateResolution(seen.segmentBytes, intervalSeconds)));
+  if (safe < decision.cpus * EASING_PER_INTERVAL && cpusFor(least) < decision.cpus * TOLERANCE) return decision.cpus;
   const isBinding = (seen.clientCpuSeconds ?? 0) > decision.cpus * seen.seconds * BINDING_SHARE;
   // Clients that have only paused would find the cap gone.
   if (!isBinding) return target > demand * TOLERANCE ? null : decision.cpus;
   const easing = EASING_PER_INTERVAL ** Math.min(1, seen.seconds / intervalSeconds);
-  return rounded(Math.min(wanted, decision.cpus * easing));
+  return rounded(Math.min(safe, decision.cpus * easing));
 }
 
 /** The WAL rate at which the backlog settles at the last tier, or the disk at its reserve, whichever comes first. */

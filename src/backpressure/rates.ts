@@ -32,6 +32,11 @@ export const NO_RATES: Rates = {
   cost: { cpuSeconds: 0, walBytes: 0 },
 };
 
+/** How far a smoothed rate jumps when one more segment is counted. */
+export function rateResolution(segmentBytes: number, intervalSeconds: number): number {
+  return segmentBytes / (SMOOTHING_INTERVALS * intervalSeconds);
+}
+
 export function nextRates(before: Rates, sample: Sample, intervalSeconds: number): Rates {
   const { seconds, segmentBytes, madeBytes, drainedBytes, clientCpuSeconds, writtenBytes } = sample;
   if (seconds <= 0) return before;

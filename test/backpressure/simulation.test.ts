@@ -171,3 +171,17 @@ test('a backlog that hovers at a threshold does not switch the cap on and off', 
   });
   expect(tiers).toEqual([0, 1, 0, 1, 1, 1, 1, 1, 1, 0]);
 });
+
+test('a store that takes two intervals for each segment does not make the CPU cap flap', () => {
+  const { filledAt, passes } = simulate({
+    demand: 2 * MB,
+    slowRate: 0.5 * MB,
+    diskBytes: 0.6 * GB,
+    checkpointBytes: 0.1 * GB,
+    writeCap: 'leaks',
+    options: { tiers: [{ segments: 20, percent: 20 }] },
+  });
+  expect(filledAt).toBe(null);
+  expect(turnsOf(passes.map(({ cpus }) => cpus))).toBeLessThanOrEqual(3);
+  expect(passes.at(-1)).toMatchObject({ tier: 0, cpus: null });
+});
