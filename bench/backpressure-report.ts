@@ -165,7 +165,7 @@ function chart(pair: Pair): string {
   ];
   return timeChart({
     title: `Backpressure with ${LOADS[pair.load].label}`,
-    subtitle: `pg_wal is on a ${WAL_DISK_MIB} MiB disk. In the shaded time a segment takes ${SLOW_SECONDS_PER_SEGMENT} s to archive.${fate}`,
+    subtitle: `pg_wal is on a ${WAL_DISK_MIB} MiB disk. In the shaded time the store is slow.${fate}`,
     panels: panels.map((panel) => ({ ...panel, scale: 'linear', shaded })),
   });
 }

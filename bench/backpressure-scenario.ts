@@ -4,7 +4,7 @@ import type { Settings } from '../test/support/servers/postgres-server.js';
 export const LOADS = {
   sync: { label: 'synchronous commit', commit: 'on', reconnect: false, walKiB: 32, pauseMs: 80 },
   async: { label: 'asynchronous commit', commit: 'off', reconnect: false, walKiB: 32, pauseMs: 100 },
-  connect: { label: 'a connection per transaction', commit: 'on', reconnect: true, walKiB: 256, pauseMs: 600 },
+  connect: { label: 'a connection per transaction', commit: 'on', reconnect: true, walKiB: 384, pauseMs: 1200 },
 };
 
 export type LoadName = keyof typeof LOADS;

@@ -16,10 +16,12 @@ const CGROUP = `/sys/fs/cgroup/system.slice/${SERVER_UNIT}.service`;
 const START_SECONDS_MAX = 90;
 const POLL_MS = 250;
 
-// The store is on the array and is synced, so a cap that reached the archiver would show.
+// The slow store is on the array and is synced, so a cap that reached the archiver would show. The healthy one is in
+// memory, since the emulated array cannot keep up with the clients. BusyBox is static, and so quick to start.
 const ARCHIVE_SCRIPT = `read -r delay <${RUN_DIR}/delay
-[ "$delay" = 0 ] || sleep "$delay"
-exec dd if="$1" of="${STORE_DIR}/$2" bs=1M conv=fsync status=none
+[ "$delay" != 0 ] || exec busybox dd if="$path" of="${RUN_DIR}/store/$name" bs=1M status=none
+busybox sleep "$delay"
+exec busybox dd if="$path" of="${STORE_DIR}/$name" bs=1M conv=fsync status=none
 `;
 
 /** A copy of the job's cluster as a systemd service, with pg_wal on a small disk. Only for the lab guest. */
@@ -36,7 +38,7 @@ export class GuestServer {
       unix_socket_directories: RUN_DIR,
       synchronous_commit: LOADS[this.job.load].commit,
       archive_mode: 'on',
-      archive_command: `sh ${RUN_DIR}/archive %p %f`,
+      archive_command: `path=%p name=%f; . ${RUN_DIR}/archive`,
       restart_after_crash: 'off',
       log_line_prefix: '%n ',
     }).map(([name, value]) => `--${name}=${value}`);
@@ -76,6 +78,7 @@ export class GuestServer {
     return times.length - 1 - times.indexOf(Math.max(...times));
   }
 
+  /** By the slow store. */
   archivedAtMs(): number[] {
     return readdirSync(STORE_DIR).map((name) => statSync(`${STORE_DIR}/${name}`).mtimeMs);
   }
@@ -102,13 +105,13 @@ export class GuestServer {
   #makeDisks(): void {
     const drive = process.env.VM_SPARES;
     if (!drive) throw new Error('This formats a drive, and runs only in the lab guest: use npm run bench');
-    for (const dir of [RUN_DIR, STORE_DIR, WAL_MOUNT]) mkdirSync(dir, { recursive: true });
+    for (const dir of [`${RUN_DIR}/store`, STORE_DIR, WAL_MOUNT]) mkdirSync(dir, { recursive: true });
     run('mkfs.ext4', '-qF', '-b4096', '-m0', '-N512', '-Enodiscard', drive, `${WAL_DISK_MIB}M`);
     run('mount', drive, WAL_MOUNT);
     run('cp', '--archive', this.job.clusterDir, DATA_DIR);
     run('mv', `${DATA_DIR}/pg_wal`, WAL_DIR);
     run('ln', '--symbolic', WAL_DIR, `${DATA_DIR}/pg_wal`);
-    run('chown', this.job.owner, RUN_DIR, STORE_DIR);
+    run('chown', '--recursive', this.job.owner, RUN_DIR, STORE_DIR);
     run('sync');
   }
 
