@@ -30,7 +30,7 @@ test.each(POSTGRES_VERSIONS)(
       version,
       settings: {
         cluster_name: 'a: checkpointer b',
-        update_process_title: version % 2 === 1,
+        update_process_title: version % 2 === 0,
         logging_collector: true,
         archive_mode: true,
         archive_command: 'while [ -e postmaster.pid ]; do sleep 0.2; done; false',

@@ -1,6 +1,7 @@
 // Runs inside the lab guest, where one emulated CPU is too slow for vitest.
 import assert from 'node:assert/strict';
 import { existsSync } from 'node:fs';
+import { backpressureChecks } from './backpressure-checks.mjs';
 import { cacheChecks } from './cache-checks.mjs';
 import { confineChecks } from './confine-checks.mjs';
 import { deviceChecks } from './device-checks.mjs';
@@ -8,7 +9,7 @@ import { deviceChecks } from './device-checks.mjs';
 assert(existsSync('/run/vm/init'), 'these checks format drives, so they run only in the guest: npm run test:kernel');
 
 const filters = process.argv.slice(2);
-const checks = Object.entries({ ...deviceChecks, ...cacheChecks, ...confineChecks }).filter(
+const checks = Object.entries({ ...deviceChecks, ...cacheChecks, ...confineChecks, ...backpressureChecks }).filter(
   ([title]) => filters.length === 0 || filters.some((filter) => title.includes(filter)),
 );
 let failed = 0;
