@@ -14,12 +14,16 @@ export function backpressure(options: BackpressureOptions): Promise<Backpressure
   return runJob({ signal: options.signal, onWarning: options.onWarning }, async (job) => {
     const watch = await Watch.begin(job, options);
     if (options.dryRun) return watch.pass();
+    let isDecided = false;
+    // A run that fails may be followed by none that succeeds.
+    job.defer(() => isDecided || releaseBackpressure(options));
     if (options.once) {
-      const report = await watch.pass();
+      let report = await watch.pass();
       // Nobody else will see whether the write cap stalls the server.
-      return report.decision.writeBytesPerSecond !== null && (await watch.isStalledNow()) ? watch.pass() : report;
+      if (report.decision.writeBytesPerSecond !== null && (await watch.isStalledNow())) report = await watch.pass();
+      isDecided = true;
+      return report;
     }
-    job.defer(() => releaseBackpressure(options));
     for (;;) {
       await watch.pass();
       await watch.sweepUntilNextPass();

@@ -1,16 +1,14 @@
 // What must hold before a cgroup is touched, each with the change that would make it hold.
-import { execFile } from 'node:child_process';
 import { accessSync, constants, existsSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { promisify } from 'node:util';
 import { BackupError } from '../errors.js';
 import { type Cgroup, findCgroup } from '../host/cgroup.js';
 import { accountName } from '../io/accounts.js';
 import { readKernelFile } from '../io/kernel-file.js';
 import { ancestorsOf, type Process, titleOf, userOf } from './process-table.js';
-import { CONTROLLERS, UNIT_NAME, unitAbove } from './split.js';
+import { CONTROLLERS, unitAbove } from './split.js';
+import { isDelegated, isUsers, unitOf } from './unit.js';
 
-const SYSTEMCTL_TIMEOUT_MS = 30_000;
 const OWN_UNIT = 'run PostgreSQL in a systemd service of its own, with Delegate=yes';
 
 /** What starts and stops a server, as root too. */
@@ -57,7 +55,7 @@ export async function serviceProblem(
   if (!cgroup)
     return problem("PostgreSQL's cgroup cannot be seen from here", 'run this on its host or in its container');
   const { path, directory } = cgroup;
-  const unit = path.split('/').findLast((part) => UNIT_NAME.test(part));
+  const unit = unitOf(path);
   // Only the true root has no type. The root of a container's view is a cgroup like any other.
   const isRoot = !existsSync(join(directory, 'cgroup.type'));
   if (isRoot || /^((session-.*|init)\.scope|user@\d+\.service)$/.test(unit ?? ''))
@@ -96,23 +94,6 @@ function findStranger(postmaster: Process, table: ReadonlyMap<number, Process>, 
     const isRelated = launchers.has(one.pid) || managers.some(({ pid }) => lineOf(one).includes(pid));
     return !isRelated && ![null, owner].includes(userOf(one.pid, procfs));
   });
-}
-
-function isUsers(path: string): boolean {
-  return /\/user@\d+\.service\//.test(path);
-}
-
-async function isDelegated(unit: string, path: string): Promise<boolean | null> {
-  if (!existsSync('/run/systemd/system')) return null;
-  const args = [isUsers(path) ? '--user' : '--system', 'show', '--property=Delegate', '--value', '--', unit];
-  try {
-    return (await promisify(execFile)('systemctl', args, { timeout: SYSTEMCTL_TIMEOUT_MS })).stdout.trim() === 'yes';
-  } catch (cause) {
-    throw new BackupError('BACKPRESSURE_UNAVAILABLE', `cannot ask systemd whether ${unit} has Delegate=yes`, {
-      hint: `check that \`systemctl ${args[0]} show ${unit}\` works for this user`,
-      cause,
-    });
-  }
 }
 
 function permissionProblem(directory: string): BackupError | null {

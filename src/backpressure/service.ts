@@ -13,6 +13,7 @@ import { type Host, serviceProblem, THIS_HOST } from './requirements.js';
 import { type ClusterProcess, Roles } from './roles.js';
 import { cgroupError, type Limits, move, outsideGroups, Split, unitAbove } from './split.js';
 import { StallWatch } from './stall-watch.js';
+import { isUnitDown } from './unit.js';
 
 /** Counted since the service started. Null where the kernel does not say. */
 export interface Usage {
@@ -27,6 +28,8 @@ export interface Usage {
 export class Service {
   /** Why it cannot be throttled, or null if it can. */
   readonly problem: BackupError | null;
+  /** Its directories that are on no block device, so that no write cap holds there. */
+  readonly uncappable: readonly string[];
   readonly #postmaster: Process;
   /** Null when it is not the cluster's to change. */
   readonly #split: Split | null;
@@ -42,11 +45,13 @@ export class Service {
       postmaster: Process;
       split: Split | null;
       devices: BlockDevice[];
+      uncappable: string[];
       problem: BackupError | null;
     },
     exemptUsers: readonly string[],
   ) {
     this.problem = found.problem;
+    this.uncappable = found.uncappable;
     this.#postmaster = found.postmaster;
     this.#split = found.problem ? null : found.split;
     this.#devices = found.devices;
@@ -74,7 +79,8 @@ export class Service {
     const places = [dir, join(dir, 'pg_wal'), ...linkedTablespaces(dir)];
     const found = await Promise.all(places.map((place) => blockDeviceOf(place, sysfs).catch(() => null)));
     const devices = distinctDevices(found.filter((device) => device !== null));
-    return new Service({ dir, procfs, postmaster, split, devices, problem }, exemptUsers);
+    const uncappable = places.filter((_, i) => found[i] === null);
+    return new Service({ dir, procfs, postmaster, split, devices, uncappable, problem }, exemptUsers);
   }
 
   get cgroupDirectory(): string | null {
@@ -112,6 +118,11 @@ export class Service {
       immuneCpuSeconds: cpuSecondsOf(groups.immune) ?? 0,
       writeBytes: written.length > 0 ? Math.max(...written) : null,
     };
+  }
+
+  /** False while systemd may be about to start the unit again, which it cannot do once that is split. */
+  async maySplit(): Promise<boolean> {
+    return !this.#split || this.#split.isInForce || !(await isUnitDown(this.#split.root));
   }
 
   /** Puts the limits in force, or with neither lifts them. Throws if they do not hold. */

@@ -4,13 +4,12 @@ import { listNames } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { Process } from './process-table.js';
 import type { ClusterProcess } from './roles.js';
-import { DRAIN_ROLES } from './titles.js';
 
 const COMMITS = 'commits';
 /** With a longer gap between two looks, what was waiting at both may have run meanwhile. */
 const GAP_MS_MAX = 2000;
 
-/** Notices when the drain path, or every commit, has been waiting for the disk at look after look. */
+/** Notices when an immune process, or every commit, has been waiting for the disk at look after look. */
 export class StallWatch {
   readonly #walDir: string;
   /** By process, or for commits. */
@@ -30,7 +29,7 @@ export class StallWatch {
     const nowMs = performance.now();
     const before = nowMs - this.#lookedAtMs <= GAP_MS_MAX ? this.#sinceMs : new Map<string, number>();
     const waiting = processes.filter(({ pid }) => table.get(pid)?.isWaitingForDisk);
-    const draining = waiting.filter(({ role }) => DRAIN_ROLES.some((name) => role.endsWith(name)));
+    const draining = waiting.filter(({ group }) => group === 'immune');
     const keys = draining.map(({ pid }) => String(pid));
     // The key changes, and so the count starts again, whenever WAL is written.
     if (waiting.some(({ group }) => group === 'throttled')) keys.push(`${COMMITS} ${this.#lastWalWrite()}`);

@@ -1,10 +1,11 @@
 // What a PostgreSQL process is, by the title that it gives itself: "postgres: ", any cluster_name, and then its role.
 
 const DEFAULT_PREFIX = 'postgres: ';
-/** Those that make room in pg_wal, or that a commit waits for. */
-export const DRAIN_ROLES = ['archiver', 'checkpointer', 'background writer', 'walwriter'];
 const IMMUNE_ROLES = [
-  ...DRAIN_ROLES,
+  'archiver',
+  'checkpointer',
+  'background writer',
+  'walwriter',
   'logger',
   'stats collector',
   'walsummarizer',

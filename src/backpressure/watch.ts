@@ -40,6 +40,7 @@ export class Watch {
   readonly #policy: Policy;
   #memory: Memory | null;
   #service: Service | null = null;
+  #blindPasses = 0;
 
   private constructor(job: Job, dir: string, options: BackpressureOptions, memory: Memory | null) {
     this.#job = job;
@@ -53,7 +54,7 @@ export class Watch {
     const { real: dir } = await resolveExisting(options.dir);
     const watch = new Watch(job, dir, options, await recall(dir));
     const cluster = await requireCluster(dir);
-    if (!options.dryRun) lockOut(job, cluster);
+    if (!options.dryRun) await lockOut(job, cluster, !options.once);
     return watch;
   }
 
@@ -66,12 +67,14 @@ export class Watch {
     const problem = service ? service.problem : hostProblem();
     if (problem && !dryRun) throw problem;
     if (problem) job.warn(`nothing could be enforced: ${problem.message}; ${problem.hint}`);
+    for (const place of service?.uncappable ?? [])
+      job.warn(`${place} is on no block device, so no write cap holds there, and only the CPU cap protects it`);
 
     const memory = await takePass(cluster, service, this.#memory, policy);
+    if (!dryRun) this.#requireSight(memory);
     const before = this.#memory?.controller.decision;
-    if (!dryRun) await this.#enforce(memory);
+    const enforced = !dryRun && (await this.#enforce(memory));
     const changed = !isDeepStrictEqual(before, (dryRun ? memory : this.#memory)?.controller.decision);
-    const enforced = !dryRun && service !== null;
     const report = reportOn(memory, { cluster, service, policy, enforced, changed, warnings: job.warnings });
     onReport?.(report);
     return report;
@@ -105,14 +108,37 @@ export class Watch {
     return false;
   }
 
-  async #enforce(decided: Memory): Promise<void> {
-    if (this.#service) this.#service.limit(decided.controller.decision);
+  /** A server that makes WAL is running, whether or not its process can be found. */
+  #requireSight({ backlog: { newest } }: Memory): void {
+    const last = this.#memory;
+    const wasUnseen = last?.usage === null && last.backlog.newest !== null;
+    this.#blindPasses =
+      !this.#service && wasUnseen && (newest ?? 0) > (last.backlog.newest ?? 0) ? this.#blindPasses + 1 : 0;
+    // Between two passes a server can start, write and stop. Under a timer there is no third to ask.
+    if (this.#blindPasses < (this.#options.once ? 1 : 2)) return;
+    throw new BackupError(
+      'BACKPRESSURE_UNAVAILABLE',
+      `${this.#dir} is getting new WAL, but its postmaster cannot be seen`,
+      {
+        hint: "run this in the server's container or PID namespace, as its user or as root",
+      },
+    );
+  }
+
+  /** Returns whether the decision is in force. */
+  async #enforce(decided: Memory): Promise<boolean> {
+    const { decision } = decided.controller;
+    const isCapped = decision.writeBytesPerSecond !== null || decision.cpus !== null;
+    const mustWait = isCapped && (await this.#service?.maySplit()) === false;
+    if (mustWait) this.#job.warn("the server's unit is down, so no cap is set until it has started again");
+    else if (this.#service) this.#service.limit(decision);
     // Patroni keeps the cgroup while PostgreSQL is down, and the next postmaster must not start under a cap.
     else await releaseService(this.#dir, this.#memory?.cgroupDirectory ?? null);
     this.#memory = this.#service ? decided : { ...decided, controller: atRest(decided.controller) };
     await remember(this.#dir, this.#memory).catch((error: unknown) => {
       this.#job.warn(`cannot save the rates, so a later run will know only the tiers: ${messageOf(error)}`);
     });
+    return this.#service !== null && !mustWait;
   }
 }
 
@@ -124,8 +150,8 @@ async function requireCluster(dir: string): Promise<DataDirectory> {
   });
 }
 
-/** Two controllers would fight over the caps. */
-function lockOut(job: Job, cluster: DataDirectory): void {
+/** Two controllers would fight over the caps. A daemon waits: if it failed, its stop hook would lift the other's. */
+async function lockOut(job: Job, cluster: DataDirectory, waits: boolean): Promise<void> {
   const path = statusDirectory(cluster);
   let fd: number;
   try {
@@ -134,8 +160,10 @@ function lockOut(job: Job, cluster: DataDirectory): void {
     throw fileError(error, `open ${path}`);
   }
   job.defer(() => closeSync(fd));
-  if (addon<{ tryLock(fd: number): number }>().tryLock(fd) !== IS_LOCKED) return;
-  throw new BackupError('LOCKED', `backpressure is already running for ${cluster.dir}`, {
-    hint: 'stop that one first, or look with --dry-run',
-  });
+  const message = `backpressure is already running for ${cluster.dir}`;
+  while (addon<{ tryLock(fd: number): number }>().tryLock(fd) === IS_LOCKED) {
+    if (!waits) throw new BackupError('LOCKED', message, { hint: 'stop that one first, or look with --dry-run' });
+    job.warn(`${message}; this one takes over when that stops`);
+    await sleep(SWEEP_MS, undefined, { signal: job.signal });
+  }
 }

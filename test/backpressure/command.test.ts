@@ -35,6 +35,8 @@ function pretendService() {
     problem: null,
     cgroupDirectory: null,
     devices: ['md0'],
+    uncappable: [],
+    maySplit: async () => true,
     isAlive: () => true,
     processes: () => [],
     usage: () => ({ cpuSeconds: service.cpuSeconds, immuneCpuSeconds: 0, writeBytes: 0 }),
@@ -99,6 +101,15 @@ test('a second controller for the same cluster is refused while the first runs',
   await expect(backpressure({ dir: cluster.dir, once: true })).rejects.toMatchObject({ code: 'LOCKED' });
   stop.abort();
   await expect(first).rejects.toMatchObject({ code: 'ABORTED' });
+});
+
+test('no cap is set while systemd may be about to start the unit again, and the report says so', async () => {
+  const service = Object.assign(pretendService(), { maySplit: async () => false });
+  fakeBacklog(5);
+  const tiers = [{ segments: 5, percent: 50 }];
+  const report = await backpressure({ dir: cluster.dir, once: true, baseline: MB, tiers });
+  expect(report).toMatchObject({ enforced: false, warnings: [expect.stringContaining('unit is down')] });
+  expect(service.limits).toEqual([]);
 });
 
 test('--trace appends a line for each pass', async () => {
