@@ -16,6 +16,8 @@ const EASING_PER_INTERVAL = 1.4;
 const BINDING_SHARE = 0.66;
 /** The least that the kernel gives: 1 ms in 100. */
 const CPUS_MIN = 0.01;
+/** A new connection competes with every running client for the 3 ms that it needs to show whether it is immune. */
+const CPUS_MIN_PER_RUNNING_CLIENT = 0.0015;
 export const STALL_SECONDS_MAX = 3;
 /** A write cap that stalls the server stays off for this many intervals, and twice as long each time. */
 const RELIEF_INTERVALS = { first: 8, most: 256 };
@@ -30,6 +32,8 @@ export interface Observation extends Sample {
   readonly reserveBytes: number;
   /** For how long the drain path, or every commit, has been waiting for the disk. */
   readonly stalledSeconds: number;
+  /** Throttled processes that have a CPU or are waiting for one. */
+  readonly runningClients: number;
 }
 
 export interface Decision {
@@ -49,6 +53,8 @@ export interface Controller {
   /** The WAL rate when the CPU cap began. */
   readonly demandBytesPerSecond: number;
   readonly relief: { readonly secondsLeft: number; readonly count: number };
+  /** The room at the last look, while there is a backlog or no checkpoint has recycled it yet. Otherwise null. */
+  readonly unrecycledRoomBytes: number | null;
   readonly decision: Decision;
 }
 
@@ -58,6 +64,7 @@ export const AT_REST: Controller = {
   peakWriteBytesPerSecond: 0,
   demandBytesPerSecond: 0,
   relief: { secondsLeft: 0, count: 0 },
+  unrecycledRoomBytes: null,
   decision: { tier: 0, writeBytesPerSecond: null, cpus: null, reason: 'the backlog is below the first tier' },
 };
 
@@ -71,7 +78,10 @@ export function control(before: Controller, seen: Observation, policy: Policy): 
     : before.peakWriteBytesPerSecond;
   const demandBytesPerSecond = before.decision.cpus === null ? rates.made : before.demandBytesPerSecond;
   const relief = nextRelief(before, seen, tier.level, policy);
-  const state = { ...before, rates, tier, peakWriteBytesPerSecond, demandBytesPerSecond, relief };
+  const hasRecycled = seen.roomBytes > (before.unrecycledRoomBytes ?? -Infinity) + seen.segmentBytes;
+  const isOver = seen.backlogSegments <= BACKLOG_NOISE_SEGMENTS && (hasRecycled || before.decision.cpus === null);
+  const unrecycledRoomBytes = isOver ? null : seen.roomBytes;
+  const state = { ...before, rates, tier, peakWriteBytesPerSecond, demandBytesPerSecond, relief, unrecycledRoomBytes };
 
   const caps = { writeBytesPerSecond: writeCap(state, policy), cpus: cpuCap(state, seen, policy) };
   const decision = { tier: tier.level, ...caps };
@@ -112,10 +122,11 @@ function cpuCap(state: Controller, seen: Observation, policy: Policy): number | 
   const { rates, demandBytesPerSecond: demand, decision } = state;
   const { floor, intervalSeconds } = policy;
   const least = 'percent' in floor ? (demand * floor.percent) / 100 : floor.bytesPerSecond;
-  const target = Math.max(least, bearableRate(rates, seen, policy));
+  const target = Math.max(least, bearableRate(state, seen, policy));
+  const fewestCpus = Math.max(CPUS_MIN, seen.runningClients * CPUS_MIN_PER_RUNNING_CLIENT);
   const isKnown = rates.cost.cpuSeconds > 0 && rates.cost.walBytes > 0;
   const cpusFor = (rate: number): number =>
-    isKnown ? Math.max(CPUS_MIN, (rate * rates.cost.cpuSeconds) / rates.cost.walBytes) : Infinity;
+    isKnown ? Math.max(fewestCpus, (rate * rates.cost.cpuSeconds) / rates.cost.walBytes) : Infinity;
   const wanted = cpusFor(target);
   if (decision.cpus === null) {
     const isOutrunning = rates.made > Math.max(target, rates.drained) * TOLERANCE;
@@ -135,10 +146,17 @@ function cpuCap(state: Controller, seen: Observation, policy: Policy): number | 
 }
 
 /** The WAL rate at which the backlog settles at the last tier, or the disk at its reserve, whichever comes first. */
-function bearableRate({ drained }: Rates, seen: Observation, { tiers, intervalSeconds }: Policy): number {
+function bearableRate(
+  { rates, unrecycledRoomBytes }: Controller,
+  seen: Observation,
+  { tiers, intervalSeconds }: Policy,
+): number {
   const { backlogSegments, segmentBytes, roomBytes, reserveBytes } = seen;
-  if (backlogSegments <= BACKLOG_NOISE_SEGMENTS) return Infinity;
+  if (unrecycledRoomBytes === null) return Infinity;
   const horizonSeconds = HORIZON_INTERVALS * intervalSeconds;
+  // What is archived makes no room before the next checkpoint, which may be far off.
+  const byRoom = (2 * roomBytes) / horizonSeconds;
+  if (backlogSegments <= BACKLOG_NOISE_SEGMENTS) return byRoom;
   const spareBytes = Math.max(roomBytes - reserveBytes, -backlogSegments * segmentBytes);
   const toLastTierBytes = ((tiers.at(-1)?.segments ?? 0) - backlogSegments) * segmentBytes;
   const bySegments = Math.max(
@@ -146,8 +164,7 @@ function bearableRate({ drained }: Rates, seen: Observation, { tiers, intervalSe
     spareBytes / (LONG_HORIZON_INTERVALS * intervalSeconds),
   );
   const growth = Math.min(bySegments, spareBytes / horizonSeconds);
-  // What is archived makes no room before the next checkpoint, which may be far off.
-  return Math.min(drained + growth, (2 * roomBytes) / horizonSeconds);
+  return Math.min(rates.drained + growth, byRoom);
 }
 
 function rounded(cpus: number): number {

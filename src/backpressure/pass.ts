@@ -41,6 +41,7 @@ export async function takePass(
     backlogSegments: backlog.segments,
     roomBytes: backlog.roomBytes,
     reserveBytes: backlog.reserveBytes,
+    runningClients: service?.runningClients ?? 0,
     stalledSeconds: service?.stalledSeconds() ?? 0,
   };
   const controller = control(last?.controller ?? atRest(remembered?.controller), seen, policy);

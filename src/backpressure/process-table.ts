@@ -11,6 +11,7 @@ export interface Process {
   readonly name: string;
   /** Tells it from an earlier process with the same id. */
   readonly identity: string;
+  readonly isRunning: boolean;
   readonly isWaitingForDisk: boolean;
   readonly ignoresSigusr2: boolean;
 }
@@ -29,6 +30,7 @@ export function readProcess(pid: number, procfs: string): Process | null {
     ignoresSigusr2,
     parent: Number(fields[STAT_FIELDS.parent]),
     identity,
+    isRunning: state === 'R',
     isWaitingForDisk: state === 'D',
   };
 }

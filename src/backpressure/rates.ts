@@ -44,7 +44,9 @@ export function nextRates(before: Rates, sample: Sample, intervalSeconds: number
   // At first each is the mean of what there is.
   const weight = Math.min(1, seconds / Math.min(watchedSeconds, SMOOTHING_INTERVALS * intervalSeconds));
   const smooth = (rate: number, bytes: number): number => rate + (bytes / seconds - rate) * weight;
-  const kept = Math.max(1 - weight, Math.exp(-madeBytes / (COST_SEGMENTS * segmentBytes)));
+  const keptByWal = Math.exp(-madeBytes / (COST_SEGMENTS * segmentBytes));
+  // After hours of reading and little writing, the old cost must not outweigh a burst that speaks for itself.
+  const kept = madeBytes >= COST_SEGMENTS * segmentBytes ? 0 : Math.max(1 - weight, keptByWal);
   const { cpuSeconds, walBytes } = before.cost;
   return {
     watchedSeconds,

@@ -37,6 +37,7 @@ export class Service {
   readonly #procfs: string;
   readonly #roles: Roles;
   readonly #stalls: StallWatch;
+  #runningClients = 0;
 
   private constructor(
     found: {
@@ -89,6 +90,11 @@ export class Service {
 
   get devices(): readonly string[] {
     return this.#devices.map(({ name }) => name);
+  }
+
+  /** At the last sweep. */
+  get runningClients(): number {
+    return this.#runningClients;
   }
 
   isAlive(): boolean {
@@ -166,6 +172,7 @@ export class Service {
     const sorted = this.#roles.sort(table);
     for (const { pid, group } of sorted) if (members.get(pid) !== split.groups[group]) move(pid, split.groups[group]);
     this.#stalls.look(sorted, table);
+    this.#runningClients = sorted.filter(({ pid, group }) => group === 'throttled' && table.get(pid)?.isRunning).length;
   }
 }
 

@@ -70,6 +70,8 @@ export class Watch {
     for (const place of service?.uncappable ?? [])
       job.warn(`${place} is on no block device, so no write cap holds there, and only the CPU cap protects it`);
 
+    // Under a timer there has been no sweep yet to count the running clients.
+    if (!dryRun) service?.sweep();
     const memory = await takePass(cluster, service, this.#memory, policy);
     if (!dryRun) this.#requireSight(memory);
     const before = this.#memory?.controller.decision;

@@ -36,6 +36,7 @@ function pretendService() {
     cgroupDirectory: null,
     devices: ['md0'],
     uncappable: [],
+    runningClients: 0,
     maySplit: async () => true,
     isAlive: () => true,
     processes: () => [],

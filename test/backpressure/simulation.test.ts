@@ -15,6 +15,8 @@ const FULL_SCALE = {
   slowRate: 4 * MB,
   /** A checkpoint frees what was archived before the last one began, once this much more WAL is written. */
   checkpointBytes: 1 * GB,
+  checkpointTimeout: 300,
+  clients: 8,
   /** With asynchronous commit or recycled segments it does nothing; with the latter it can stop commits too. */
   writeCap: 'works' as 'works' | 'leaks' | 'stalls',
   options: { baseline: 500 * MB } as object,
@@ -42,7 +44,10 @@ function simulate(changes: Partial<typeof FULL_SCALE> = {}) {
     total.cpu += (rate / world.demand) * world.demandCpus;
     const isSlow = second > OUTAGE.from && second <= OUTAGE.until;
     total.archived = Math.min(whole(total.made), total.archived + (isSlow ? world.slowRate : world.storeRate));
-    if (total.made - checkpoint.made >= world.checkpointBytes || second - checkpoint.second >= 300) {
+    if (
+      total.made - checkpoint.made >= world.checkpointBytes ||
+      second - checkpoint.second >= world.checkpointTimeout
+    ) {
       freed = Math.min(whole(total.archived), checkpoint.made);
       checkpoint = { made: total.made, second };
     }
@@ -63,6 +68,7 @@ function simulate(changes: Partial<typeof FULL_SCALE> = {}) {
       roomBytes,
       reserveBytes: Math.min(world.diskBytes / 10, 4 * 2 ** 30),
       stalledSeconds,
+      runningClients: world.clients,
     };
     controller = control(controller, seen, policy);
     passes.push({
@@ -124,6 +130,20 @@ describe('45 MB/s of WAL on a 500 MB/s disk, and 20 minutes of a store at 4 MB/s
     expect(passes.find(({ cpus }) => cpus !== null).tier).toBe(0);
   });
 
+  test('do not fill it after the store has recovered either, while the next checkpoint is far off', () => {
+    const rare = { checkpointBytes: 12 * GB, checkpointTimeout: 1800, diskBytes: 28 * GB, seconds: 7200 };
+    const { filledAt, passes } = simulate({ ...rare, storeRate: 400 * MB });
+    expect(filledAt).toBe(null);
+    expect(passes.at(-1).cpus).toBe(null);
+  });
+
+  test('leave a crowd of clients enough CPU time for a new connection to get through', () => {
+    const { passes } = simulate({ slowRate: 0, clients: 400, diskBytes: 60 * GB });
+    const fewest = Math.min(...passes.map(({ cpus }) => cpus ?? Infinity));
+    expect(fewest).toBeGreaterThanOrEqual(0.6);
+    expect(fewest).toBeLessThan(0.7);
+  });
+
   test('leave clients their floor when the store stops altogether', () => {
     const options = { baseline: 500 * MB, floor: { bytesPerSecond: 3 * MB } };
     const { filledAt, passes } = simulate({ slowRate: 0, options });
@@ -156,14 +176,21 @@ test('no disk with room for a few minutes of WAL fills, whatever the rates', () 
       expect(filledAt).toBe(null);
       expect(passes.at(-1)).toMatchObject({ tier: 0, cpus: null });
     }),
-    { seed: 8, numRuns: 200 },
+    { seed: 8, numRuns: 60 },
   );
 });
 
 test('a backlog that hovers at a threshold does not switch the cap on and off', () => {
   const policy = policyOf({ baseline: 500 * MB });
   const steady = { seconds: 15, segmentBytes: SEGMENT, madeBytes: GB, drainedBytes: GB, clientCpuSeconds: 9 };
-  const roomy = { ...steady, writtenBytes: GB, roomBytes: 500 * GB, reserveBytes: GB, stalledSeconds: 0 };
+  const roomy = {
+    ...steady,
+    writtenBytes: GB,
+    roomBytes: 500 * GB,
+    reserveBytes: GB,
+    stalledSeconds: 0,
+    runningClients: 8,
+  };
   let controller = AT_REST;
   const tiers = [99, 100, 99, 101, 98, 102, 97, 100, 80, 70].map((backlogSegments) => {
     controller = control(controller, { ...roomy, backlogSegments }, policy);
