@@ -1,7 +1,10 @@
 import type { Command } from '../command.js';
 import { backpressureCommand } from './backpressure.js';
 import { benchCommand } from './bench.js';
+import { completionCommand } from './completion.js';
 import { copyCommand } from './copy.js';
+import { doctorCommand } from './doctor.js';
+import { drillCommand } from './drill.js';
 import { exportCommand } from './export.js';
 import { initCommand } from './init.js';
 import { keyCommand } from './key.js';
@@ -11,6 +14,7 @@ import { pruneCommand } from './prune.js';
 import { pushCommand } from './push.js';
 import { restoreCommand } from './restore.js';
 import { setupCommand } from './setup.js';
+import { statusCommand } from './status.js';
 import { verifyCommand } from './verify.js';
 import { walFetchCommand } from './wal-fetch.js';
 import { walPushCommand } from './wal-push.js';
@@ -21,6 +25,9 @@ export const COMMANDS: readonly Command[] = [
   restoreCommand,
   listCommand,
   verifyCommand,
+  drillCommand,
+  statusCommand,
+  doctorCommand,
   pruneCommand,
   pinCommand,
   unpinCommand,
@@ -33,4 +40,5 @@ export const COMMANDS: readonly Command[] = [
   backpressureCommand,
   setupCommand,
   benchCommand,
+  completionCommand,
 ];
