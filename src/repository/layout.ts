@@ -49,6 +49,10 @@ export function keysPrefix(repositoryId: string): string {
   return `${KEYS_PREFIX}${repositoryId}/`;
 }
 
+export function drillsPrefix(source: string): string {
+  return `drills/${source}/`;
+}
+
 export function jobsPrefix(source: string): string {
   return `${JOBS_PREFIX}${source}/`;
 }
