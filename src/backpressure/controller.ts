@@ -36,6 +36,7 @@ export interface Observation extends Sample {
   readonly runningClients: number;
 }
 
+/** What backpressure has decided to hold clients to. */
 export interface Decision {
   /** 0 below the first. */
   readonly tier: number;

@@ -21,6 +21,7 @@ const SWEEP_MS = 250;
 /** The value of EWOULDBLOCK. */
 const IS_LOCKED = -11;
 
+/** What `backpressure` watches, and how hard it may press. */
 export interface BackpressureOptions extends Omit<JobOptions, 'onProgress'>, PolicyOptions {
   readonly dir: string;
   /** Database users whose connections are never slowed. */

@@ -11,6 +11,7 @@ import { checkSourceName } from '../repository/source-identity.js';
 
 const REPOSITORIES_MAX = 8;
 
+/** What `push` backs up, and where to. */
 export interface PushOptions extends JobOptions, KeyOptions, LockOptions, Restraint, Tuning {
   /** A cluster's data directory, or any other directory. */
   readonly dir: string;
@@ -31,6 +32,7 @@ export interface PushOptions extends JobOptions, KeyOptions, LockOptions, Restra
   readonly maxPackAge?: Duration | undefined;
 }
 
+/** A push that may be skipped, for a job that is scheduled on every server of a cluster. */
 export interface PushIfRoleOptions extends PushOptions {
   /** Back up only a running server that has this role, so that every node can run the same job. */
   readonly ifRole?: 'primary' | 'standby' | undefined;

@@ -30,6 +30,7 @@ export interface StoredBackup {
   readonly bytesResumed: number;
 }
 
+/** How a push went in one of its repositories. */
 export type RepositoryOutcome =
   | ({ readonly url: string; readonly ok: true; readonly walFilesFilled: number } & StoredBackup)
   | { readonly url: string; readonly ok: false; readonly error: Pick<BackupError, 'code' | 'message' | 'hint'> };

@@ -22,6 +22,7 @@ import { copySource, ontoItself, type SourceOutcome } from './source-copy.js';
 const TASKS_PER_LANE = 4;
 const TIMEOUT_HINT = 'run it again, or give it a longer --timeout; the next copy goes on from there';
 
+/** What `copy` takes from `repo`, and where to. */
 export interface CopyOptions extends JobOptions, KeyOptions, Restraint, Omit<Tuning, 'readSize'> {
   readonly repo?: RepositoryInput | undefined;
   /** Made if it is not there, inside a bucket or parent directory that exists. */
@@ -45,6 +46,7 @@ export interface CopyProblem {
   readonly backups: readonly string[];
 }
 
+/** What `copy` stored, and what it could not. */
 export interface CopyResult {
   readonly ok: boolean;
   readonly from: string;

@@ -20,6 +20,7 @@ import { exportCluster } from './cluster-export.js';
 import { OrderedReader } from './ordered-reader.js';
 import { TarOutput } from './tar-output.js';
 
+/** Which backup `exportBackup` writes as a tar stream, and where to. */
 export interface ExportOptions extends JobOptions, KeyOptions, Restraint, Omit<Tuning, 'readSize'> {
   readonly repo?: RepositoryInput | undefined;
   /** A source's name or identifier, for a repository that holds several. */
@@ -30,6 +31,7 @@ export interface ExportOptions extends JobOptions, KeyOptions, Restraint, Omit<T
   readonly output: Writable;
 }
 
+/** The backup that `exportBackup` wrote. */
 export interface ExportResult {
   readonly id: string;
   readonly source: string;

@@ -11,6 +11,7 @@ export type IoChoice = 'auto' | 'direct' | 'buffered';
 /** O_DIRECT; RWF_DONTCACHE, which drops the pages that it loaded; or the page cache as usual. */
 export type IoMode = 'direct' | 'uncached' | 'buffered';
 
+/** How `openDirect` opens a file. */
 export interface OpenDirectOptions {
   readonly io?: IoChoice | undefined;
   /**

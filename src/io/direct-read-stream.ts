@@ -8,6 +8,7 @@ import { decodePath } from './path-bytes.js';
 import { planReads, type ReadPlan } from './read-plan.js';
 import { detectStripe, type Stripe } from './stripe.js';
 
+/** The part of a file that `createDirectReadStream` reads, and in what pieces. */
 export interface DirectReadStreamOptions {
   /** The first byte to read. It need not be aligned. */
   readonly start?: number | undefined;

@@ -3,6 +3,7 @@ import { ALIGNMENT_BYTES } from './aligned-buffer.js';
 import type { IoMode } from './direct-file.js';
 import type { Stripe } from './stripe.js';
 
+/** The device and the budget that `planReads` plans for. */
 export interface ReadPlanInput {
   readonly stripe: Stripe | null;
   readonly vcpus: number;
@@ -17,6 +18,7 @@ export interface ReadPlanInput {
   readonly bytesPerReader?: number | undefined;
 }
 
+/** How large reads are, and how many run at once. */
 export interface ReadPlan {
   readonly readSize: number;
   readonly readers: number;

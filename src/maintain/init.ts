@@ -6,11 +6,13 @@ import type { JobOptions } from '../progress.js';
 import { onlyDamage } from '../repository/damage.js';
 import type { Repository } from '../repository/repository.js';
 
+/** The repository that `init` makes, and its first key. */
 export interface InitOptions extends JobOptions, KeyOptions {
   /** Without it, a directory under the user's data home. */
   readonly repo?: RepositoryInput | undefined;
 }
 
+/** The repository that `init` made or found. */
 export interface InitResult {
   readonly url: string;
   /** False when the repository was there already. */

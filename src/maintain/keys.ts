@@ -12,10 +12,12 @@ import { loadSecret, type Secret } from '../repository/secret.js';
 
 const LABEL_LENGTH_MAX = 200;
 
+/** The encrypted repository whose keys are meant. */
 export interface KeyListOptions extends JobOptions, KeyOptions {
   readonly repo?: RepositoryInput | undefined;
 }
 
+/** The key that `keyAdd` adds, beside one that opens the repository already. */
 export interface KeyAddOptions extends KeyListOptions {
   /** The key to add. It beats `newPassphrase`. */
   readonly newKeyFile?: string | undefined;
@@ -23,11 +25,13 @@ export interface KeyAddOptions extends KeyListOptions {
   readonly label?: string | undefined;
 }
 
+/** The key that `keyRemove` removes. */
 export interface KeyRemoveOptions extends KeyListOptions {
   /** An id, or a unique start of one. */
   readonly id: string;
 }
 
+/** One key of a repository, without its secret. */
 export interface KeyInfo {
   readonly id: string;
   readonly label: string | null;
@@ -41,6 +45,7 @@ export interface KeyInfo {
   readonly state: 'ok' | 'removing' | 'damaged';
 }
 
+/** The keys that open a repository. */
 export interface KeyListResult {
   readonly url: string;
   /** Oldest first. */
@@ -48,14 +53,17 @@ export interface KeyListResult {
   readonly warnings: readonly string[];
 }
 
+/** The repository and the id of the key that was added. */
 export interface KeyAddResult {
   readonly url: string;
   readonly id: string;
   readonly warnings: readonly string[];
 }
 
+/** The repository and the id of the key that was removed. */
 export type KeyRemoveResult = KeyAddResult;
 
+/** Lists the keys that open an encrypted repository. */
 export function keyList(options: KeyListOptions): Promise<KeyListResult> {
   return runJob(options, async (job) => {
     const { url, ring, unlocked } = await openKeys(job, options);

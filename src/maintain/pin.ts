@@ -11,6 +11,7 @@ import { ofSource, selectBackup } from '../repository/select-backup.js';
 import { intentsOf } from './prune/claim.js';
 import { explainingRefusal } from './prune/prune-source.js';
 
+/** The backup to `pin` or `unpin`. */
 export interface PinOptions extends JobOptions, KeyOptions {
   readonly repo?: RepositoryInput | undefined;
   readonly source?: string | undefined;
@@ -18,6 +19,7 @@ export interface PinOptions extends JobOptions, KeyOptions {
   readonly backup: string;
 }
 
+/** A backup, and whether it is pinned now. */
 export interface PinResult {
   readonly id: string;
   readonly source: string;

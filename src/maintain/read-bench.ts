@@ -10,6 +10,7 @@ import type { JobOptions } from '../progress.js';
 import { type BenchCase, timeReads } from './read-bench-run.js';
 import { bytesOf, cachedBytesOf, type Extent, listFiles, takeSlices } from './read-bench-sample.js';
 
+/** The directory that `benchReads` reads, and the cases that it tries. */
 export interface BenchOptions extends JobOptions {
   readonly dir: string;
   /** The default is 128 KiB, 1 MiB and the planned size. */
@@ -22,6 +23,7 @@ export interface BenchOptions extends JobOptions {
   readonly beforeEach?: (() => Promise<void>) | undefined;
 }
 
+/** One case of `benchReads`, with what was measured. */
 export interface BenchRow extends BenchCase {
   /** How the reads were really made: a direct row falls back where the file system has no direct I/O. */
   readonly mode: IoMode;

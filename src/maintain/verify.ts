@@ -17,6 +17,7 @@ import { type Problem, Problems } from './problems.js';
 import { type VerifyLanes, verifyBackups } from './verify-backups.js';
 import { readWalFiles, verifyWal } from './verify-wal.js';
 
+/** What `verify` checks, and how closely. */
 export interface VerifyOptions extends JobOptions, KeyOptions, Restraint, Tuning {
   readonly repo?: RepositoryInput | undefined;
   readonly source?: string | undefined;
@@ -26,6 +27,7 @@ export interface VerifyOptions extends JobOptions, KeyOptions, Restraint, Tuning
   readonly quick?: boolean | undefined;
 }
 
+/** What `verify` found. Damage does not reject the call, so look at `ok`. */
 export interface VerifyResult {
   readonly ok: boolean;
   readonly backups: readonly { readonly id: string; readonly source: string; readonly ok: boolean }[];

@@ -11,6 +11,7 @@ import type { Job } from './job.js';
 const DEFAULT_WAIT = '6h';
 const POLL_INTERVAL_MS = 100;
 
+/** What a job does when another is at work on its directory. */
 export interface LockOptions {
   /** How long to wait for another push or restore of `dir` before failing with `LOCKED`. 6 hours by default; 0 is allowed. */
   readonly lockWait?: Duration | undefined;

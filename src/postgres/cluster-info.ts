@@ -38,6 +38,7 @@ export interface WalMark {
   readonly hash: string;
 }
 
+/** A tablespace of a cluster, and where its files are. */
 export interface Tablespace {
   readonly oid: number;
   /** The real, absolute directory that holds the `PG_<major>_<catalog version>` subdirectory. */

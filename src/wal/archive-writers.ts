@@ -10,6 +10,7 @@ import { type WalRepository, workingRepository } from './wal-repositories.js';
 /** How long an optional repository is waited for, once a file is safe without it. */
 const GRACE_MS = { usual: 2000, laggard: 200 };
 
+/** How archiving a file went in one repository. */
 export type WalOutcome = { readonly url: string; readonly optional: boolean } & (
   | { readonly ok: true; readonly outcome: 'stored' | 'present' }
   | { readonly ok: false; readonly error: Pick<BackupError, 'code' | 'message' | 'hint'> }

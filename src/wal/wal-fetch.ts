@@ -15,6 +15,7 @@ import { openWalRepositories, requireRepositories } from './wal-repositories.js'
 const PREFETCH_DEFAULT = { bytes: 128 * 2 ** 20, segmentsMax: 16 };
 const PREFETCH_SEGMENTS_MAX = 1024;
 
+/** The file that `walFetch` takes from the archive, and where to. */
 export interface WalFetchOptions extends JobOptions, KeyOptions {
   /** PostgreSQL's `%f`. */
   readonly name: string;
@@ -30,6 +31,7 @@ export interface WalFetchOptions extends JobOptions, KeyOptions {
   readonly prefetch?: number | undefined;
 }
 
+/** Whether `walFetch` found the file. */
 export interface WalFetchResult {
   readonly name: string;
   /** False only when the file is certainly in none of the archives. */

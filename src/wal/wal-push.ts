@@ -22,6 +22,7 @@ import { openWalRepositories, requireRepositories } from './wal-repositories.js'
 /** An optional repository gets a second and a third try, and no more. */
 const DISPENSABLE_PATIENCE = { retryBudgetMs: 200, retryDelayMs: 100 };
 
+/** The file that `walPush` archives, and where to. */
 export interface WalPushOptions extends JobOptions, KeyOptions, Tuning {
   /** The file to archive: PostgreSQL's `%p`. A relative path starts at `dir`. */
   readonly path: string;
@@ -35,6 +36,7 @@ export interface WalPushOptions extends JobOptions, KeyOptions, Tuning {
   readonly compressLevel?: number | undefined;
 }
 
+/** How `walPush` archived a file. */
 export interface WalPushResult {
   readonly name: string;
   /** `present` when every repository that has the file already held the same content. */
