@@ -53,6 +53,16 @@ export async function countSince(cluster: DataDirectory, sinceMs: number): Promi
   return counts;
 }
 
+/** The segment that the archiver is to take next, and when it was finished. */
+export async function oldestWaiting(cluster: DataDirectory): Promise<{ name: string; sinceMs: number } | null> {
+  const waiting = (await statusFiles(cluster)).filter(({ isReady }) => isReady);
+  for (const { name, path } of waiting.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const found = statSync(encodePath(path), { throwIfNoEntry: false });
+    if (found) return { name, sinceMs: found.mtimeMs };
+  }
+  return null;
+}
+
 export function statusDirectory({ dir }: DataDirectory): string {
   return join(dir, 'pg_wal/archive_status');
 }

@@ -6,7 +6,7 @@ import type { JobOptions } from '../progress.js';
 import { isMissing } from '../repository/damage.js';
 import { listMarks } from '../repository/marks.js';
 import { ofSource } from '../repository/select-backup.js';
-import { describeBackups, loadHistories } from '../wal/cluster-history.js';
+import { type ClusterHistory, describeBackups, loadHistories } from '../wal/cluster-history.js';
 import { formatMoment } from '../wal/moments.js';
 import { recoverableStretches } from '../wal/recoverable.js';
 
@@ -77,30 +77,38 @@ export function list(options: ListOptions = {}): Promise<ListResult> {
       pinned: pins.get(source.id)?.has(summary.id) ?? false,
     }));
 
-    const recoverable: RecoverableSpan[] = [];
-    const gaps = new Map<string, WalGap>();
-    for (const { source, timelines, backups: ofCluster } of await loadHistories(repository, described)) {
-      for (const { message } of timelines.damagedHistories) job.warn(message);
-      for (const { id, cluster } of ofCluster) {
-        const [missing] = timelines.missingFor(cluster);
-        if (missing) job.warn(`the backup ${id} cannot be used: the archive lacks its segment ${missing.name}`);
-      }
-      for (const { timeline, fromUs, toUs, gap } of await recoverableStretches(
-        timelines,
-        ofCluster.map(({ cluster }) => cluster),
-      )) {
-        recoverable.push({ source, timeline, from: formatMoment(fromUs), to: formatMoment(toUs) });
-        // Backups before the same gap, and timelines that share it, each come to it.
-        const key = `${source} ${gap?.last.name}`;
-        if (gap && !gaps.has(key))
-          gaps.set(key, {
-            source,
-            timeline: gap.last.timeline,
-            firstMissing: gap.first.name,
-            lastMissing: gap.last.name,
-          });
-      }
-    }
-    return { backups, recoverable, gaps: [...gaps.values()], warnings: job.warnings };
+    const recovery = await describeRecovery(await loadHistories(repository, described), job.warn);
+    return { backups, ...recovery, warnings: job.warnings };
   });
+}
+
+export async function describeRecovery(
+  histories: readonly ClusterHistory[],
+  warn: (warning: string) => void,
+): Promise<Pick<ListResult, 'recoverable' | 'gaps'>> {
+  const recoverable: RecoverableSpan[] = [];
+  const gaps = new Map<string, WalGap>();
+  for (const { source, timelines, backups: ofCluster } of histories) {
+    for (const { message } of timelines.damagedHistories) warn(message);
+    for (const { id, cluster } of ofCluster) {
+      const [missing] = timelines.missingFor(cluster);
+      if (missing) warn(`the backup ${id} cannot be used: the archive lacks its segment ${missing.name}`);
+    }
+    for (const { timeline, fromUs, toUs, gap } of await recoverableStretches(
+      timelines,
+      ofCluster.map(({ cluster }) => cluster),
+    )) {
+      recoverable.push({ source, timeline, from: formatMoment(fromUs), to: formatMoment(toUs) });
+      // Backups before the same gap, and timelines that share it, each come to it.
+      const key = `${source} ${gap?.last.name}`;
+      if (gap && !gaps.has(key))
+        gaps.set(key, {
+          source,
+          timeline: gap.last.timeline,
+          firstMissing: gap.first.name,
+          lastMissing: gap.last.name,
+        });
+    }
+  }
+  return { recoverable, gaps: [...gaps.values()] };
 }

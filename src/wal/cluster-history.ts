@@ -5,7 +5,7 @@ import type { Summary } from '../repository/manifest.js';
 import { listMarks } from '../repository/marks.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import { Timelines } from './timelines.js';
-import { WalArchive } from './wal-archive.js';
+import { type ListedArchive, WalArchive } from './wal-archive.js';
 
 const READS_AT_ONCE = 16;
 
@@ -42,10 +42,11 @@ export async function describeBackups(
   return found.flat();
 }
 
-/** The history of each cluster that has a backup among these. */
+/** The history of each cluster that has a backup among these. `listed` saves listing the archives again. */
 export async function loadHistories(
   repository: Repository,
   described: readonly DescribedBackup[],
+  listed?: readonly ListedArchive[],
 ): Promise<ClusterHistory[]> {
   const all = described.flatMap(({ summary, ...listed }) =>
     summary.postgres ? [{ ...listed, cluster: summary.postgres }] : [],
@@ -53,7 +54,8 @@ export async function loadHistories(
   const histories: ClusterHistory[] = [];
   for (const [source, { version, walSegmentSize }] of new Map(all.map((backup) => [backup.source, backup.cluster]))) {
     const archive = new WalArchive(repository, source, version);
-    const timelines = await Timelines.load(archive, await archive.list(), walSegmentSize);
+    const files = listed?.find((one) => one.source === source && one.version === version)?.files;
+    const timelines = await Timelines.load(archive, files ?? (await archive.list()), walSegmentSize);
     const backups = all.filter((backup) => backup.source === source);
     // After the WAL was listed, since a prune sets the marks before it deletes.
     const trimmed = await listMarks(repository, 'trimmed', source);

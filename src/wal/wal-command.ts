@@ -35,7 +35,7 @@ export async function inspectArchivingCluster(options: {
   return { cluster, source: id, spoolKey: key && dir === (await realPath('.')) ? key : null };
 }
 
-async function realPath(path: string): Promise<string> {
+export async function realPath(path: string): Promise<string> {
   try {
     return decodePath(await realpath(encodePath(path), 'buffer'));
   } catch (error) {

@@ -1,0 +1,119 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describeRecovery } from '../maintain/list.js';
+import { isMissing, onlyDamage } from '../repository/damage.js';
+import { latestDrill } from '../repository/drill-records.js';
+import type { Repository } from '../repository/repository.js';
+import { matchSources } from '../repository/source-identity.js';
+import { type ClusterHistory, describeBackups, loadHistories } from '../wal/cluster-history.js';
+import { describeGap } from '../wal/timelines.js';
+import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
+import { secondsSince } from './ages.js';
+import type { SourceStatus } from './report.js';
+
+const SEGMENT_NAME = /^[0-9A-F]{24}$/;
+/** An archive that has grown within this time may have uploads under way. */
+const BUSY_ARCHIVE_MS = 60_000;
+const UPLOAD_GRACE_MS = 2000;
+
+export interface SourceFacts extends Omit<SourceStatus, 'ok'> {
+  /** A plain directory has neither WAL nor drills. */
+  readonly isCluster: boolean;
+  /** The segments for want of which the newest backup cannot be recovered to the end of the archive. */
+  readonly missingWal: string | null;
+  /** Why the last drill's record cannot be read. */
+  readonly drillDamage: string | null;
+}
+
+/** Every source that has a backup or WAL, or those that `wanted` picks. It reads listings and first frames only. */
+export async function readSources(
+  repository: Repository,
+  wanted: string | undefined,
+  nowMs: number,
+  warn: (warning: string) => void,
+): Promise<SourceFacts[]> {
+  await repository.mustExist();
+  const pick = (found: readonly { readonly source: string }[]): string[] => {
+    const ids = [...new Set(found.map(({ source }) => source))].sort();
+    return wanted === undefined ? ids : matchSources(ids, wanted);
+  };
+  const listed = await repository.listBackups();
+  // Only a listing of all the WAL shows a source that archives but has no backup.
+  const archives = wanted !== undefined && pick(listed).length > 0 ? [] : await listArchives(repository);
+  const sources = pick([...listed, ...archives]);
+  const described = await describeBackups(
+    repository,
+    listed.filter(({ source }) => sources.includes(source)),
+    ({ id }, error) => {
+      if (!isMissing(error)) warn(`the backup ${id} cannot be used: ${error.message}`);
+    },
+  );
+  const histories = await loadHistories(repository, described, archives);
+
+  const facts: SourceFacts[] = [];
+  for (const source of sources) {
+    const backup = described.findLast((one) => one.source === source)?.summary;
+    const history = histories.find((one) => one.source === source);
+    const archive = history
+      ? { version: backup?.postgres?.version ?? 0, files: history.timelines.files }
+      : archives.findLast((one) => one.source === source);
+    const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
+    const { drill, drillDamage } = await latestDrill(repository, source).then(
+      (drill) => ({ drill, drillDamage: null }),
+      (error: unknown) => ({ drill: null, drillDamage: onlyDamage(error).message }),
+    );
+    facts.push({
+      source,
+      lastBackup: backup
+        ? { id: backup.id, finishedAt: backup.finishedAt, ageSeconds: secondsSince(backup.finishedAt, nowMs) }
+        : null,
+      lastWal: wal ? { ...wal, ageSeconds: secondsSince(wal.archivedAt, nowMs) } : null,
+      lastDrill: drill && { ...drill, ageSeconds: secondsSince(drill.finishedAt, nowMs) },
+      ...(await describeRecovery(history ? [history] : [], warn)),
+      isCluster: archive !== undefined,
+      missingWal: history ? await missingWal(history, nowMs, repository.signal) : null,
+      drillDamage,
+    });
+  }
+  return facts;
+}
+
+/** By the time noted in the object: in a copy, the store's own time would make old WAL look fresh. */
+async function lastArchived(
+  archive: WalArchive,
+  files: readonly ArchivedFile[],
+): Promise<{ name: string; archivedAt: string } | null> {
+  const segments = files.filter(({ name }) => SEGMENT_NAME.test(name));
+  const highest = segments.at(-1);
+  if (!highest) return null;
+  // These differ when an abandoned timeline has a higher number than the one in use.
+  const storedLast = segments.reduce((last, file) => (file.modifiedAt >= last.modifiedAt ? file : last));
+  let last: { name: string; archivedAt: string } | null = null;
+  for (const { name, modifiedAt } of new Set([highest, storedLast])) {
+    const info = await archive.readInfo(name).catch((error: unknown) => void onlyDamage(error));
+    const archivedAt = info?.archivedAt ?? modifiedAt.toISOString();
+    if (!last || Date.parse(archivedAt) > Date.parse(last.archivedAt)) last = { name, archivedAt };
+  }
+  return last;
+}
+
+/** On the way that a restore takes by default: from the newest backup along the highest timeline that it can reach. */
+async function missingWal(
+  { backups, timelines }: ClusterHistory,
+  nowMs: number,
+  signal: AbortSignal,
+): Promise<string | null> {
+  const backup = backups.at(-1)?.cluster;
+  if (!backup) return null;
+  const [needed] = timelines.missingFor(backup);
+  if (needed) return `segment ${needed.name}`;
+  const lineages = timelines.numbers([backup]).map((timeline) => timelines.lineage(timeline));
+  const lineage = lineages.findLast((one) => one.includes(backup));
+  const gap = lineage && timelines.route(backup, lineage).gap;
+  if (!gap) return null;
+  // wal-push stores several segments at once, and a listing is no snapshot, so a later one can show up first.
+  if (timelines.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS)) {
+    await sleep(UPLOAD_GRACE_MS, undefined, { signal });
+    if (await timelines.archive.readInfo(gap.first.name).catch(onlyDamage)) return null;
+  }
+  return describeGap(gap);
+}
