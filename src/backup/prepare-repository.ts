@@ -8,6 +8,7 @@ import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { refuseIfUsedBefore, rememberUse } from '../repository/host-state.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
+import { refuseWalGPrefix } from '../storage/wal-g.js';
 import type { Source, Survey } from './source.js';
 
 /** Cautious: most clusters shrink to under a third. The disk is watched in case this one does not. */
@@ -44,6 +45,7 @@ export async function prepareRepository(
 
 /** Only the default repository gets its parent directories made. */
 export async function createRepository({ repository }: OpenedRepository, isDefault: boolean): Promise<void> {
+  refuseWalGPrefix(repository.storage.url);
   if (isDefault) await mkdir(dirname(repository.storage.url), { recursive: true, mode: 0o700 });
   await repository.create();
 }
@@ -63,7 +65,7 @@ async function warnIfInside(job: Job, keyFile: string, { roots }: Source): Promi
   job.warn(`the key file ${keyFile} lies inside ${root}, so it would be lost with it; keep a copy elsewhere`);
 }
 
-function refuseInsideSource(directory: string, roots: readonly string[]): void {
+export function refuseInsideSource(directory: string, roots: readonly string[]): void {
   const root = roots.find((candidate) => isWithin(directory, candidate));
   if (root === undefined) return;
   throw new BackupError(

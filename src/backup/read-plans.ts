@@ -21,7 +21,11 @@ export interface SourcePlan extends LanePlan {
   readSizeFor(file: SourceFile): number;
 }
 
-export async function planSource({ dir, roots }: Source, tuning: JobTuning, repositories = 1): Promise<SourcePlan> {
+export async function planSource(
+  { dir, roots }: Pick<Source, 'dir' | 'roots'>,
+  tuning: JobTuning,
+  repositories = 1,
+): Promise<SourcePlan> {
   const mode = await probeMode(dir, tuning.io);
   const planFor = async (root: string): Promise<LanePlan> =>
     planLanes(tuning, await detectStripe(root), mode, repositories);

@@ -45,7 +45,9 @@ export async function proveArchiving(archives: ClusterArchives, parts: Parts): P
   if (command.trim() === '') return { timeline, proven: [], intended: [] };
   const last = await archives.each(async (archive) => (lastArchived === null ? null : archive.compare(lastArchived)));
   const holders = whichAre(last, 'same', 'recycled');
-  const intended = archives.working.filter((one) => one.optional || holders.includes(one) || names(command, one.url));
+  const intended = archives.working.filter(
+    (one) => one.optional || holders.includes(one) || namesRepository(command, one.url),
+  );
   const same = whichAre(last, 'same');
   const isRecent = lastArchivedAgeSeconds !== null && (lastArchivedAgeSeconds < RECENT_SECONDS || !canSwitch);
   // An optional repository that missed the last file may get the next. One that is only for backups is not waited for.
@@ -56,7 +58,12 @@ export async function proveArchiving(archives: ClusterArchives, parts: Parts): P
   const isExpected = command.includes('wal-push') || holders.length > 0;
   const isUnknown = lastArchived === null && failingOn === null;
   if (!isExpected && !isUnknown) return { timeline, proven: [], intended };
-  const { proven, doubt } = await probe(archives, before, isExpected ? EXPECTED_WAIT_MS : UNKNOWN_WAIT_MS, parts);
+  const { proven, doubt } = await probeArchiver(
+    archives,
+    before,
+    isExpected ? EXPECTED_WAIT_MS : UNKNOWN_WAIT_MS,
+    parts,
+  );
   const suspects = proven.length > 0 || intended.length > 0 ? intended : archives.working;
   const unconfirmed = suspects.filter((one) => archives.working.includes(one) && !proven.includes(one));
   if (isExpected && unconfirmed.length > 0) {
@@ -77,7 +84,7 @@ export async function warnIfFailing({ session, cluster, warn }: Parts): Promise<
 }
 
 /** Watches the archiver's next file, which behind a backlog is an older one. */
-async function probe(
+export async function probeArchiver(
   archives: ClusterArchives,
   before: ArchiverState,
   waitMs: number,
@@ -117,7 +124,7 @@ function whichAre<Found>(found: ReadonlyMap<HeldArchive, Found>, ...wanted: Foun
 }
 
 /** Whether a wal-push command spells out this repository's path, or its bucket and prefix. */
-function names(command: string, url: string): boolean {
+export function namesRepository(command: string, url: string): boolean {
   const place = url.replace(/^(s3:[^?]*)\?.*/s, '$1');
   const [, ...rests] = command.replaceAll('%%', '%').split(place);
   return command.includes('wal-push') && rests.some((rest) => /^\/?([?'"\s]|$)/.test(rest));

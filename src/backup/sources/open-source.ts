@@ -61,7 +61,7 @@ export async function roleOf(given: string, io: IoChoice | undefined): Promise<C
   return cluster.control.state === 'in archive recovery' ? 'standby' : 'stopped';
 }
 
-async function realDirectory(path: string): Promise<string> {
+export async function realDirectory(path: string): Promise<string> {
   if (path === '')
     throw new BackupError('USAGE', 'the directory to back up is an empty string', { hint: 'name a directory' });
   try {
