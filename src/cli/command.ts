@@ -10,7 +10,7 @@ export interface Command {
   /** One line, for the list of commands. */
   readonly summary: string;
   readonly description: string;
-  readonly arguments: readonly { readonly name: string; readonly help: string; readonly optional?: true }[];
+  readonly arguments: readonly Argument[];
   readonly options: readonly OptionName[];
   /** Where what happens without an option is not what the option table says. */
   readonly defaults?: Readonly<Partial<Record<OptionName, string>>>;
@@ -36,6 +36,15 @@ export interface Command {
     note: (text: string) => void,
     origins: Origins,
   ): Promise<Outcome>;
+}
+
+interface Argument {
+  /** The shells complete `DIR` and `PATH` as such. */
+  readonly name: string;
+  readonly help: string;
+  readonly optional?: true;
+  /** The words that the shells offer for it. */
+  readonly choices?: readonly string[];
 }
 
 /** Where the settings came from, for a command that passes them on to others. */

@@ -4,6 +4,7 @@ import { readConfigFiles } from './config/config-files.js';
 import type { Settings } from './options.js';
 import type { OutputMode } from './output-mode.js';
 import type { Flags } from './settings.js';
+import { withWalGSettings } from './wal-g-settings.js';
 
 /** A command line that has been parsed. */
 export interface Invocation {
@@ -12,6 +13,8 @@ export interface Invocation {
   readonly flags: Flags;
   /** From the flags and the environment, with the options of every command. */
   readonly given: Settings;
+  /** For WAL-G's variables, which yield even to the files. */
+  readonly env: NodeJS.ProcessEnv;
 }
 
 /** What the process offers a command. */
@@ -30,7 +33,7 @@ export interface Configured {
 
 /** Adds the configuration files to a command line, and runs it. */
 export async function invoke(
-  { command, args, flags, given }: Invocation,
+  { command, args, flags, given, env }: Invocation,
   { configPaths = [], onOutputMode }: Surroundings,
   job: JobOptions,
   note: (text: string) => void,
@@ -41,14 +44,31 @@ export async function invoke(
     files.length > 0
       ? (await import('./config/apply-config.js')).applyConfig(files, command, given, flags)
       : { settings: given };
-  const { json = false, quiet = false, verbose = false, config, confine, ...settings } = all;
+  const {
+    json = false,
+    quiet = false,
+    verbose = false,
+    config,
+    confine,
+    ...settings
+  } = withWalGSettings(command, all, env);
   onOutputMode?.({ json, quiet, verbose });
+  if (command.options.includes('repo') && !settings.repo) {
+    const warning = await explainMissingRepository(env);
+    if (warning) job.onWarning?.(warning);
+  }
 
   const run = (): Promise<Outcome> =>
     runInRepositories(command, args, { settings, repositories }, job, note, { flags, given, files });
   if (!confine) return run();
   const { runConfined } = await import('./run-confined.js');
   return runConfined({ commandName: command.name, args, settings }, job, run);
+}
+
+/** The library says the same when it falls back, but setup and the WAL commands never get that far. */
+async function explainMissingRepository(env: NodeJS.ProcessEnv): Promise<string | null> {
+  if (!Object.keys(env).some((name) => /^WAL[GE]_/.test(name))) return null;
+  return (await import('../storage/wal-g.js')).explainWalGPrefix(env);
 }
 
 async function runInRepositories(

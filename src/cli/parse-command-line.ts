@@ -44,7 +44,7 @@ export function parseCommandLine(args: readonly string[], env: NodeJS.ProcessEnv
       const flags = parser.optsWithGlobals<Flags>();
       const given = resolveSettings([...COMMON_OPTIONS, ...command.options], flags, env);
       const typed = parser.args.map((text, index) => parseFrom(command.arguments[index]?.name ?? '', text, parseText));
-      request = (job, note) => invoke({ command, args: typed, flags, given }, around, job, note);
+      request = (job, note) => invoke({ command, args: typed, flags, given, env }, around, job, note);
     });
   }
 

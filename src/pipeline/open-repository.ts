@@ -6,6 +6,7 @@ import { cappedStorage } from '../storage/capped-storage.js';
 import { foreignStorage } from '../storage/foreign-storage.js';
 import { localDirectoryOf, openStorage, type StorageDescription } from '../storage/open-storage.js';
 import { parseStorageUrl, placeOf } from '../storage/storage-url.js';
+import { explainWalGPrefix } from '../storage/wal-g.js';
 import type { JobTuning, Tuning } from './budget.js';
 import type { Job } from './job.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from './repository-input.js';
@@ -24,6 +25,8 @@ export async function openRepository(
   options: KeyOptions & { readonly io?: IoChoice | undefined },
   conduct: Omit<StorageDescription, 'url' | 'io'> = {},
 ): Promise<OpenedRepository> {
+  const aboutWalG = input === undefined && explainWalGPrefix();
+  if (aboutWalG) job.warn(aboutWalG);
   const { place, secret, optional } = resolveRepository(input ?? defaultRepositoryPath(), options);
   if (typeof place !== 'string') {
     return {

@@ -2,6 +2,7 @@
 import { resolve } from 'node:path';
 import { resolveRepository } from '../pipeline/repository-input.js';
 import { normalizeEndpoint } from '../storage/storage-url.js';
+import { walGEndpoint } from '../storage/wal-g.js';
 import type { SetupOptions } from './setup-options.js';
 import type { Site } from './site.js';
 
@@ -9,6 +10,8 @@ import type { Site } from './site.js';
 const STORE_VARIABLES: Readonly<Record<string, (value: string) => string>> = {
   AWS_ENDPOINT_URL: normalizeEndpoint,
   AWS_ENDPOINT_URL_S3: normalizeEndpoint,
+  AWS_ENDPOINT: walGEndpoint,
+  AWS_S3_FORCE_PATH_STYLE: String,
   AWS_IGNORE_CONFIGURED_ENDPOINT_URLS: String,
   AWS_EC2_METADATA_DISABLED: String,
   AWS_REGION: String,

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import type { ServerSideEncryption, StorageClass } from '@aws-sdk/client-s3';
 import { BackupError, fileError } from '../errors.js';
 import { formatS3Url, normalizeEndpoint, type S3Location } from './storage-url.js';
+import { walGEndpoint, walGPathStyle } from './wal-g.js';
 
 /** Most self-hosted stores accept it, and AWS answers it with the bucket's real region. */
 const DEFAULT_REGION = 'us-east-1';
@@ -11,6 +12,7 @@ const DEFAULT_REGION = 'us-east-1';
 /**
  * Completes a URL's settings from the environment and then the AWS profile, in the SDK's order. The SDK cannot be left
  * to it: it reads no CA bundle, and takes the endpoint from the default profile even when it is given another.
+ * WAL-G's variables come last.
  */
 export async function resolveS3Settings(location: S3Location, env = process.env): Promise<S3Settings> {
   const given = location.settings;
@@ -19,14 +21,21 @@ export async function resolveS3Settings(location: S3Location, env = process.env)
     (env.AWS_IGNORE_CONFIGURED_ENDPOINT_URLS ?? profile.get('ignore_configured_endpoint_urls')) === 'true';
   const configured =
     env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || profile.get('s3.endpoint_url') || profile.get('endpoint_url');
-  const endpoint = given.endpoint ?? (configured && !ignoresConfigured ? normalizeEndpoint(configured) : undefined);
+  const own = given.endpoint ?? (configured && !ignoresConfigured ? normalizeEndpoint(configured) : undefined);
+  const endpoint = own ?? (env.AWS_ENDPOINT && !ignoresConfigured ? walGEndpoint(env.AWS_ENDPOINT) : undefined);
+  // Beside AWS_ENDPOINT it describes that store, and not one that our own settings name.
+  const forced = own && env.AWS_ENDPOINT ? undefined : env.AWS_S3_FORCE_PATH_STYLE;
+  const usualStyle = endpoint !== undefined;
+  // It goes into the URL when it matters, since restore_command runs without this environment.
+  const style =
+    given['path-style'] ?? (forced && walGPathStyle(forced) !== usualStyle ? String(!usualStyle) : undefined);
   const caFile = given['ca-file'] || env.AWS_CA_BUNDLE || profile.get('ca_bundle');
   return {
-    url: formatS3Url({ ...location, settings: { ...given, endpoint } }),
+    url: formatS3Url({ ...location, settings: { ...given, endpoint, 'path-style': style } }),
     endpoint,
     region: given.region || env.AWS_REGION || env.AWS_DEFAULT_REGION || profile.get('region') || DEFAULT_REGION,
     profile: given.profile,
-    pathStyle: given['path-style'] ? given['path-style'] === 'true' : endpoint !== undefined,
+    pathStyle: style ? style === 'true' : usualStyle,
     ca: caFile && !endpoint?.startsWith('http:') ? await readCertificates(caFile) : undefined,
     write: {
       // Other stores have classes that the SDK does not list.

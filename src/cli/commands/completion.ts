@@ -1,12 +1,26 @@
-// PLACEHOLDER: its owner overwrites it.
 import type { Command } from '../command.js';
+import { parseChoice } from '../parse-values.js';
+import { parseFrom } from '../settings.js';
+
+const SHELLS = ['bash', 'zsh', 'fish'] as const;
 
 export const completionCommand: Command = {
   name: 'completion',
-  summary: '',
-  description: '',
-  arguments: [],
+  summary: 'print the completion script for a shell',
+  description:
+    'Print a script with which the shell completes commands, flags, choices and paths. Save it where the shell ' +
+    'looks for completions, and again after an upgrade.',
+  arguments: [{ name: 'SHELL', help: 'bash, zsh or fish', choices: SHELLS }],
   options: [],
-  examples: [],
-  run: () => Promise.reject(new Error('not written yet')),
+  examples: [
+    'completion bash > /etc/bash_completion.d/direct-backup',
+    'completion zsh > /usr/local/share/zsh/site-functions/_direct-backup',
+    'completion fish > ~/.config/fish/completions/direct-backup.fish',
+  ],
+  async run([typed = '']) {
+    const shell = parseFrom('SHELL', typed, (text) => parseChoice(text, SHELLS));
+    const { completionScript } = await import('../completion/script.js');
+    const script = completionScript(shell);
+    return { result: { shell, script: `${script}\n` }, lines: script.split('\n') };
+  },
 };

@@ -6,6 +6,7 @@ import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
 
+const ACTIONS = ['add', 'list', 'remove'];
 const USAGE_HINT = 'run `key list`, `key add --new-key-file PATH` or `key remove ID`';
 
 export const keyCommand: Command = {
@@ -16,7 +17,7 @@ export const keyCommand: Command = {
     'now, and none rewrites any data. The last key cannot be removed. Removing a key does not change the master ' +
     'key, so it does not shut out someone who has learnt that; for that, copy to a new repository.',
   arguments: [
-    { name: 'ACTION', help: 'add, list or remove' },
+    { name: 'ACTION', help: 'add, list or remove', choices: ACTIONS },
     { name: 'ID', optional: true, help: 'the key to remove: an id from the list, or a unique prefix of one' },
   ],
   options: ['repo', ...KEY_OPTIONS, 'newKeyFile', 'newPassphrase', 'label'],
@@ -26,7 +27,7 @@ export const keyCommand: Command = {
     'key remove 3f9a01bc --repo s3://backups/main --key-file safe.key',
   ],
   async run([action = '', id], settings, { signal, onWarning }) {
-    if (!['add', 'list', 'remove'].includes(action)) throw usageError('key has no such action', USAGE_HINT);
+    if (!ACTIONS.includes(action)) throw usageError('key has no such action', USAGE_HINT);
     if ((action === 'remove') !== (id !== undefined)) {
       throw usageError(`key ${action} ${id === undefined ? 'needs an' : 'takes no'} ID`, USAGE_HINT);
     }

@@ -6,7 +6,7 @@ export const S3_REGION = 'us-east-1';
 /** Keeps this process and its children away from the user's own servers, buckets, settings and backups. */
 export function isolateEnvironment(scratch: string): void {
   for (const name of Object.keys(process.env)) {
-    if (/^(PG|AWS_|MINIO_|DIRECT_BACKUP_(?!TEST_|BENCH_))/.test(name)) delete process.env[name];
+    if (/^(PG|AWS_|MINIO_|WAL[GE]_|DIRECT_BACKUP_(?!TEST_|BENCH_))/.test(name)) delete process.env[name];
   }
   Object.assign(process.env, homeVariables(scratch), {
     DIRECT_BACKUP_CONFIG: '/dev/null',
