@@ -15,7 +15,7 @@ import { planDelta } from './delta-plan.js';
 import { chooseDestination, type Destination, directoriesOf } from './destination.js';
 import { JointBackup } from './joint-backup.js';
 import type { JointEntry } from './joint-list.js';
-import { orPruned, planRecovery } from './recovery-plan.js';
+import { orPruned, planRecovery, type Replay } from './recovery-plan.js';
 import { type RecoverySetup, setUpRecovery } from './recovery-setup.js';
 import { type RecoveryOptions, readTarget } from './recovery-target.js';
 import { Repositories } from './repositories.js';
@@ -43,11 +43,16 @@ export interface RestoreOptions extends JobOptions, KeyOptions, Restraint, Tunin
   readonly dryRun?: boolean | undefined;
 }
 
+/** Hears what was chosen before anything is written, may refuse it, and returns the tablespace map. */
+export type Placer = (summary: Summary, replay: Replay | null) => Promise<Readonly<Record<string, string>>>;
+
 /** What a restore has settled before it changes anything. */
 export interface Setup {
   readonly io: IoChoice;
   readonly lanes: RestoreLanes;
   readonly keepArchiving: boolean;
+  /** Nobody will start the cluster with its own settings, so they need no warnings. */
+  readonly isScratch: boolean;
   /** Null for a plain directory. */
   readonly recovery: RecoverySetup | null;
   readonly repositories: Repositories;
@@ -59,8 +64,8 @@ export interface Setup {
 }
 
 /** Finds the backup and checks every place that it will go to. Changes nothing. */
-export async function prepareRestore(job: Job, options: RestoreOptions): Promise<Setup> {
-  const { io = 'auto', tablespaceMap = {} } = options;
+export async function prepareRestore(job: Job, options: RestoreOptions, place?: Placer): Promise<Setup> {
+  const { io = 'auto' } = options;
   if (!options.dir) throw new BackupError('USAGE', 'no directory was given', { hint: 'name the one to restore into' });
   if (options.discardWal && !options.delta) {
     throw new BackupError('USAGE', '--discard-wal means nothing without --delta', { hint: 'give both, or neither' });
@@ -90,6 +95,7 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
     job.warn(`${repositories.at(number).storage.url} does not have backup ${backup.id}`);
   const summary = withNewTablespaces(stored.summary, replay?.newTablespaces ?? []);
   const { source, postgres, bytesTotal, damagedPages } = summary;
+  const tablespaceMap = (await place?.(summary, replay)) ?? options.tablespaceMap ?? {};
   const recovery =
     replay &&
     postgres &&
@@ -106,7 +112,8 @@ export async function prepareRestore(job: Job, options: RestoreOptions): Promise
   const { value: root } = await entries.next();
   if (root?.path !== '') throw new DamageError(backup.name, 'its file list does not start with the directory itself');
   const keepArchiving = Boolean(options.keepArchiving || options.standby);
-  return { io, lanes, keepArchiving, recovery, repositories, summary, destination, root, entries };
+  const isScratch = place !== undefined;
+  return { io, lanes, keepArchiving, isScratch, recovery, repositories, summary, destination, root, entries };
 }
 
 /** Tablespaces that archived WAL creates cannot be moved, just like those created during the backup. */

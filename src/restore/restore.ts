@@ -8,7 +8,7 @@ import { Claims } from './claims.js';
 import { ClusterFinisher } from './cluster-finisher.js';
 import { sweepTarget } from './delta-sweep.js';
 import type { JointEntry } from './joint-list.js';
-import { type RestoreOptions as PlanOptions, prepareRestore, type Setup } from './prepare-restore.js';
+import { type Placer, type RestoreOptions as PlanOptions, prepareRestore, type Setup } from './prepare-restore.js';
 import { passphrasesOf } from './recovery-command.js';
 import type { Recovery } from './recovery-setup.js';
 import { readTarget } from './recovery-target.js';
@@ -58,6 +58,11 @@ type Totals = Pick<RestoreResult, 'files' | 'bytesTotal' | 'bytesWritten' | 'io'
 
 /** Restores a backup, checking every byte, durably. If it rejects, PostgreSQL will not start from what is left. */
 export function restore(options: RestoreOptions): Promise<RestoreResult> {
+  return restorePlaced(options);
+}
+
+/** The same, for a drill, which can settle where things go only once it knows the backup. */
+export function restorePlaced(options: RestoreOptions, place?: Placer): Promise<RestoreResult> {
   return runJob(options, async (job) => {
     const { dryRun = false } = options;
     const lock = new JobLock(options);
@@ -67,7 +72,7 @@ export function restore(options: RestoreOptions): Promise<RestoreResult> {
     if (!dryRun && options.dir) await lock.take(job);
     // Made before the lanes, so that it is given up only when they have stopped.
     const claims = new Claims(job);
-    const setup = await prepareRestore(job, options);
+    const setup = await prepareRestore(job, options, place);
     const { id, source, files, bytesTotal, postgres } = setup.summary;
     job.bytesTotal = bytesTotal;
     const { bytesFrom, ...totals } = dryRun
@@ -96,7 +101,8 @@ async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   const totals = await copyFiles(job, setup, site);
   job.enter('finishing');
   const { tree, finisher } = site;
-  for (const warning of (await finisher?.writeOwnFiles()) ?? []) job.warn(warning);
+  const aboutSettings = (await finisher?.writeOwnFiles()) ?? [];
+  if (!setup.isScratch) for (const warning of aboutSettings) job.warn(warning);
   await tree.finish(job.signal, () => claims.release(async () => finisher?.makeStartable()));
   await tryCommand(job, setup, site);
   return totals;

@@ -71,6 +71,13 @@ export const TIMED_JOBS: readonly TimedJob[] = [
     options: ['source', ...READING],
     picksSource: true,
   },
+  {
+    command: 'drill',
+    description: 'Restore the latest backup into scratch space and check it',
+    calendar: 'Sat *-*-* 14:00',
+    options: ['source', ...READING],
+    picksSource: true,
+  },
 ];
 
 export const INIT: Job = { command: 'init', options: [] };

@@ -30,7 +30,7 @@ test.each(['postgresql@17-main', 'patroni'])('the units pass systemd-analyze ver
   const { files } = await setup({ dir, repos: [`/${AWKWARD}`], exemptUser: [';', AWKWARD], unit, output });
   await writeFile(join(output, `${unit}.service`), '[Service]\nExecStart=/bin/true\n');
   const units = (await readdir(output)).filter((name) => /\.(service|timer)$/.test(name));
-  expect(units).toHaveLength(8);
+  expect(units).toHaveLength(10);
 
   const { status, stdout, stderr } = await runProgram(
     'systemd-analyze',

@@ -39,7 +39,7 @@ async function archiveSegment(server: Cluster): Promise<string> {
   return name;
 }
 
-test('with the settings installed the server archives, and the units back up, prune and verify', async () => {
+test('with the settings installed the server archives, and the units back up, prune, verify and drill', async () => {
   const dir = await stoppedCluster(AWKWARD);
   const repo = join(await ownedDir(AWKWARD), 'repo');
   const result = await runSetup([dir, '--repo', repo, '--checkpoint', 'fast', '--output', await newPath(AWKWARD)]);
@@ -57,6 +57,7 @@ test('with the settings installed the server archives, and the units back up, pr
   const pushed = await run('push');
   expect(pushed).toMatchObject({ wal: 'archive', repos: [{ url: repo, ok: true }] });
   expect(await run('prune')).toMatchObject({ kept: [{ id: pushed.id }], removed: [] });
+  expect(await run('drill')).toMatchObject({ ok: true, backup: pushed.id, recorded: true });
   expect(await run('verify')).toMatchObject({ ok: true, backups: [{ id: pushed.id }] });
 });
 

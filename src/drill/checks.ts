@@ -1,0 +1,89 @@
+import { join } from 'node:path';
+import type { QueryArrayResult } from 'pg';
+import { messageOf } from '../errors.js';
+import type { Job } from '../pipeline/job.js';
+import { loadDriver } from '../postgres/load-driver.js';
+import { blame, DrillFailure, unavailable } from './failure.js';
+import { AMCHECK_SINCE_VERSION, runProgram } from './programs.js';
+import type { DrillServer } from './server.js';
+import { PORT } from './workspace.js';
+
+/** `unsupported` is for PostgreSQL 13, and `not run` for a drill that failed earlier. */
+export type AmcheckOutcome = 'passed' | 'failed' | 'unsupported' | 'not run';
+
+export interface QueryOutcome {
+  readonly sql: string;
+  readonly ok: boolean;
+  /** The first column of the first row, as text. */
+  readonly value: string | null;
+  readonly problem: string | null;
+}
+
+const BOOLEAN_OID = 16;
+/** Against what ALTER DATABASE … SET may have stored. */
+const SESSION_OPTIONS =
+  '-c statement_timeout=0 -c default_transaction_read_only=off -c session_preload_libraries= -c local_preload_libraries=';
+
+/** Checks every table and B-tree index of every database that takes connections. */
+export async function runAmcheck(
+  { signal, warn }: Job,
+  server: DrillServer,
+): Promise<{ outcome: AmcheckOutcome; problem: string | null }> {
+  const { version, binDir, workspace } = server.stage;
+  if (version < AMCHECK_SINCE_VERSION) {
+    warn(`PostgreSQL ${version} has no pg_amcheck, so tables and indexes were not checked`);
+    return { outcome: 'unsupported', problem: null };
+  }
+  const { rows } = await ask(server, 'template1', "SELECT 1 FROM pg_available_extensions WHERE name = 'amcheck'");
+  if (rows.length === 0)
+    throw unavailable('the amcheck extension is not installed', `install the contrib package of PostgreSQL ${version}`);
+  const args = ['--all', '--maintenance-db=template1', '--install-missing', '--heapallindexed'];
+  const env = { PGHOST: workspace.socketDir, PGPORT: String(PORT), PGUSER: server.role, PGOPTIONS: SESSION_OPTIONS };
+  const { ok, output } = await runProgram(join(binDir, 'pg_amcheck'), args, { owner: workspace.owner, signal, env });
+  if (ok) return { outcome: 'passed', problem: null };
+  const failure = blame('pg_amcheck failed', output);
+  if (failure instanceof DrillFailure) return { outcome: 'failed', problem: failure.message };
+  throw failure;
+}
+
+/** Runs each in a session of its own. */
+export async function runQueries(
+  server: DrillServer,
+  queries: readonly string[],
+  database: string | undefined,
+): Promise<QueryOutcome[]> {
+  if (queries.length === 0) return [];
+  const usual = "SELECT 1 FROM pg_database WHERE datname = 'postgres' AND datallowconn";
+  const name = database ?? ((await ask(server, 'template1', usual)).rows.length > 0 ? 'postgres' : 'template1');
+  const outcomes: QueryOutcome[] = [];
+  for (const sql of queries) {
+    try {
+      const { rows, fields } = await ask(server, name, sql);
+      const untrue = fields[0]?.dataTypeID === BOOLEAN_OID && (rows.length === 0 || rows.some(([is]) => is !== 't'));
+      outcomes.push({ sql, ok: !untrue, value: rows[0]?.[0] ?? null, problem: untrue ? 'did not give true' : null });
+    } catch (error) {
+      outcomes.push({ sql, ok: false, value: null, problem: `failed: ${messageOf(error)}` });
+    }
+  }
+  return outcomes;
+}
+
+/** The result of the last statement, as text. */
+async function ask({ stage, role }: DrillServer, database: string, text: string): Promise<QueryArrayResult> {
+  const client = new (loadDriver().Client)({
+    host: stage.workspace.socketDir,
+    port: PORT,
+    user: role,
+    database,
+    ssl: false,
+    options: SESSION_OPTIONS,
+    types: { getTypeParser: () => String },
+  });
+  client.on('error', () => {}); // The query rejects too.
+  try {
+    await client.connect();
+    return [await client.query({ text, rowMode: 'array' })].flat().at(-1) as QueryArrayResult;
+  } finally {
+    await client.end();
+  }
+}

@@ -1,0 +1,156 @@
+import { hostname } from 'node:os';
+import { hasCode, messageOf, toBackupError } from '../errors.js';
+import type { Tuning } from '../pipeline/budget.js';
+import { type Job, runJob } from '../pipeline/job.js';
+import { openRepository } from '../pipeline/open-repository.js';
+import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import type { Restraint } from '../pipeline/restraint.js';
+import type { JobOptions } from '../progress.js';
+import { type DrillRecord, recordDrill } from '../repository/drill-records.js';
+import type { Repository } from '../repository/repository.js';
+import { ofSource, selectBackup } from '../repository/select-backup.js';
+import type { Recovery } from '../restore/recovery-setup.js';
+import type { RecoveryOptions } from '../restore/recovery-target.js';
+import { restorePlaced } from '../restore/restore.js';
+import { type AmcheckOutcome, type QueryOutcome, runAmcheck, runQueries } from './checks.js';
+import { DrillFailure, unavailable } from './failure.js';
+import { isolate } from './isolation.js';
+import { DrillServer } from './server.js';
+import { prepareStage, type Stage } from './stage.js';
+import { Workspace } from './workspace.js';
+
+export interface DrillOptions extends JobOptions, KeyOptions, Restraint, Tuning, Omit<RecoveryOptions, 'standby'> {
+  readonly repo?: RepositoryInput | undefined;
+  readonly source?: string | undefined;
+  /** An id, a unique start of one, or `latest`. The default is the newest from which the target can be reached. */
+  readonly backup?: string | undefined;
+  /** Each fails the drill if it raises an error, or if its first column is a boolean that is not true. */
+  readonly query?: string | readonly string[] | undefined;
+  /** The database for the queries. The default is `postgres`, or `template1` without that. */
+  readonly database?: string | undefined;
+  /** The directory under which to restore. The default is $TMPDIR, or else /var/tmp. */
+  readonly scratch?: string | undefined;
+  /** The directory of PostgreSQL's programs, of the backup's major version. */
+  readonly pgBin?: string | undefined;
+}
+
+export interface DrillResult extends DrillRecord {
+  readonly source: string;
+  /** Null unless the backup was restored. */
+  readonly recovery: Pick<Recovery, 'target' | 'timeline' | 'segments' | 'reachesTime'> | null;
+  readonly bytesTotal: number;
+  readonly amcheck: AmcheckOutcome;
+  readonly queries: readonly QueryOutcome[];
+  /** Whether the repository took the result. */
+  readonly recorded: boolean;
+  readonly warnings: readonly string[];
+}
+
+/** Filled in as the drill goes, so that one which fails still says how far it came. */
+type Findings = {
+  -readonly [Name in Exclude<
+    keyof DrillResult,
+    'startedAt' | 'finishedAt' | 'ok' | 'host' | 'problem' | 'recorded' | 'warnings'
+  >]: DrillResult[Name];
+};
+
+const BACKUP_FAULTS = ['OBJECT_DAMAGED', 'CONTROL_FILE_DAMAGED', 'WAL_MISSING', 'WAL_INVALID', 'WAL_GAP'];
+
+/**
+ * Restores a backup into scratch space, recovers it with a private server, checks it, records the result and cleans up.
+ * A backup that fails resolves with `ok: false`. A drill that cannot be held rejects, and records nothing.
+ */
+export function drill(options: DrillOptions = {}): Promise<DrillResult> {
+  return runJob({ ...options, onProgress: undefined }, async (job) => {
+    const startedAt = new Date().toISOString();
+    const { repository } = await openRepository(job, options.repo, options);
+    await repository.mustExist();
+    const { id, source } = selectBackup(ofSource(await repository.listBackups(), options.source), options.backup);
+    const findings: Findings = {
+      backup: id,
+      source,
+      recovery: null,
+      bytesTotal: 0,
+      restoreSeconds: 0,
+      recoverySeconds: 0,
+      amcheck: 'not run',
+      queries: [],
+    };
+    const problem = await rehearse(job, repository, options, findings).then(() => null, problemOf);
+    // An interrupt stops the server, which says nothing about the backup.
+    job.signal.throwIfAborted();
+    const finishedAt = new Date().toISOString();
+    const record = { ...findings, ok: problem === null, problem, startedAt, finishedAt, host: hostname() };
+    return { ...record, recorded: await tryToRecord(job, repository, source, record), warnings: job.warnings };
+  });
+}
+
+async function rehearse(job: Job, { secret }: Repository, options: DrillOptions, findings: Findings): Promise<void> {
+  const workspace = await Workspace.open(job, options.scratch);
+  const stage = await restoreInto(job, workspace, options, findings);
+  await isolate(job, stage);
+  const server = new DrillServer(job, stage, secret && 'passphrase' in secret ? secret.passphrase : undefined);
+  findings.recoverySeconds = await server.recover();
+  await server.admitUs();
+
+  const amcheck = await runAmcheck(job, server);
+  findings.amcheck = amcheck.outcome;
+  findings.queries = await runQueries(server, [options.query ?? []].flat(), options.database);
+  const problems = [
+    ...(amcheck.problem === null ? [] : [amcheck.problem]),
+    ...findings.queries
+      .filter(({ ok }) => !ok)
+      .map(({ sql, problem }) => `the query ${JSON.stringify(sql)} ${problem}`),
+  ];
+  if (problems.length > 0) throw new DrillFailure(problems.join('; '));
+}
+
+async function restoreInto(job: Job, workspace: Workspace, options: DrillOptions, findings: Findings): Promise<Stage> {
+  const staged: Stage[] = [];
+  const { seconds, bytesTotal, recovery } = await restorePlaced(
+    {
+      ...options,
+      dir: workspace.dataDir,
+      signal: job.signal,
+      onWarning: job.warn,
+      timeout: undefined,
+      // A caller may pass on the options of a real restore.
+      standby: false,
+      keepArchiving: false,
+      delta: false,
+      dryRun: false,
+    },
+    async (summary, replay) => {
+      findings.backup = summary.id;
+      const stage = await prepareStage(job, workspace, summary, replay, options.pgBin);
+      staged.push(stage);
+      return stage.tablespaceMap;
+    },
+  );
+  findings.restoreSeconds = seconds;
+  findings.bytesTotal = bytesTotal;
+  if (recovery) {
+    const { target, timeline, segments, reachesTime } = recovery;
+    findings.recovery = { target, timeline, segments, reachesTime };
+  }
+  return staged[0] as Stage;
+}
+
+function problemOf(thrown: unknown): string {
+  if (thrown instanceof DrillFailure) return thrown.message;
+  const error = toBackupError(thrown);
+  if (hasCode(error, ...BACKUP_FAULTS)) return `it does not restore: ${error.message}`;
+  if (hasCode(error, 'DISK_FULL')) throw unavailable(error.message, 'choose a larger disk with --scratch');
+  throw error;
+}
+
+async function tryToRecord(job: Job, repository: Repository, source: string, record: DrillRecord): Promise<boolean> {
+  try {
+    await recordDrill(repository, source, record);
+    return true;
+  } catch (error) {
+    job.signal.throwIfAborted();
+    job.warn(`the result was not recorded, so \`direct-backup status\` will not know of it: ${messageOf(error)}`);
+    return false;
+  }
+}

@@ -1,0 +1,93 @@
+import { randomBytes } from 'node:crypto';
+import { chmod, chown, lstat, mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { fileError, messageOf } from '../errors.js';
+import { isProcessGone, ownProcessMark } from '../io/process-mark.js';
+import type { Job } from '../pipeline/job.js';
+import { unavailable } from './failure.js';
+
+export const PORT = 5432;
+const SOCKET_PATH_BYTES_MAX = 107;
+const SHORT_PARENT = '/tmp';
+const NAME = /^direct-backup-drill-[0-9a-f]{8}-(.+)$/;
+const REMOVAL = { recursive: true, force: true, maxRetries: 5 } as const;
+
+export interface Account {
+  readonly uid: number;
+  readonly gid: number;
+}
+
+/** The directories of one drill. They are named after this process, so that a later drill can tell if they are abandoned. */
+export class Workspace {
+  readonly root: string;
+  readonly dataDir: string;
+  readonly socketDir: string;
+  readonly logFile: string;
+  /** Who runs the server; null for this user. */
+  owner: Account | null = null;
+  readonly #job: Job;
+  readonly #socketRoot: string;
+
+  /** Removes what killed drills have left. Makes nothing yet. */
+  static async open(job: Job, scratch = process.env.TMPDIR || '/var/tmp'): Promise<Workspace> {
+    const parent = resolve(scratch);
+    await sweep(job, parent).catch((error: unknown) => {
+      throw unavailable(fileError(error, `use ${parent}`).message, 'name a directory with --scratch');
+    });
+    await sweep(job, SHORT_PARENT).catch(() => {}); // Few drills need it, and those fail later.
+    return new Workspace(job, parent);
+  }
+
+  private constructor(job: Job, parent: string) {
+    const name = `direct-backup-drill-${randomBytes(4).toString('hex')}-${ownProcessMark() ?? 'unknown'}`;
+    this.#job = job;
+    this.root = join(parent, name);
+    this.dataDir = join(this.root, 'data');
+    this.logFile = join(this.root, 'server.log');
+    // Both the server and libpq take a socket directory for a list, so only a plain path will do.
+    const socket = join(this.root, 's', `.s.PGSQL.${PORT}`);
+    const fits = /^[\w./-]+$/.test(socket) && socket.length <= SOCKET_PATH_BYTES_MAX;
+    this.#socketRoot = fits ? this.root : join(SHORT_PARENT, name);
+    this.socketDir = join(this.#socketRoot, 's');
+  }
+
+  /** Makes the directories, with `others` inside the root, until the job ends. */
+  async create(owner: Account | null, others: readonly string[]): Promise<void> {
+    this.owner = owner;
+    for (const root of new Set([this.root, this.#socketRoot])) {
+      await mkdir(root, { mode: 0o700 }).catch((error: unknown) => {
+        throw unavailable(fileError(error, `make ${root}`).message, 'choose another place with --scratch');
+      });
+      this.#job.defer(() => rm(root, REMOVAL));
+      if (owner) await chmod(root, 0o711);
+    }
+    for (const dir of [this.dataDir, this.socketDir, ...others]) {
+      await mkdir(dir, { mode: 0o700 });
+      await this.#give(dir);
+    }
+  }
+
+  /** Writes a file in the root that only the server's user can read. Returns its path. */
+  async write(name: string, content: string | Buffer): Promise<string> {
+    const path = join(this.root, name);
+    await writeFile(path, content, { mode: 0o600, flag: 'wx' });
+    await this.#give(path);
+    return path;
+  }
+
+  async #give(path: string): Promise<void> {
+    if (this.owner) await chown(path, this.owner.uid, this.owner.gid);
+  }
+}
+
+async function sweep(job: Job, parent: string): Promise<void> {
+  for (const name of await readdir(parent)) {
+    if (!isProcessGone(NAME.exec(name)?.[1] ?? '')) continue;
+    const path = join(parent, name);
+    const stats = await lstat(path).catch(() => null);
+    if (!stats?.isDirectory() || stats.uid !== process.geteuid?.()) continue;
+    await rm(path, REMOVAL).catch((error: unknown) =>
+      job.warn(`could not remove ${path}, which an earlier drill left: ${messageOf(error)}`),
+    );
+  }
+}
