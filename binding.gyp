@@ -22,8 +22,8 @@
         "native/unlocked-read.cc"
       ],
       "include_dirs": [
-        "<!(node -p \"path.dirname(require.resolve('node-addon-api'))\")",
-        "<!(node -p \"path.dirname(require.resolve('xxhash-addon/xxHash/xxhash.h'))\")"
+        "<!(node -p \"require('node-addon-api').include_dir\")",
+        "<!(node -p \"path.relative('.', path.dirname(require.resolve('xxhash-addon/xxHash/xxhash.h')))\")"
       ],
       "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
       "cflags!": ["-fno-exceptions"],

@@ -21,7 +21,7 @@ const OLD_CHUNK_AGE_MS = 3600_000;
 const TYPESCRIPT_INPUTS = ['src', 'tsconfig.json', 'package-lock.json'];
 
 if (!dependenciesAreInstalled()) {
-  // No install scripts: zstd-napi's would download a binary, and xxhash-addon's would compile what only lends a header.
+  // No install scripts: zstd-napi's would download a binary, and `prepare` would wait for this build's lock.
   run('Installing dependencies', 'npm', ['ci', '--include=dev', '--ignore-scripts', '--loglevel=error']);
 }
 if (!existsSync('node_modules/zstd-napi/build/Release/binding.node')) {

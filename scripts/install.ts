@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import {
   findMinio,
@@ -38,6 +38,14 @@ export function ensureMinio(): void {
 export function ensureSeaweed(): void {
   if (findSeaweed() || installFromConda('seaweedfs', 'seaweedfs')) return;
   throw new Error('SeaweedFS is missing: put weed on PATH, or micromamba, which installs it from conda-forge');
+}
+
+/** The directory that holds this major version's `node`. */
+export function ensureNode(version: number): string {
+  const name = `nodejs-${version}`;
+  const bin = join(toolsDirectory(), name, 'bin');
+  if (existsSync(join(bin, 'node')) || installFromConda(name, `nodejs=${version}`)) return bin;
+  throw new Error(`Node.js ${version} is missing: put micromamba on PATH, which installs it from conda-forge`);
 }
 
 /** For programs whose Debian package has the same name. */
