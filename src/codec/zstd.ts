@@ -1,5 +1,5 @@
-import { createRequire } from 'node:module';
 import type * as Binding from 'zstd-napi/binding.js';
+import { loadCompiled } from '../io/addon.js';
 
 /** ZSTD_c_literalCompressionMode and ZSTD_ps_enable, which the binding passes on but has no names for. */
 const LITERAL_COMPRESSION = { parameter: 1002 as Binding.CParameter, enable: 1 };
@@ -13,7 +13,7 @@ let loaded: typeof Binding | undefined;
 
 // The low-level binding works in the caller's buffers, and so copies nothing.
 function binding(): typeof Binding {
-  loaded ??= createRequire(import.meta.url)('zstd-napi/binding') as typeof Binding;
+  loaded ??= loadCompiled('zstd-napi/binding', 'zstd', 'zstd-napi') as typeof Binding;
   return loaded;
 }
 
@@ -25,6 +25,8 @@ export class Zstd {
   readonly #level: number | undefined;
 
   constructor(level: number | undefined) {
+    // Now, because a failure while decoding is taken for damage to the backup.
+    binding();
     this.#level = level;
   }
 
