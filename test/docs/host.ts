@@ -64,6 +64,9 @@ export async function newHost(sockets: string, port: number) {
       const lines = ["listen_addresses = ''", `unix_socket_directories = '${sockets}'`, ...quick, ...settings];
       await appendFile(join(dir, 'postgresql.conf'), `${lines.join('\n')}\n`);
       await shell(`pg_ctl start -D ${dir} -l server.log`);
+      // The templates are two thirds of the files that every restore has to write.
+      const drops = "-c 'DROP DATABASE template0' -c 'DROP DATABASE template1'";
+      await shell(`psql -c 'UPDATE pg_database SET datistemplate = false' ${drops}`);
     },
   };
 }
