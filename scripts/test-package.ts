@@ -87,7 +87,7 @@ async function useInstalled(project: string, dir: string, original: PostgresServ
   const command = join(project, 'node_modules/.bin/direct-backup');
   const repo = join(project, 'repository');
   const restoredDir = join(project, 'restored');
-  await run(project, command, ['push', dir, '--repo', repo, '--pace', 'off', '--lock-wait', '5m']);
+  await run(project, command, ['push', dir, '--repo', repo, '--pace', 'off', '--lock-wait', '5min']);
   await run(project, command, ['restore', restoredDir, '--repo', repo, '--pace', 'off']);
   const restored = await PostgresServer.start(restoredDir, { scratch });
   assert.deepStrictEqual(await restored.sql(CONTENTS), await original.sql(CONTENTS));
