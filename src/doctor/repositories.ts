@@ -12,6 +12,7 @@ import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.j
 import { refuseIfUsedBefore } from '../repository/host-state.js';
 import { encodeRecord, newJobId, recordName } from '../repository/job-records.js';
 import type { Repository } from '../repository/repository.js';
+import { refuseWalGPrefix } from '../storage/wal-g.js';
 import { attempt, type Finding, ok, problem, warning } from './finding.js';
 import type { Subject } from './subject.js';
 
@@ -57,6 +58,7 @@ export async function checkRepositories(
 async function checkAbsent(opened: OpenedRepository, isDefault: boolean): Promise<Finding> {
   const { url } = opened.repository.storage;
   if (opened.description) refuseIfUsedBefore(url);
+  refuseWalGPrefix(url);
   const [directory] = directoryOf(opened);
   if (directory === undefined) await opened.repository.listBackups();
   else {
