@@ -1,5 +1,5 @@
 import { parseDuration, parseWait } from '../duration.js';
-import { parseFloor, parseTiers } from './parse-policy.js';
+import { parseBaseline, parseFloor, parseTiers } from './parse-policy.js';
 import { parseRate, parseReadSize, parseSize } from './parse-size.js';
 import { parseTime } from './parse-time.js';
 import {
@@ -253,7 +253,7 @@ export const OPTIONS = {
   },
   baseline: {
     value: 'RATE',
-    parse: parseRate,
+    parse: parseBaseline,
     help: 'the write bandwidth of which the tiers are shares, such as 500MB/s',
     default: 'the most that the server has been seen to write',
   },

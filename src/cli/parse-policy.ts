@@ -24,7 +24,16 @@ export function parseTiers(text: string): Tier[] {
   return tiers;
 }
 
+/** Taken for bytes, a bare `500` would all but stop the server's writes. */
+export function parseBaseline(text: string): number {
+  const number = text.trim();
+  if (/^[\d.]{1,5}$/.test(number)) throw usageError('it has no unit', `write ${number}MB/s, or ${number}B/s for bytes`);
+  return parseRate(text);
+}
+
 export function parseFloor(text: string): Floor {
+  if (/^\d+,\d+\s*%$/.test(text.trim()))
+    throw usageError('decimals are written with a point', `write ${text.trim().replace(',', '.')}`);
   const percent = /^(\d*\.?\d+)\s*%$/.exec(text.trim())?.[1];
   if (percent === undefined && /^[\d.]{1,3}$/.test(text.trim()))
     throw usageError('it has no unit', `write ${text.trim()}% or ${text.trim()}MB/s`);

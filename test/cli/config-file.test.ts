@@ -192,3 +192,22 @@ test('a usual file may be absent, but a named, broken or oversized one is an err
   expect(refusal(() => readConfigFiles(undefined, [at('folder')])).message).toContain('is a directory');
   expect(refusal(() => readConfigFiles(at('over'), [])).message).toContain('larger than 64 KiB');
 });
+
+test.each(['"100:80%, 500:50%, 1000:20%"', '["100:80%", "500:50%", "1000:20%"]', '[100, 500, 1000]'])(
+  'tiers = %s are the usual three',
+  (value) => {
+    expect(configure('backpressure', `[backpressure]\ntiers = ${value}`).settings.tiers).toEqual([
+      { segments: 100, percent: 80 },
+      { segments: 500, percent: 50 },
+      { segments: 1000, percent: 20 },
+    ]);
+  },
+);
+
+test.each([
+  ['baseline = 500', 'it has no unit'],
+  ['floor = "2,5%"', 'decimals are written with a point'],
+  ['exempt-user = "monitor, admin"', 'a comma can part names or belong to one'],
+])('%s is refused rather than misread', (line, why) => {
+  expect(() => configure('backpressure', `[backpressure]\n${line}`)).toThrow(why);
+});

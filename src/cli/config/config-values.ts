@@ -17,7 +17,11 @@ export function readOption(document: TomlDocument, keys: readonly string[], name
   const spec: OptionSpec = OPTIONS[name];
   const one = (item: unknown): unknown => spec.parse(spec.value === 'PATH' ? pathOf(document, item) : textOf(item));
   return document.checking(keys, () => {
+    if (spec.value === 'LIST' && Array.isArray(value)) return one(value.map(textOf).join(','));
     if (!spec.repeats) return one(value);
+    // As one name it would match nobody, and nothing would say so.
+    if (spec.value === 'NAME' && typeof value === 'string' && value.includes(','))
+      throw usageError('a comma can part names or belong to one', 'write a list, as in ["alice", "bob"]');
     const items: unknown[] = Array.isArray(value) ? value : [value];
     if (items.length === 0) throw usageError('it is an empty list', 'give it a value, or leave the line out');
     return items.map(one);
