@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, renameSync } from 'node:fs';
 import { mkdir, open, readdir, readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
@@ -60,6 +60,7 @@ async function archiveSegment() {
   const [{ name }] = await source.sql('SELECT pg_walfile_name(pg_switch_wal()) AS name');
   const archived = async () => (await source.sql('SELECT last_archived_wal AS name FROM pg_stat_archiver'))[0].name;
   await vi.waitUntil(async () => (await archived()) >= name, PATIENCE);
+  return name;
 }
 
 async function filesIn(dir: string) {
@@ -148,15 +149,24 @@ test('an interrupt leaves no server, file or record', async () => {
   expect(await recorded(repo, pushed.source)).toEqual(before);
 });
 
-test('without the right PostgreSQL, or where replay would create a tablespace, no drill is held', async () => {
+test('a drill needs the right PostgreSQL, and never replays the creation of a tablespace', async () => {
   const scratch = await tempDir();
   await expect(drill({ repo, scratch, pgBin: scratch })).rejects.toMatchObject({ code: 'DRILL_UNAVAILABLE' });
   await source.sql(`CREATE TABLESPACE late LOCATION '${await source.ownedDir()}'`);
-  await archiveSegment();
+  const segment = await archiveSegment();
   await expect(drill({ repo, scratch, pgBin })).rejects.toMatchObject({
     code: 'DRILL_UNAVAILABLE',
     message: expect.stringMatching(/would create tablespace/),
   });
+
+  // The same segment, arriving only once the drill has looked at the archive.
+  const stored = (await readdir(repo, { recursive: true })).find((name) => name.endsWith(segment));
+  const [archived, aside] = [join(repo, stored), join(await tempDir(), segment)];
+  renameSync(archived, aside);
+  const onProgress = ({ phase }) => phase === 'copying' && existsSync(aside) && renameSync(aside, archived);
+  const query = "SELECT count(*) = 0 FROM pg_tablespace WHERE spcname = 'late'";
+  expect(await drill({ repo, scratch, pgBin, query, onProgress, pace: 'off' })).toMatchObject({ problem: null });
+  expect(existsSync(archived)).toBe(true);
   expect(await readdir(scratch)).toEqual([]);
 });
 

@@ -52,12 +52,13 @@ test('with the settings installed the server archives, and the units back up, pr
   await server.sql('CREATE TABLE t AS SELECT 1 AS n');
   await archiveSegment(server);
 
-  const run = async (job: string) =>
-    JSON.parse((await runAsOwner([...execWords(contentOf(result, `${job}.service`)), '--json'])).stdout);
+  const run = async (job: string, ...more: string[]) =>
+    JSON.parse((await runAsOwner([...execWords(contentOf(result, `${job}.service`)), ...more, '--json'])).stdout);
   const pushed = await run('push');
   expect(pushed).toMatchObject({ wal: 'archive', repos: [{ url: repo, ok: true }] });
   expect(await run('prune')).toMatchObject({ kept: [{ id: pushed.id }], removed: [] });
-  expect(await run('drill')).toMatchObject({ ok: true, backup: pushed.id, recorded: true });
+  const [{ setting: pgBin }] = await server.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
+  expect(await run('drill', '--pg-bin', pgBin)).toMatchObject({ ok: true, backup: pushed.id, recorded: true });
   expect(await run('verify')).toMatchObject({ ok: true, backups: [{ id: pushed.id }] });
 });
 
