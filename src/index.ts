@@ -10,6 +10,10 @@ export { push } from './backup/push.js';
 export type { PushIfRoleOptions, PushOptions } from './backup/push-options.js';
 export type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup, Upkeep } from './backup/push-result.js';
 export { type CopyOptions, type CopyProblem, type CopyResult, copy } from './copy/copy.js';
+export { type DoctorOptions, type DoctorResult, doctor } from './doctor/doctor.js';
+export type { DoctorCheck, Finding } from './doctor/finding.js';
+export type { AmcheckOutcome, QueryOutcome } from './drill/checks.js';
+export { type DrillOptions, type DrillResult, drill } from './drill/drill.js';
 export type { Duration } from './duration.js';
 export { BackupError, type ErrorCode } from './errors.js';
 export { type ExportOptions, type ExportResult, exportBackup } from './export/export.js';
@@ -58,6 +62,7 @@ export type { KeyOptions, RepositoryInput, RepositorySettings } from './pipeline
 export type { Restraint } from './pipeline/restraint.js';
 export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { JobOptions, Progress } from './progress.js';
+export type { DrillRecord } from './repository/drill-records.js';
 export type { Recovery } from './restore/recovery-setup.js';
 export type { RecoveryOptions } from './restore/recovery-target.js';
 export { type RestoreOptions, type RestoreResult, restore } from './restore/restore.js';
@@ -65,6 +70,16 @@ export { type SetupResult, setup } from './setup/setup.js';
 export type { SetupFile } from './setup/setup-file.js';
 export type { CarriedOptions, ConfiguredSettings, SetupConfiguration, SetupOptions } from './setup/setup-options.js';
 export type { SetupStep } from './setup/steps.js';
+export type { StatusLimits } from './status/limits.js';
+export type {
+  BacklogStatus,
+  RepositoryStatus,
+  SourceStatus,
+  StatusCheck,
+  StatusProblem,
+  StatusResult,
+} from './status/report.js';
+export { type StatusOptions, status } from './status/status.js';
 export type {
   CallOptions,
   ClearOptions,

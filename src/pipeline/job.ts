@@ -26,7 +26,7 @@ export async function runJob<Result>(
   let cancelTimeout: (() => void) | undefined;
   try {
     if (options.timeout !== undefined) cancelTimeout = startTimeout(options.timeout, { startedAtMs, hint }, job.fail);
-    job.signal.throwIfAborted();
+    job.enter('starting');
     return await body(job);
   } catch (error) {
     const failure = toBackupError(error, job.signal);
