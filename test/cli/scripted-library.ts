@@ -18,6 +18,7 @@ export async function startOver(library: string, args: string[], { env = {}, wit
     'dist/duration.js',
     'dist/errors.js',
     'dist/io/shell-word.js',
+    'dist/status/ages.js',
     'package.json',
   ]) {
     await cp(join(project, path), join(root, path), { recursive: true });
