@@ -14,9 +14,10 @@ const PRELUDE = `
   const { cachedBytes } = await import('${dist}page-cache.js');
   const path = process.env.FILE;
   const link = (fd) => { try { return fs.readlinkSync('/proc/self/fd/' + fd); } catch {} };
-  const name = (task) => { try { return fs.readFileSync('/proc/self/task/' + task + '/comm', 'utf8'); } catch {} };
   const descriptors = () => fs.readdirSync('/proc/self/fd').filter((fd) => link(fd) === path).length;
-  const threads = () => fs.readdirSync('/proc/self/task').filter((task) => name(task) === 'direct-io\\n').length;`;
+  // The addon's threads have no name of their own, and Node has started its pool for the imports above.
+  const nodeThreads = fs.readdirSync('/proc/self/task');
+  const threads = () => fs.readdirSync('/proc/self/task').filter((task) => !nodeThreads.includes(task)).length;`;
 const script = (body: string) => `(async () => { ${PRELUDE} ${body} })()`;
 
 /** Runs `body` in a process of its own, which must exit by itself, and returns what it returned. */
