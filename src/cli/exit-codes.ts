@@ -22,7 +22,7 @@ export const EXIT_MEANINGS: readonly (readonly [codes: string, meaning: string])
   [`${EXIT.done}`, 'done'],
   [`${EXIT.failed}`, 'failed; nothing was committed or lost. For wal-fetch: not in the archive'],
   [`${EXIT.usage}`, 'wrong usage, configuration or key, or more than one source, backup or timeline to choose from'],
-  [`${EXIT.damaged}`, 'ran to the end and found damage (push keeps its backup)'],
+  [`${EXIT.damaged}`, 'ran to the end and found damage or ill health (push keeps its backup)'],
   [`${EXIT.partial}`, 'done in some repositories and not in others'],
   [`${RESTORE_COMMAND_EXIT.failed}`, 'wal-fetch failed, for whatever reason'],
   ['130, 143', 'interrupted by SIGINT or SIGTERM, after cleaning up (wal-push exits 1)'],
