@@ -53,7 +53,8 @@ const holdings = () => [
   ...process.eventNames().map((name) => `${process.listenerCount(name)} handlers of ${String(name)}`),
 ];
 
-// Node starts its own pool of threads, and opens a spare descriptor for its streams, on first use.
+// On first use Node starts its own pool of threads, and opens descriptors for its streams and its resolver.
+await import('node:dns');
 await stat('.');
 process.stdout.write('');
 process.stderr.write('');
