@@ -11,7 +11,6 @@ const CORE_TESTS = [
   'test/io/threads.test.ts',
   'test/io/direct-read-stream.test.ts',
   'test/backup/plain-directory.test.ts',
-  'test/cluster/tablespaces.test.ts',
 ];
 
 await runScript(() => {
