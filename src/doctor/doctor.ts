@@ -15,6 +15,7 @@ import { checkRepositories } from './repositories.js';
 import { checkCluster } from './server.js';
 import { inspectSubject, type Subject } from './subject.js';
 
+/** The directory and the repositories that `doctor` examines. */
 export interface DoctorOptions extends JobOptions, KeyOptions, Tuning, Pick<Restraint, 'timeout'> {
   /** A cluster's data directory, or any other directory. */
   readonly dir: string;
@@ -26,6 +27,7 @@ export interface DoctorOptions extends JobOptions, KeyOptions, Tuning, Pick<Rest
   readonly dbname?: string | undefined;
 }
 
+/** What `doctor` found. A problem does not reject the call, so look at `ok`. */
 export interface DoctorResult {
   /** No finding is a problem. */
   readonly ok: boolean;

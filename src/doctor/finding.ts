@@ -18,6 +18,7 @@ export type DoctorCheck =
   | 'archive_timeout'
   | 'archiving';
 
+/** One thing that `doctor` found, with its fix. */
 export interface Finding {
   readonly check: DoctorCheck;
   /** A problem makes backups or archiving fail. With a warning they work, but something is slower or less safe. */

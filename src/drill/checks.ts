@@ -11,6 +11,7 @@ import { PORT } from './workspace.js';
 /** `unsupported` is for PostgreSQL 13, and `not run` for a drill that failed earlier. */
 export type AmcheckOutcome = 'passed' | 'failed' | 'unsupported' | 'not run';
 
+/** How one query of a drill went. */
 export interface QueryOutcome {
   readonly sql: string;
   readonly ok: boolean;

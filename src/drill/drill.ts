@@ -19,6 +19,7 @@ import { DrillServer } from './server.js';
 import { prepareStage, type Stage } from './stage.js';
 import { Workspace } from './workspace.js';
 
+/** Which backup `drill` restores, where, and what it asks of the server. */
 export interface DrillOptions extends JobOptions, KeyOptions, Restraint, Tuning, Omit<RecoveryOptions, 'standby'> {
   readonly repo?: RepositoryInput | undefined;
   readonly source?: string | undefined;
@@ -34,6 +35,7 @@ export interface DrillOptions extends JobOptions, KeyOptions, Restraint, Tuning,
   readonly pgBin?: string | undefined;
 }
 
+/** How far a drill came, and how long it took. */
 export interface DrillResult extends DrillRecord {
   readonly source: string;
   /** Null unless the backup was restored. */

@@ -10,12 +10,14 @@ import { type ClusterHistory, describeBackups, loadHistories } from '../wal/clus
 import { formatMoment } from '../wal/moments.js';
 import { recoverableStretches } from '../wal/recoverable.js';
 
+/** Where `list` looks. */
 export interface ListOptions extends JobOptions, KeyOptions {
   readonly repo?: RepositoryInput | undefined;
   /** Only this source, by name or identifier. */
   readonly source?: string | undefined;
 }
 
+/** One complete backup, as `list` shows it. */
 export interface BackupInfo {
   readonly id: string;
   readonly kind: 'full' | 'incremental';
@@ -51,6 +53,7 @@ export interface WalGap {
   readonly lastMissing: string;
 }
 
+/** What a repository holds, and the times that it can recover to. */
 export interface ListResult {
   /** Complete backups, oldest first. */
   readonly backups: readonly BackupInfo[];

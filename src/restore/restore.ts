@@ -18,8 +18,10 @@ import { TreeBuilder } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
 
+/** Which backup `restore` writes, where to, and how far it is to recover. */
 export interface RestoreOptions extends PlanOptions, LockOptions {}
 
+/** The backup that `restore` wrote. */
 export interface RestoreResult {
   readonly id: string;
   readonly source: string;

@@ -2,6 +2,7 @@ import { hash128 } from '../codec/hash.js';
 
 const STAMP_BYTES = 4;
 
+/** One file that `setup` generates. */
 export interface SetupFile {
   /** Its path inside the output directory. */
   readonly name: string;

@@ -35,6 +35,7 @@ export interface CarriedOptions extends PolicyOptions {
   readonly exemptUser?: readonly string[] | undefined;
 }
 
+/** The cluster that `setup` prepares for, and the jobs to schedule. */
 export interface SetupOptions extends CarriedOptions {
   /** The cluster's data directory. Its server may be stopped. */
   readonly dir: string;
@@ -59,6 +60,7 @@ export interface SetupConfiguration {
   readonly settingsOf?: (command: string) => ConfiguredSettings;
 }
 
+/** What a configuration file already says, for `setup` to build on. */
 export interface ConfiguredSettings extends CarriedOptions {
   /** The names or URLs of the repositories that have `keep-*` rules of their own. */
   readonly reposWithRules?: readonly string[];

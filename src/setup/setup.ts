@@ -14,6 +14,7 @@ import { installSteps, type SetupStep } from './steps.js';
 import { unitFiles } from './units.js';
 import { writeOutput } from './write-output.js';
 
+/** The files and the steps that `setup` worked out for a cluster. */
 export interface SetupResult {
   readonly dir: string;
   /** The systemd service that runs the server. */

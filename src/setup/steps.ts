@@ -11,6 +11,7 @@ import { unitName } from './units.js';
 
 const SUGGESTED_OUTPUT = 'direct-backup-setup';
 
+/** One thing that `setup` leaves for the operator to do. */
 export interface SetupStep {
   readonly text: string;
   /** Lines for root's shell. */

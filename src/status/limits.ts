@@ -4,6 +4,7 @@ import { BackupError } from '../errors.js';
 const DEFAULT_MAX_AGE = '26h';
 const DEFAULT_MAX_BACKLOG_SEGMENTS = 100;
 
+/** The limits beyond which `status` reports a problem. */
 export interface StatusLimits {
   /** The oldest that the last backup may be; 26 hours by default. */
   readonly maxAge?: Duration | undefined;

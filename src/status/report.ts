@@ -1,6 +1,7 @@
 import type { RecoverableSpan, WalGap } from '../maintain/list.js';
 import type { DrillRecord } from '../repository/drill-records.js';
 
+/** The health of the backups. */
 export interface StatusResult {
   /** True when `problems` is empty. */
   readonly ok: boolean;
@@ -13,6 +14,7 @@ export interface StatusResult {
   readonly warnings: readonly string[];
 }
 
+/** What `status` found in one repository. */
 export interface RepositoryStatus {
   readonly url: string;
   readonly ok: boolean;
@@ -21,6 +23,7 @@ export interface RepositoryStatus {
   readonly sources: readonly SourceStatus[];
 }
 
+/** What `status` found of one source. */
 export interface SourceStatus {
   readonly source: string;
   readonly ok: boolean;
@@ -49,6 +52,7 @@ export const STATUS_CHECKS = [
   'backlog',
   'archiver-stalled',
 ] as const;
+/** The subject of a problem that `status` reports. */
 export type StatusCheck = (typeof STATUS_CHECKS)[number];
 
 /** A reason for ill health. */

@@ -14,6 +14,7 @@ import { type Limits, readLimits, type StatusLimits } from './limits.js';
 import { readSources } from './read-sources.js';
 import type { Finding, RepositoryStatus, StatusProblem, StatusResult } from './report.js';
 
+/** Where `status` looks, and what it calls unhealthy. */
 export interface StatusOptions extends JobOptions, KeyOptions, StatusLimits {
   readonly repo?: RepositoryInput | readonly RepositoryInput[] | undefined;
   /** Only the source in this directory; for a cluster, its backlog too. */

@@ -41,11 +41,13 @@ export interface Storage {
   close(): Promise<void>;
 }
 
+/** What every call of a `Storage` takes. */
 export interface CallOptions {
   /** Ends the call promptly, with a rejection. */
   readonly signal?: AbortSignal | undefined;
 }
 
+/** What `Storage.put` is told about an object. */
 export interface PutOptions extends CallOptions {
   /**
    * Another writer may choose this name: if it holds other bytes, fail with `OBJECT_EXISTS` and leave them.
@@ -56,15 +58,18 @@ export interface PutOptions extends CallOptions {
   readonly isShortLived?: boolean;
 }
 
+/** The largest object that `Storage.get` may return. */
 export interface GetOptions extends CallOptions {
   readonly maxBytes: number;
 }
 
+/** What `Storage.delete` may tidy up. */
 export interface DeleteOptions extends CallOptions {
   /** Nobody else writes beside these objects, so a store that has folders may remove those that become empty. */
   readonly removesFolders?: boolean;
 }
 
+/** What `Storage.clearUnfinished` may remove. */
 export interface ClearOptions extends CallOptions {
   /** What was written to after this time, by the store's clock, stays. */
   readonly until: Date;
@@ -72,6 +77,7 @@ export interface ClearOptions extends CallOptions {
   readonly dryRun: boolean;
 }
 
+/** One object, as `Storage.list` gives it. */
 export interface StoredObject {
   /** The full name, prefix included. */
   readonly name: string;

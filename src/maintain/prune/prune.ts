@@ -31,18 +31,21 @@ export interface PruneOptions extends JobOptions, KeyOptions, Pick<Restraint, 't
   readonly dryRun?: boolean | undefined;
 }
 
+/** A backup that `prune` has judged. */
 export interface PrunedBackup {
   readonly id: string;
   readonly source: string;
   readonly finishedAt: string;
 }
 
+/** A backup that `prune` keeps, and why. */
 export interface KeptBackup extends PrunedBackup {
   readonly reasons: readonly KeepReason[];
   /** `own`: only what makes it consistent. Null for a plain directory. */
   readonly wal: 'all' | 'own' | null;
 }
 
+/** What `prune` kept and deleted, or would in a dry run. */
 export interface PruneResult {
   readonly dryRun: boolean;
   /** Both by source, then oldest first. A backup goes because no rule keeps it. */
