@@ -1,9 +1,9 @@
 import { BackupError, toBackupError } from '../errors.js';
 import { resolveRepository } from '../pipeline/repository-input.js';
 import type { JobOptions } from '../progress.js';
+import { redactSecrets } from '../secrets.js';
 import { formatS3Url, parseStorageUrl } from '../storage/storage-url.js';
 import type { Command, Outcome } from './command.js';
-import { redactSecrets } from './escape.js';
 import { formatDuration } from './format.js';
 import type { Settings } from './options.js';
 

@@ -51,7 +51,7 @@ export async function invoke(
     config,
     confine,
     ...settings
-  } = withWalGSettings(command, all, env);
+  } = withWalGSettings(command, all, env, job.onWarning);
   onOutputMode?.({ json, quiet, verbose });
   if (command.options.includes('repo') && !settings.repo) {
     const warning = await explainMissingRepository(env);

@@ -1,7 +1,8 @@
 import { type BackupError, hasCode, messageOf } from '../errors.js';
 import type { Progress } from '../progress.js';
+import { redactSecrets } from '../secrets.js';
 import type { Outcome } from './command.js';
-import { printable, redactSecrets } from './escape.js';
+import { printable } from './escape.js';
 import type { OutputMode } from './output-mode.js';
 import { ProgressMeter } from './progress-meter.js';
 

@@ -1,6 +1,6 @@
+import { redactSecrets } from '../secrets.js';
 import { type SourceStatus, STATUS_CHECKS, type StatusResult } from '../status/report.js';
 import { placeOf } from '../storage/storage-url.js';
-import { redactSecrets } from './escape.js';
 import { distinctLabels, formatGauges, type Gauge } from './prometheus.js';
 
 type Value = Gauge['samples'][number][1];

@@ -3,6 +3,7 @@ import type { QueryArrayResult } from 'pg';
 import { messageOf } from '../errors.js';
 import type { Job } from '../pipeline/job.js';
 import { loadDriver } from '../postgres/load-driver.js';
+import { redactSecrets } from '../secrets.js';
 import { blame, DrillFailure, unavailable } from './failure.js';
 import { AMCHECK_SINCE_VERSION, runProgram } from './programs.js';
 import type { DrillServer } from './server.js';
@@ -13,6 +14,7 @@ export type AmcheckOutcome = 'passed' | 'failed' | 'unsupported' | 'not run';
 
 /** How one query of a drill went. */
 export interface QueryOutcome {
+  /** Without any password that it held. */
   readonly sql: string;
   readonly ok: boolean;
   /** The first column of the first row, as text. */
@@ -24,6 +26,8 @@ const BOOLEAN_OID = 16;
 /** Against what ALTER DATABASE … SET may have stored. */
 const SESSION_OPTIONS =
   '-c statement_timeout=0 -c default_transaction_read_only=off -c session_preload_libraries= -c local_preload_libraries=';
+/** Installing the extension must not fire the original's event triggers. */
+const AMCHECK_OPTIONS = `${SESSION_OPTIONS} -c session_replication_role=replica`;
 
 /** Checks every table and B-tree index of every database that takes connections. */
 export async function runAmcheck(
@@ -39,7 +43,7 @@ export async function runAmcheck(
   if (rows.length === 0)
     throw unavailable('the amcheck extension is not installed', `install the contrib package of PostgreSQL ${version}`);
   const args = ['--all', '--maintenance-db=template1', '--install-missing', '--heapallindexed'];
-  const env = { PGHOST: workspace.socketDir, PGPORT: String(PORT), PGUSER: server.role, PGOPTIONS: SESSION_OPTIONS };
+  const env = { PGHOST: workspace.socketDir, PGPORT: String(PORT), PGUSER: server.role, PGOPTIONS: AMCHECK_OPTIONS };
   const { ok, output } = await runProgram(join(binDir, 'pg_amcheck'), args, { owner: workspace.owner, signal, env });
   if (ok) return { outcome: 'passed', problem: null };
   const failure = blame('pg_amcheck failed', output);
@@ -57,13 +61,14 @@ export async function runQueries(
   const usual = "SELECT 1 FROM pg_database WHERE datname = 'postgres' AND datallowconn";
   const name = database ?? ((await ask(server, 'template1', usual)).rows.length > 0 ? 'postgres' : 'template1');
   const outcomes: QueryOutcome[] = [];
-  for (const sql of queries) {
+  for (const text of queries) {
+    const sql = redactSecrets(text);
     try {
-      const { rows, fields } = await ask(server, name, sql);
+      const { rows, fields } = await ask(server, name, text);
       const untrue = fields[0]?.dataTypeID === BOOLEAN_OID && (rows.length === 0 || rows.some(([is]) => is !== 't'));
       outcomes.push({ sql, ok: !untrue, value: rows[0]?.[0] ?? null, problem: untrue ? 'did not give true' : null });
     } catch (error) {
-      outcomes.push({ sql, ok: false, value: null, problem: `failed: ${messageOf(error)}` });
+      outcomes.push({ sql, ok: false, value: null, problem: `failed: ${redactSecrets(messageOf(error))}` });
     }
   }
   return outcomes;

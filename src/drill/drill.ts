@@ -57,6 +57,9 @@ type Findings = {
 };
 
 const BACKUP_FAULTS = ['OBJECT_DAMAGED', 'CONTROL_FILE_DAMAGED', 'WAL_MISSING', 'WAL_INVALID', 'WAL_GAP'];
+/** Without any of the guidance, these would stop the restore of someone in a hurry too. */
+const PLAN_FAULTS = ['TIMELINE_AMBIGUOUS', 'BACKUP_AMBIGUOUS', 'TARGET_UNREACHABLE'];
+const GUIDANCE = ['backup', 'timeline', 'toTime', 'toLsn', 'toName', 'toXid'] as const;
 
 /**
  * Restores a backup into scratch space, recovers it with a private server, checks it, records the result and cleans up.
@@ -78,7 +81,10 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
       amcheck: 'not run',
       queries: [],
     };
-    const problem = await rehearse(job, repository, options, findings).then(() => null, problemOf);
+    const problem = await rehearse(job, repository, options, findings).then(
+      () => null,
+      (error: unknown) => problemOf(error, options),
+    );
     // An interrupt stops the server, which says nothing about the backup.
     job.signal.throwIfAborted();
     const finishedAt = new Date().toISOString();
@@ -138,10 +144,12 @@ async function restoreInto(job: Job, workspace: Workspace, options: DrillOptions
   return staged[0] as Stage;
 }
 
-function problemOf(thrown: unknown): string {
+function problemOf(thrown: unknown, options: DrillOptions): string {
   if (thrown instanceof DrillFailure) return thrown.message;
   const error = toBackupError(thrown);
-  if (hasCode(error, ...BACKUP_FAULTS)) return `it does not restore: ${error.message}`;
+  const isUnguided = GUIDANCE.every((name) => options[name] === undefined);
+  if (hasCode(error, ...BACKUP_FAULTS, ...(isUnguided ? PLAN_FAULTS : [])))
+    return `it does not restore: ${error.message}`;
   if (hasCode(error, 'DISK_FULL')) throw unavailable(error.message, 'choose a larger disk with --scratch');
   throw error;
 }

@@ -6,6 +6,7 @@ import { isWithin } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import type { Summary } from '../repository/manifest.js';
 import type { Replay } from '../restore/recovery-plan.js';
+import { guardDisk } from './disk-guard.js';
 import { unavailable } from './failure.js';
 import { findPrograms } from './programs.js';
 import type { Account, Workspace } from './workspace.js';
@@ -41,12 +42,13 @@ export async function prepareStage(
     );
   }
   const { version, tablespaces } = postgres;
-  const { real } = await resolveExisting(workspace.root);
+  const { real, existing } = await resolveExisting(workspace.root);
   for (const original of summary.host === hostname() ? [summary.dir, ...tablespaces.map((one) => one.location)] : []) {
     if (isWithin(real, original))
       throw unavailable(`the scratch space is inside the original's ${original}`, 'choose another with --scratch');
   }
   const binDir = await findPrograms(version, pgBin, job.signal);
+  await guardDisk(job, existing, summary.bytesTotal);
   const tablespaceMap = Object.fromEntries(tablespaces.map(({ oid }) => [oid, join(workspace.root, `ts-${oid}`)]));
   await workspace.create(process.geteuid?.() === 0 ? accountFor(summary) : null, Object.values(tablespaceMap));
   const segments = replay.stopAt.kind === 'end' ? replay.segments.map(({ name }) => name) : null;

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { chmod, chown, lstat, mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { uptime } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileError, messageOf } from '../errors.js';
 import { isProcessGone, ownProcessMark } from '../io/process-mark.js';
@@ -82,10 +83,17 @@ export class Workspace {
 
 async function sweep(job: Job, parent: string): Promise<void> {
   for (const name of await readdir(parent)) {
-    if (!isProcessGone(NAME.exec(name)?.[1] ?? '')) continue;
+    const mark = NAME.exec(name)?.[1];
+    if (mark === undefined) continue;
     const path = join(parent, name);
     const stats = await lstat(path).catch(() => null);
     if (!stats?.isDirectory() || stats.uid !== process.geteuid?.()) continue;
+    if (!isProcessGone(mark)) {
+      // A mark says nothing of an earlier boot, and the directory may be another host's.
+      if (stats.mtimeMs < Date.now() - uptime() * 1000)
+        job.warn(`${path} is from a drill that began before this host started; unless another host runs it, remove it`);
+      continue;
+    }
     await rm(path, REMOVAL).catch((error: unknown) =>
       job.warn(`could not remove ${path}, which an earlier drill left: ${messageOf(error)}`),
     );

@@ -4,7 +4,7 @@ import type { SourceFacts } from './read-sources.js';
 import type { Finding } from './report.js';
 
 export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
-  const { lastBackup, lastWal, lastDrill, isCluster, missingWal, drillDamage } = facts;
+  const { lastBackup, lastWal, lastDrill, isCluster, missingWal, refusal, drillDamage } = facts;
   const findings: Finding[] = [];
   const checkAge = (
     check: Finding['check'],
@@ -22,6 +22,13 @@ export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
 
   const pushHint = 'take one with `direct-backup push DIR`, and read the log of the job that should have';
   checkAge('backup-age', 'backup', lastBackup, limits.backupSeconds, pushHint);
+  if (refusal !== null) {
+    findings.push({
+      check: 'restore-refused',
+      message: `a restore would not begin without more options: ${refusal}`,
+      hint: 'see what `direct-backup restore DIR --dry-run` advises',
+    });
+  }
   if (missingWal !== null) {
     findings.push({
       check: 'wal-gap',

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, messageOf } from '../errors.js';
 import { describeRecovery } from '../maintain/list.js';
 import { isMissing, onlyDamage } from '../repository/damage.js';
 import { latestDrill } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
 import { matchSources } from '../repository/source-identity.js';
+import { chooseTimeline } from '../restore/recovery-timeline.js';
 import { type ClusterHistory, describeBackups, loadHistories } from '../wal/cluster-history.js';
 import { describeGap } from '../wal/timelines.js';
 import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
@@ -20,6 +22,8 @@ export interface SourceFacts extends Omit<SourceStatus, 'ok'> {
   readonly isCluster: boolean;
   /** The segments for want of which the newest backup cannot be recovered to the end of the archive. */
   readonly missingWal: string | null;
+  /** Why a restore with no options would not begin. */
+  readonly refusal: string | null;
   /** Why the last drill's record cannot be read. */
   readonly drillDamage: string | null;
 }
@@ -40,11 +44,15 @@ export async function readSources(
   // Only a listing of all the WAL shows a source that archives but has no backup.
   const archives = wanted !== undefined && pick(listed).length > 0 ? [] : await listArchives(repository);
   const sources = pick([...listed, ...archives]);
+  const unusable = new Map<string, string>();
   const described = await describeBackups(
     repository,
     listed.filter(({ source }) => sources.includes(source)),
-    ({ id }, error) => {
-      if (!isMissing(error)) warn(`the backup ${id} cannot be used: ${error.message}`);
+    ({ id, name }, error) => {
+      if (isMissing(error)) return;
+      const message = `the backup ${id} cannot be used: ${error.message}`;
+      unusable.set(name, message);
+      warn(message);
     },
   );
   const histories = await loadHistories(repository, described, archives);
@@ -71,6 +79,8 @@ export async function readSources(
       ...(await describeRecovery(history ? [history] : [], warn)),
       isCluster: archive !== undefined,
       missingWal: history ? await missingWal(history, nowMs, repository.signal) : null,
+      refusal:
+        unusable.get(listed.findLast((one) => one.source === source)?.name ?? '') ?? (await timelineRefusal(history)),
       drillDamage,
     });
   }
@@ -94,6 +104,16 @@ async function lastArchived(
     if (!last || Date.parse(archivedAt) > Date.parse(last.archivedAt)) last = { name, archivedAt };
   }
   return last;
+}
+
+async function timelineRefusal(history: ClusterHistory | undefined): Promise<string | null> {
+  try {
+    if (history && history.backups.length > 0) await chooseTimeline(history, undefined, null);
+    return null;
+  } catch (error) {
+    if (hasCode(error, 'TIMELINE_AMBIGUOUS', 'OBJECT_DAMAGED')) return messageOf(error);
+    throw error;
+  }
 }
 
 /** On the way that a restore takes by default: from the newest backup along the highest timeline that it can reach. */

@@ -45,6 +45,7 @@ export interface BacklogStatus {
 export const STATUS_CHECKS = [
   'repository',
   'backup-age',
+  'restore-refused',
   'wal-gap',
   'wal-age',
   'drill-failed',

@@ -23,8 +23,8 @@ export async function resolveS3Settings(location: S3Location, env = process.env)
     env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || profile.get('s3.endpoint_url') || profile.get('endpoint_url');
   const own = given.endpoint ?? (configured && !ignoresConfigured ? normalizeEndpoint(configured) : undefined);
   const endpoint = own ?? (env.AWS_ENDPOINT && !ignoresConfigured ? walGEndpoint(env.AWS_ENDPOINT) : undefined);
-  // Beside AWS_ENDPOINT it describes that store, and not one that our own settings name.
-  const forced = own && env.AWS_ENDPOINT ? undefined : env.AWS_S3_FORCE_PATH_STYLE;
+  // It describes WAL-G's store, and not one that the URL names, or that our settings name in place of AWS_ENDPOINT.
+  const forced = given.endpoint || (own && env.AWS_ENDPOINT) ? undefined : env.AWS_S3_FORCE_PATH_STYLE;
   const usualStyle = endpoint !== undefined;
   // It goes into the URL when it matters, since restore_command runs without this environment.
   const style =

@@ -2,13 +2,14 @@ import { execFileSync } from 'node:child_process';
 import { Writable } from 'node:stream';
 import fc from 'fast-check';
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { printable, redactSecrets, shellWord } from '../../src/cli/escape.js';
+import { printable, shellWord } from '../../src/cli/escape.js';
 import { formatBytes, formatDuration } from '../../src/cli/format.js';
 import { ProgressMeter } from '../../src/cli/progress-meter.js';
 import { Reporter } from '../../src/cli/reporter.js';
 import { formatTable } from '../../src/cli/table.js';
 import { BackupError } from '../../src/errors.js';
 import { encodePath } from '../../src/io/path-bytes.js';
+import { redactSecrets } from '../../src/secrets.js';
 
 const SEED = 20_261_018;
 const MiB = 2 ** 20;

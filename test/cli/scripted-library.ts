@@ -18,6 +18,7 @@ export async function startOver(library: string, args: string[], { env = {}, wit
     'dist/duration.js',
     'dist/errors.js',
     'dist/io/shell-word.js',
+    'dist/secrets.js',
     'dist/status/ages.js',
     'package.json',
   ]) {

@@ -60,6 +60,12 @@ test.each([
   ['', { AWS_ENDPOINT: 'localhost:1' }, '?endpoint=https://localhost:1', true],
   ['', { AWS_S3_FORCE_PATH_STYLE: 'True' }, '?endpoint=http://localhost:1', true],
   ['', { AWS_S3_FORCE_PATH_STYLE: 'false' }, '?endpoint=http://localhost:1&path-style=false', false],
+  [
+    '?endpoint=http://localhost:3',
+    { AWS_ENDPOINT: '', AWS_S3_FORCE_PATH_STYLE: '0' },
+    '?endpoint=http://localhost:3',
+    true,
+  ],
   ['?path-style=true', { AWS_S3_FORCE_PATH_STYLE: '0' }, '?endpoint=http://localhost:1&path-style=true', true],
   ['', { AWS_ENDPOINT_URL: 'http://localhost:2', AWS_S3_FORCE_PATH_STYLE: '0' }, '?endpoint=http://localhost:2', true],
 ])('s3://b%s with AWS_ENDPOINT and %j is s3://b%s', async (query, variables, resolved, pathStyle) => {

@@ -1,4 +1,4 @@
-import { mkdir, rename, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
 import { push } from '../../src/index.js';
@@ -158,4 +158,13 @@ test('--prometheus is refused with --json, also when the configuration file asks
     const { status, stderr } = await runCli(['status', '--repo', repo, '--prometheus', ...flags]);
     expect({ status, stderr }).toMatchObject({ status: 2, stderr: expect.stringContaining('two formats') });
   }
+});
+
+test('a newest backup whose manifest is damaged is ill health, although an older one is sound', async () => {
+  const repo = await tempDir();
+  const dir = await plainBackup(repo);
+  const { id } = await push({ dir, repos: [repo] });
+  const manifest = (await readdir(repo, { recursive: true })).find((name) => name.includes(id));
+  await writeFile(join(repo, manifest), Buffer.alloc(4096, 1));
+  expect(await failingIn(0, { repo })).toEqual(['restore-refused']);
 });

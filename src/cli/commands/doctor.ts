@@ -1,6 +1,6 @@
 import type { Finding } from '../../doctor/finding.js';
+import { redactSecrets } from '../../secrets.js';
 import type { Command } from '../command.js';
-import { redactSecrets } from '../escape.js';
 import { formatCount } from '../format.js';
 import { KEY_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { formatTable } from '../table.js';

@@ -1,7 +1,7 @@
+import { redactSecrets } from '../../secrets.js';
 import { formatAge } from '../../status/ages.js';
 import type { BacklogStatus, SourceStatus, StatusResult } from '../../status/report.js';
 import type { Command, Origins } from '../command.js';
-import { redactSecrets } from '../escape.js';
 import { formatCount, formatDuration, formatTime } from '../format.js';
 import { KEY_OPTIONS } from '../options.js';
 import { formatTable } from '../table.js';
