@@ -53,12 +53,12 @@ export class WalSlot {
   }
 
   async take(): Promise<void> {
-    this.#freeBytesAtStart = (await diskSpace(join(this.#cluster.dir, 'pg_wal'))).freeBytes;
     await this.#session.query('SELECT pg_create_physical_replication_slot($1, true, true)', [this.#slotName]);
     // Even a temporary slot gets a directory, and no copy or standby of the cluster can have one of this name.
     if (!(await exists(join(this.#cluster.dir, 'pg_replslot', this.#slotName)))) {
       throw wrongServer(this.#cluster.dir, 'a replication slot made on it did not appear in the directory');
     }
+    this.#freeBytesAtStart = (await diskSpace(join(this.#cluster.dir, 'pg_wal'))).freeBytes;
   }
 
   /** Calls `hurry` once at most. */
