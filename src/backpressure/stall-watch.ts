@@ -2,6 +2,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { listNames } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
+import { isSegmentName } from '../postgres/wal-segment.js';
 import type { Process } from './process-table.js';
 import type { ClusterProcess } from './roles.js';
 
@@ -40,13 +41,9 @@ export class StallWatch {
   /** Of the newest segment that has been written to. Recycled ones come after it, and were last written long before. */
   #lastWalWrite(): number {
     const statuses = new Set((listNames(join(this.#walDir, 'archive_status')) ?? []).map((name) => name.slice(0, 24)));
-    const newest = [...statuses].filter(isSegment).sort().at(-1) ?? '';
-    const [current] = (listNames(this.#walDir) ?? []).filter((name) => isSegment(name) && name > newest).sort();
+    const newest = [...statuses].filter(isSegmentName).sort().at(-1) ?? '';
+    const [current] = (listNames(this.#walDir) ?? []).filter((name) => isSegmentName(name) && name > newest).sort();
     const path = encodePath(join(this.#walDir, current ?? ''));
     return statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
   }
-}
-
-function isSegment(name: string): boolean {
-  return /^[0-9A-F]{24}$/.test(name);
 }

@@ -50,6 +50,10 @@ export function parseSegmentName(name: string, segmentBytes: number): WalSegment
   return offset >> 32n ? null : { timeline: Number(field(0)), startLsn: (field(1) << 32n) + offset };
 }
 
+export function isSegmentName(name: string): boolean {
+  return SEGMENT_NAME.test(name);
+}
+
 export function isHistoryName(name: string): boolean {
   return HISTORY_NAME.test(name);
 }

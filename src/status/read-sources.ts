@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, messageOf } from '../errors.js';
 import { describeRecovery } from '../maintain/list.js';
+import { isSegmentName } from '../postgres/wal-segment.js';
 import { isMissing, onlyDamage } from '../repository/damage.js';
 import { latestDrill } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
@@ -12,7 +13,6 @@ import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.
 import { secondsSince } from './ages.js';
 import type { SourceStatus } from './report.js';
 
-const SEGMENT_NAME = /^[0-9A-F]{24}$/;
 /** An archive that has grown within this time may have uploads under way. */
 const BUSY_ARCHIVE_MS = 60_000;
 const UPLOAD_GRACE_MS = 2000;
@@ -92,7 +92,7 @@ async function lastArchived(
   archive: WalArchive,
   files: readonly ArchivedFile[],
 ): Promise<{ name: string; archivedAt: string } | null> {
-  const segments = files.filter(({ name }) => SEGMENT_NAME.test(name));
+  const segments = files.filter(({ name }) => isSegmentName(name));
   const highest = segments.at(-1);
   if (!highest) return null;
   // These differ when an abandoned timeline has a higher number than the one in use.
