@@ -88,18 +88,28 @@ class PageDecoder {
     const Consumed rows = rows_;
     Consumed consumed = consumed_;
     if (count > rows.pointers - consumed.pointers) return false;
-    size_t unclaimed = bounds.special - bounds.upper, previous = bounds.special;
-    bool in_order = true;
+    Tiling tiling(bounds);
     for (size_t index = 0; index < count; index++, consumed.pointers++) {
       uint32_t words = 0;
       for (size_t i = 0; i < kPointerRowWidth; i++) words |= uint32_t{scratch.pointer_cells[i][consumed.pointers]} << 8 * i;
       uint32_t place = words & kPlaceMask, length = words >> 16 & ~kKeepsPadding;
       LinePointer pointer{place, (words & 0xFFFF) >> kStateShift, length};
       if (length > 0) {
-        size_t size = AlignItem(length), offset = place == 0 ? previous - size : size_t{place} * 8;
-        if (size > unclaimed || offset < bounds.upper || offset > bounds.special - size) return false;
-        if (consumed.items == rows.items) return false;
-        const uint8_t* row = scratch.item_rows + consumed.items++ * stride;
+        size_t size = AlignItem(length), offset = place == 0 ? tiling.Previous() - size : size_t{place} * 8;
+        if (!tiling.HasRoom(offset, size) || consumed.items == rows.items) return false;
+        const uint8_t* row = scratch.item_rows + consumed.items * stride;
+        pointer.offset = offset;
+        if (place == 0 && SmallItem<kind>::Fits(size, prefix_size) && SmallItem<kind>::HasPlainHeader(row)) {
+          size_t run = EqualPointers(consumed.pointers, std::min(count - index, rows.items - consumed.items));
+          if (!tiling.HasRoom(tiling.Previous() - run * size, run * size)) return false;
+          run = DecodeRun<kind>(row, run, pointer, page, in_frame, number, index);
+          tiling.Claim(tiling.Previous() - run * size, run * size);
+          consumed.items += run;
+          consumed.pointers += run - 1;
+          index += run - 1;
+          continue;
+        }
+        consumed.items++;
         PrefetchInNextPage(in_frame, offset, size);
         size_t dropped = words >> 16 & kKeepsPadding ? 0 : size - length;
         if constexpr (kind == kHeap) {
@@ -110,15 +120,47 @@ class PageDecoder {
           if (list.count > rows.postings - consumed.postings) return false;
           if (!DecodeIndexTuple(consumed, row, prefix_size, page + offset, size, dropped, list, scratch)) return false;
         }
-        in_order &= place == 0;
-        pointer.offset = previous = offset;
-        unclaimed -= size;
+        tiling.Claim(offset, size);
       }
       pointer.Write(page, index);
     }
     consumed_ = consumed;
     // Otherwise some bytes of the page would be whatever the buffer held before.
-    return unclaimed == 0 && (in_order || ItemsTile(page, bounds));
+    return tiling.IsExact();
+  }
+
+  // How many rows of the pointer table, from `first` on and up to `limit`, are the same. It may count a few short.
+  size_t EqualPointers(size_t first, size_t limit) const {
+    size_t equal = 1;
+    for (; equal + 8 <= limit; equal += 8) {
+      uint64_t differences = 0;
+      for (const uint8_t* cells : scratch_.pointer_cells) {
+        differences |= Load<uint64_t>(cells + first + equal) ^ Load<uint64_t>(cells + first + equal - 1);
+      }
+      if (differences != 0) return equal + __builtin_ctzll(differences) / 8;
+    }
+    return equal;
+  }
+
+  // Decodes up to `limit` small items, from `pointer` down, with their pointers. Returns how many there were.
+  template <Kind kind>
+  size_t DecodeRun(const uint8_t* row, size_t limit, LinePointer pointer, uint8_t* page, const uint8_t* in_frame,
+                   size_t number, size_t first) const {
+    const size_t size = AlignItem(pointer.length), stride = RowStride(ItemRowWidth(kind, prefix_size_));
+    size_t run = 0;
+    for (; run < limit && SmallItem<kind>::HasPlainHeader(row); run++, row += stride, pointer.offset -= size) {
+      uint8_t* item = page + pointer.offset;
+      PrefetchInNextPage(in_frame, pointer.offset, size);
+      if constexpr (kind == kHeap) {
+        memcpy(item, row, kHeapHeaderSize);
+        ShiftCtid(row, item, 1, number, first + run);
+        CopyWords(item + kHeapHeaderSize, row + kHeapRowHeaderSize, size - kHeapHeaderSize);
+      } else {
+        CopyWords(item, row, size);
+      }
+      pointer.Write(page, first + run);
+    }
+    return run;
   }
 
   static ALWAYS_INLINE bool DecodeHeapTuple(Consumed& consumed, const uint8_t* row, size_t prefix_size, uint8_t* item,

@@ -45,6 +45,8 @@ class PageEncoder {
   }
 
  private:
+  using Small = SmallItem<kind>;
+
   PageForm AddPage(const uint8_t* page, size_t number) {
     if (IsPageOfKind(page, kind) && AddItems(page, number)) {
       PageBounds bounds(page);
@@ -65,13 +67,12 @@ class PageEncoder {
     if (filled_.items + count > ItemRowsMax(row_width_)) return false;
     Scratch& scratch = scratch_;
     Filled filled = filled_;
-    size_t unclaimed = bounds.special - bounds.upper, previous = bounds.special;
-    bool in_order = true;
+    Tiling tiling(bounds);
     for (size_t index = 0; index < count; index++) {
       LinePointer pointer = LinePointer::Read(page, index);
       size_t place = pointer.offset, length = pointer.length, size = AlignItem(length);
       if (length > 0) {
-        if (size > unclaimed || place % 8 != 0 || place < bounds.upper || place + size > bounds.special) return false;
+        if (place % 8 != 0 || !tiling.HasRoom(place, size)) return false;
         uint8_t* row = scratch.item_rows + filled.items++ * stride;
         const uint8_t* item = page + place;
         PrefetchInNextPage(page, place, size);
@@ -81,20 +82,58 @@ class PageEncoder {
         } else {
           AddIndexTuple(filled, item, length, prefix_size, row, scratch);
         }
-        in_order &= place + size == previous;
-        place = place + size == previous ? 0 : place / 8;
-        previous = pointer.offset;
-        unclaimed -= size;
+        place = place + size == tiling.Previous() ? 0 : place / 8;
+        tiling.Claim(pointer.offset, size);
       } else if (place > kPlaceMask) {
         return false;
       }
       uint32_t words = (place | pointer.state << kStateShift) | length << 16;
-      for (size_t i = 0; i < kPointerRowWidth; i++) scratch.pointer_cells[i][filled.pointers] = words >> 8 * i;
-      filled.pointers++;
+      size_t run = 0;
+      if (place == 0 && Small::Fits(size, prefix_size) && Small::HasPlainHeader(page + pointer.offset)) {
+        run = AddRun(page, number, index, count, scratch.item_rows + filled.items * stride);
+        if (!tiling.HasRoom(pointer.offset - run * size, run * size)) return false;
+        tiling.Claim(pointer.offset - run * size, run * size);
+      }
+      for (size_t i = 0; i < kPointerRowWidth; i++) {
+        uint8_t* cells = scratch.pointer_cells[i] + filled.pointers;
+        if (run == 0) *cells = words >> 8 * i;
+        else memset(cells, words >> 8 * i, 1 + run);
+      }
+      filled.pointers += 1 + run;
+      filled.items += run;
+      index += run;
     }
-    if (unclaimed != 0 || !(in_order || ItemsTile(page, bounds))) return false;
+    if (!tiling.IsExact()) return false;
     filled_ = filled;
     return true;
+  }
+
+  // Fills rows from the run of small items that follows the one at `first`, and returns how many there are.
+  size_t AddRun(const uint8_t* page, size_t number, size_t first, size_t count, uint8_t* row) const {
+    const LinePointer pointer = LinePointer::Read(page, first);
+    const size_t size = AlignItem(pointer.length), width = row_width_;
+    uint32_t bits = LinePointer::BitsAt(page, first);
+    size_t index = first + 1;
+    for (size_t end = pointer.offset; index < count && end >= size; index++, end -= size, row += RowStride(width)) {
+      const uint8_t* item = page + end - size;
+      if (LinePointer::BitsAt(page, index) != (bits -= size) || !Small::HasPlainHeader(item)) break;
+      PrefetchInNextPage(page, end - size, size);
+      if constexpr (kind == kHeap) {
+        memcpy(row, item, kHeapHeaderSize);
+        Store<uint64_t>(row + kHeapHeaderSize, 0);
+        ShiftCtid(item, row, -1, number, index);
+        CopyAndPad(row + kHeapRowHeaderSize, width - kHeapRowHeaderSize, item + kHeapHeaderSize, size - kHeapHeaderSize);
+      } else {
+        CopyAndPad(row, width, item, size);
+      }
+    }
+    return index - first - 1;
+  }
+
+  static ALWAYS_INLINE void CopyAndPad(uint8_t* to, size_t room, const uint8_t* from, size_t size) {
+    static constexpr uint8_t kZeros[kPrefixSizeMax] = {};
+    CopyWords(to, from, size);
+    CopyWords(to + size, kZeros, room - size);
   }
 
   static ALWAYS_INLINE bool AddHeapTuple(Filled& filled, const uint8_t* item, size_t& length, size_t prefix_size,
@@ -134,11 +173,8 @@ class PageEncoder {
   static ALWAYS_INLINE bool AddData(Filled& filled, const uint8_t* data, size_t size, size_t padding,
                                     size_t prefix_size, uint8_t* prefix) {
     filled.longest_data = std::max(filled.longest_data, size);
-    CopyWords(prefix, data, std::min(size, prefix_size));
-    if (size <= prefix_size) {
-      if (size < prefix_size) memset(prefix + size, 0, prefix_size - size);
-      return false;
-    }
+    CopyAndPad(prefix, prefix_size, data, std::min(size, prefix_size));
+    if (size <= prefix_size) return false;
     bool keeps_padding = Load<uint64_t>(data + size - 8) >> 1 >> (63 - 8 * padding) != 0;
     AddToTail(filled, data + prefix_size, size - prefix_size - (keeps_padding ? 0 : padding));
     return keeps_padding;

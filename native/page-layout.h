@@ -26,6 +26,8 @@ constexpr size_t kPdChecksum = 8, kPdLower = 12, kPdUpper = 14, kPdSpecial = 16,
 constexpr size_t kPageHeaderSize = 24, kLinePointerSize = 4, kSpecialSizeMax = 16;
 constexpr size_t kHeapCtid = 12, kHeapHoff = 22, kHeapHeaderSize = 24;
 constexpr size_t kIndexInfo = 6, kIndexHeaderSize = 8, kTidSize = 6;
+// Set in t_info when the tid field holds something else.
+constexpr uint16_t kAlternativeTid = 0x2000;
 
 constexpr size_t AlignItem(size_t size) { return (size + 7) & ~size_t{7}; }
 
@@ -47,8 +49,11 @@ struct PageBounds {
 struct LinePointer {
   uint32_t offset, state, length;
 
+  static uint32_t BitsAt(const uint8_t* page, size_t index) {
+    return Load<uint32_t>(page + kPageHeaderSize + index * kLinePointerSize);
+  }
   static LinePointer Read(const uint8_t* page, size_t index) {
-    uint32_t bits = Load<uint32_t>(page + kPageHeaderSize + index * kLinePointerSize);
+    uint32_t bits = BitsAt(page, index);
     return {bits & 0x7FFF, bits >> 15 & 3, bits >> 17};
   }
   void Write(uint8_t* page, size_t index) const {
@@ -56,19 +61,46 @@ struct LinePointer {
   }
 };
 
-// Whether the items cover the space from pd_upper to pd_special exactly once. Each must already be known to lie there,
-// and their sizes to add up to it. Then it is enough that no two start together, and each ends where another starts.
-inline bool ItemsTile(const uint8_t* page, const PageBounds& bounds) {
-  uint8_t starts[kPageSize / 8 + 1] = {}, ends[kPageSize / 8 + 1] = {};
-  starts[bounds.special / 8] = ends[bounds.upper / 8] = 1;
-  for (size_t i = 0; i < bounds.PointerCount(); i++) {
-    LinePointer pointer = LinePointer::Read(page, i);
-    if (pointer.length == 0) continue;
-    if (starts[pointer.offset / 8]) return false;
-    starts[pointer.offset / 8] = ends[(pointer.offset + AlignItem(pointer.length)) / 8] = 1;
+// Finds out whether items cover the space from pd_upper to pd_special exactly once. If their edges cancel in pairs, but
+// for those two, every byte is covered an odd number of times; and if their sizes add up to the space, that is once.
+class Tiling {
+ public:
+  explicit Tiling(const PageBounds& bounds)
+      : upper_(bounds.upper), special_(bounds.special), unclaimed_(special_ - upper_), previous_(special_) {}
+
+  // Where the last item starts, and so where the next usually ends.
+  size_t Previous() const { return previous_; }
+
+  bool HasRoom(size_t offset, size_t size) const {
+    return size <= unclaimed_ && offset >= upper_ && offset <= special_ - size;
   }
-  return memcmp(starts, ends, sizeof starts) == 0;
-}
+
+  // Both are multiples of 8 for which there is room.
+  void Claim(size_t offset, size_t size) {
+    if (offset + size != previous_) {
+      Flip(previous_);
+      Flip(offset + size);
+    }
+    previous_ = offset;
+    unclaimed_ -= size;
+  }
+
+  // Ends the page.
+  bool IsExact() {
+    Flip(previous_);
+    Flip(upper_);
+    uint64_t left = unclaimed_;
+    for (uint64_t word : edges_) left |= word;
+    return left == 0;
+  }
+
+ private:
+  void Flip(size_t offset) { edges_[offset / 8 / 64] ^= uint64_t{1} << offset / 8 % 64; }
+
+  const size_t upper_, special_;
+  size_t unclaimed_, previous_;
+  uint64_t edges_[kPageSize / 8 / 64 + 1] = {};
+};
 
 // A tid's block number, whose halves are stored in the opposite order to the machine's.
 ALWAYS_INLINE uint32_t SwapHalves(uint32_t value) { return value << 16 | value >> 16; }
@@ -79,7 +111,7 @@ struct PostingList {
   size_t offset, count;
 
   static ALWAYS_INLINE PostingList Of(const uint8_t* header, size_t item_size) {
-    constexpr uint16_t kAlternativeTid = 0x2000, kIsPosting = 0x2000, kCountMask = 0x0FFF;
+    constexpr uint16_t kIsPosting = 0x2000, kCountMask = 0x0FFF;
     uint16_t item = Load<uint16_t>(header + 4);
     if (!(Load<uint16_t>(header + kIndexInfo) & kAlternativeTid) || !(item & kIsPosting)) return {item_size, 0};
     size_t offset = SwapHalves(Load<uint32_t>(header)), count = item & kCountMask;

@@ -65,6 +65,20 @@ ALWAYS_INLINE void CopyWords(uint8_t* to, const uint8_t* from, size_t size) {
   if (at < size) memcpy(to + at, from + at, 8);
 }
 
+// An item is small if all of it goes in its row, with no null bitmap or posting list. In most indexes and in narrow
+// tables, small items of one length lie one below the other. Such a run comes out as it would item by item, but faster.
+template <Kind kind>
+struct SmallItem {
+  static constexpr size_t kHeaderSize = kind == kHeap ? kHeapHeaderSize : kIndexHeaderSize;
+
+  static bool Fits(size_t size, size_t prefix_size) { return size >= kHeaderSize && size - kHeaderSize <= prefix_size; }
+
+  static ALWAYS_INLINE bool HasPlainHeader(const uint8_t* header) {
+    if constexpr (kind == kHeap) return header[kHeapHoff] == kHeapHeaderSize;
+    else return !(Load<uint16_t>(header + kIndexInfo) & kAlternativeTid);
+  }
+};
+
 // Items are visited from the end of a page back, or in no order at all, which the CPU does not foresee. So with each
 // item, the same place in the frame's next page is asked for, a page's worth of work before it is needed.
 ALWAYS_INLINE void PrefetchInNextPage(const uint8_t* page_in_frame, size_t offset, size_t size) {
