@@ -1,5 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+import { SlowestFirst } from './test/support/slowest-first.js';
+import { sized } from './test/support/soak.js';
 
 export default defineConfig({
   test: {
@@ -8,8 +10,11 @@ export default defineConfig({
     setupFiles: 'test/support/file-setup.ts',
     // Processes rather than threads: tests change the environment, and servers end with the process that started them.
     pool: 'forks',
-    // Tests mostly wait for servers and disks, so no core is kept spare.
-    maxWorkers: Math.min(availableParallelism(), 8),
+    // Every job starts threads, and V8 would optimise the same code in each, just before it ends. Long runs gain by it.
+    execArgv: sized({ slice: ['--no-opt'], soak: [] }),
+    sequence: { sequencer: SlowestFirst },
+    // Tests often wait for a server, a disk or a timer, and one more worker than cores takes up that time.
+    maxWorkers: Math.min(availableParallelism() + 1, 8),
     testTimeout: 180_000,
     hookTimeout: 180_000,
   },

@@ -1,7 +1,9 @@
 // JavaScript's view of files and aligned memory; src/io/native-io.ts has the types. Blocking calls promise a count
 // or a negated errno.
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <unordered_map>
 
 #include "arguments.h"
@@ -80,6 +82,11 @@ Napi::Value Close(Info info) {
   return closed;
 }
 
+Napi::Value SyncFileSystem(Info info) {
+  const int fd = IntegerArgument(info, 0);
+  return StateOf(info).pool.Submit([fd]() -> int64_t { return syncfs(fd) < 0 ? -errno : 0; }, Napi::Value());
+}
+
 Napi::Value BytesToBoundary(Info info) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(BytesArgument(info, 0).data);
   return Napi::Number::New(info.Env(), -address & (IntegerArgument(info, 1) - 1));
@@ -112,6 +119,7 @@ void RegisterDirectIo(Napi::Env env, Napi::Object exports) {
   exports["evictFile"] = Napi::Function::New<WithFile<&IoFile::Evict>>(env);
   exports["cachedFileBytes"] = Napi::Function::New<WithRange<&IoFile::CachedBytes>>(env);
   exports["closeFile"] = Napi::Function::New<Close>(env);
+  exports["syncFileSystem"] = Napi::Function::New<SyncFileSystem>(env);
   exports["bytesToBoundary"] = Napi::Function::New<BytesToBoundary>(env);
   exports["adviseHugePages"] = Napi::Function::New<AdviseHugePages>(env);
 }

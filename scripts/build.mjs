@@ -6,18 +6,6 @@ import { availableParallelism } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
 const OUTPUT_LIMIT_BYTES = 64 * 2 ** 20;
-/** What runs as a thread or a process of its own. */
-const PROGRAMS = [
-  'pipeline/push-lane',
-  'pipeline/restore-lane',
-  'pipeline/verify-lane',
-  'pipeline/transfer-thread',
-  'copy/copy-lane',
-  'export/export-lane',
-  'wal/wal-lane',
-  'wal/prefetcher',
-];
-const OLD_CHUNK_AGE_MS = 3600_000;
 const TYPESCRIPT_INPUTS = ['src', 'tsconfig.json', 'package-lock.json'];
 
 if (!dependenciesAreInstalled()) {
@@ -30,14 +18,10 @@ if (!existsSync('node_modules/zstd-napi/build/Release/binding.node')) {
 whenChanged(['native', 'binding.gyp', 'package-lock.json'], 'build/Release', () =>
   compileAddon('Compiling the addon', '.'),
 );
-whenChanged([...TYPESCRIPT_INPUTS, 'scripts/build.mjs'], 'dist', () => {
+whenChanged([...TYPESCRIPT_INPUTS, 'scripts/build.mjs', 'scripts/bundle.mjs'], 'dist', () => {
   compileTypeScript('src', '.');
-  // A command that is running, an archive_command say, may yet load a chunk of the last build.
-  for (const file of existsSync('dist/bundle') ? filesUnder('dist/bundle') : []) {
-    if (Date.now() - statSync(file).mtimeMs > OLD_CHUNK_AGE_MS) rmSync(file);
-  }
-  bundle('Bundling the command', ['src/cli/main.ts', '--splitting', '--chunk-names=chunk-[hash]']);
-  bundle('Bundling the threads', [...PROGRAMS.map((name) => `src/${name}.ts`), '--entry-names=[name]']);
+  run('Bundling', process.execPath, ['scripts/bundle.mjs']);
+  run('Precompiling the command', process.execPath, ['dist/bundle/precompile.js']);
 });
 for (const project of process.argv.slice(2)) {
   const inputs = [...TYPESCRIPT_INPUTS, project, 'scripts', 'test/support/servers'];
@@ -73,12 +57,6 @@ function filesUnder(path) {
 
 function compileTypeScript(name, project) {
   run(`Compiling ${name}`, 'node_modules/.bin/tsc', ['--project', project]);
-}
-
-// Node spends about a millisecond on each module that it loads, and does so again in every thread.
-function bundle(title, args) {
-  const options = ['--bundle', '--platform=node', '--format=esm', '--packages=external', '--outdir=dist/bundle'];
-  run(title, 'node_modules/.bin/esbuild', [...args, ...options]);
 }
 
 function compileAddon(title, dir) {

@@ -6,7 +6,7 @@ await runScript(() => {
   ensurePostgres();
   ensureMinio();
   ensureSeaweed();
-  ensurePrograms(['openssl']);
+  ensurePrograms(['openssl', 'strace']);
   offerSystemdAnalyze();
   console.error(`Testing with PostgreSQL ${postgresVersions().join(', ')}`);
 });

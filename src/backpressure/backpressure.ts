@@ -1,9 +1,10 @@
+import { resolve } from 'node:path';
 import { resolveExisting } from '../host/resolve-existing.js';
 import { runJob } from '../pipeline/job.js';
 import { recall, remember } from './memory.js';
 import { atRest } from './pass.js';
+import { releaseService } from './release.js';
 import type { BackpressureReport } from './report.js';
-import { releaseService } from './service.js';
 import { type BackpressureOptions, Watch } from './watch.js';
 
 /**
@@ -33,7 +34,8 @@ export function backpressure(options: BackpressureOptions): Promise<Backpressure
 
 /** Lifts every cap on a cluster, whoever set it. */
 export async function releaseBackpressure(options: { readonly dir: string }): Promise<{ readonly released: boolean }> {
-  const { real: dir } = await resolveExisting(options.dir);
+  // A directory that cannot be read must not leave its clients capped. `releaseService` reports it afterwards.
+  const { real: dir } = await resolveExisting(options.dir).catch(() => ({ real: resolve(options.dir) }));
   const memory = await recall(dir);
   const released = await releaseService(dir, memory?.cgroupDirectory ?? null);
   // The disk may be full. The next pass would then only start from the old caps.

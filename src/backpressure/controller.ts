@@ -72,7 +72,7 @@ export const AT_REST: Controller = {
 export function control(before: Controller, seen: Observation, policy: Policy): Controller {
   const rates = nextRates(before.rates, seen, policy.intervalSeconds);
   const tier = nextTier(before.tier, seen.backlogSegments, seen.seconds, policy);
-  const isLeftAlone = before.decision.writeBytesPerSecond === null && before.decision.cpus === null;
+  const isLeftAlone = !isCapped(before.decision);
   const fading = 1 - Math.min(1, seen.seconds / (policy.intervalSeconds * LONG_HORIZON_INTERVALS));
   const peakWriteBytesPerSecond = isLeftAlone
     ? Math.max(before.peakWriteBytesPerSecond * fading, rates.written, rates.made * WRITES_PER_WAL_BYTE)
@@ -87,6 +87,10 @@ export function control(before: Controller, seen: Observation, policy: Policy): 
   const caps = { writeBytesPerSecond: writeCap(state, policy), cpus: cpuCap(state, seen, policy) };
   const decision = { tier: tier.level, ...caps };
   return { ...state, decision: { ...decision, reason: explain(decision, state, policy) } };
+}
+
+export function isCapped({ writeBytesPerSecond, cpus }: Pick<Decision, 'writeBytesPerSecond' | 'cpus'>): boolean {
+  return writeBytesPerSecond !== null || cpus !== null;
 }
 
 /** Null until the server has been seen to write. */

@@ -1,7 +1,7 @@
 import { type Duration, parseDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 
-const DEFAULT_TIERS: readonly Tier[] = [
+export const DEFAULT_TIERS: readonly Tier[] = [
   { segments: 100, percent: 80 },
   { segments: 500, percent: 50 },
   { segments: 1000, percent: 20 },

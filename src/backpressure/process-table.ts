@@ -1,9 +1,7 @@
 import { readdirSync, readlinkSync } from 'node:fs';
 import { constants } from 'node:os';
 import { readKernelFile } from '../io/kernel-file.js';
-
-/** Counted from the field after the name in /proc/PID/stat. */
-const STAT_FIELDS = { state: 0, parent: 1, startTicks: 19, ignoredSignals: 30 };
+import { readProcessStat } from '../io/process-stat.js';
 
 export interface Process {
   readonly pid: number;
@@ -18,18 +16,15 @@ export interface Process {
 
 /** Null if it has ended. */
 export function readProcess(pid: number, procfs: string): Process | null {
-  const [, name, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readKernelFile(`${procfs}/${pid}/stat`)) ?? [];
-  const fields = rest?.split(' ') ?? [];
-  const state = fields[STAT_FIELDS.state];
-  if (name === undefined || state === 'Z') return null;
-  const identity = `${pid} ${fields[STAT_FIELDS.startTicks]}`;
-  const ignoresSigusr2 = (Number(fields[STAT_FIELDS.ignoredSignals]) & (1 << (constants.signals.SIGUSR2 - 1))) !== 0;
+  const stat = readProcessStat(pid, procfs);
+  if (!stat || stat.state === 'Z') return null;
+  const { name, parent, state, startTicks, ignoredSignals } = stat;
   return {
     pid,
     name,
-    ignoresSigusr2,
-    parent: Number(fields[STAT_FIELDS.parent]),
-    identity,
+    parent,
+    identity: `${pid} ${startTicks}`,
+    ignoresSigusr2: (ignoredSignals & (1 << (constants.signals.SIGUSR2 - 1))) !== 0,
     isRunning: state === 'R',
     isWaitingForDisk: state === 'D',
   };
@@ -55,14 +50,8 @@ export function titleOf(pid: number, procfs: string): string {
   return readKernelFile(`${procfs}/${pid}/cmdline`).replaceAll('\0', ' ').trimEnd();
 }
 
-/** Null if it has ended. */
-export function userOf(pid: number, procfs: string): number | null {
-  const uid = /^Uid:\s+(\d+)/m.exec(readKernelFile(`${procfs}/${pid}/status`))?.[1];
-  return uid === undefined ? null : Number(uid);
-}
-
 /** Null if it has ended or is another user's. */
-export function linkOf(pid: number, name: string, procfs: string): string | null {
+function linkOf(pid: number, name: string, procfs: string): string | null {
   try {
     return readlinkSync(`${procfs}/${pid}/${name}`);
   } catch {

@@ -1,13 +1,16 @@
 // What must hold before a cgroup is touched, each with the change that would make it hold.
+
 import { accessSync, constants, existsSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { BackupError } from '../errors.js';
-import { type Cgroup, findCgroup } from '../host/cgroup.js';
+import { type Cgroup, controllersOf, findCgroup } from '../host/cgroup.js';
+import { managerOf } from '../host/systemd.js';
 import { accountName } from '../io/accounts.js';
 import { readKernelFile } from '../io/kernel-file.js';
-import { ancestorsOf, type Process, titleOf, userOf } from './process-table.js';
+import { userOf } from '../io/process-stat.js';
+import { ancestorsOf, type Process, titleOf } from './process-table.js';
 import { CONTROLLERS, unitAbove } from './split.js';
-import { isDelegated, isUsers, unitOf } from './unit.js';
+import { isDelegated, unitOf } from './unit.js';
 
 const OWN_UNIT = 'run PostgreSQL in a systemd service of its own, with Delegate=yes';
 
@@ -67,7 +70,7 @@ export async function serviceProblem(
   if (unit && (await host.isDelegated(unit, path)) === false) {
     return problem(
       `${unit} does not have Delegate=yes, so systemd would remove any cap`,
-      `run \`systemctl ${isUsers(path) ? '--user ' : ''}edit ${unit}\`, add the lines [Service] and Delegate=yes, and restart it; \`direct-backup setup\` writes that file`,
+      `run \`systemctl ${managerOf(path) === 'user' ? '--user ' : ''}edit ${unit}\`, add the lines [Service] and Delegate=yes, and restart it; \`direct-backup setup\` writes that file`,
     );
   }
   const missing = missingControllers(unitAbove(directory) ?? directory);
@@ -112,7 +115,7 @@ function permissionProblem(directory: string): BackupError | null {
 }
 
 function missingControllers(directory: string): string {
-  const present = readKernelFile(join(directory, 'cgroup.controllers')).split(' ');
+  const present = controllersOf(directory);
   return CONTROLLERS.filter((name) => !present.includes(name)).join(' or ');
 }
 

@@ -1,6 +1,7 @@
 import { accountName } from '../io/accounts.js';
+import { userOf } from '../io/process-stat.js';
 import { backupsOf, type FriendlySockets, friendlySockets } from './friends.js';
-import { ancestorsOf, type Process, socketsOf, titleOf, userOf } from './process-table.js';
+import { ancestorsOf, type Process, socketsOf, titleOf } from './process-table.js';
 import { parseTitle, prefixOf, type Title } from './titles.js';
 
 /** A process of the cluster's service. Its title is not given, since it can hold users' text. */

@@ -1,17 +1,15 @@
-import { statSync } from 'node:fs';
-import { basename, dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { type BackupError, hasCode } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, distinctDevices } from '../host/block-device.js';
-import { type Cgroup, findCgroup, parseDeviceTable } from '../host/cgroup.js';
+import { parseDeviceTable } from '../host/cgroup.js';
 import { readKernelFile } from '../io/kernel-file.js';
-import { listNames } from '../io/live-files.js';
-import { encodePath } from '../io/path-bytes.js';
-import { readPostmaster } from '../postgres/postmaster-pid.js';
 import { linkedTablespaces } from '../postgres/tablespace-links.js';
+import { isCapped } from './controller.js';
+import { findPostmaster, serviceCgroup } from './find-service.js';
 import { allPids, ancestorsOf, type Process, readProcess, readProcesses } from './process-table.js';
 import { type Host, serviceProblem, THIS_HOST } from './requirements.js';
 import { type ClusterProcess, Roles } from './roles.js';
-import { cgroupError, type Limits, move, outsideGroups, Split, unitAbove } from './split.js';
+import { cgroupError, type Limits, move, Split, unitAbove } from './split.js';
 import { StallWatch } from './stall-watch.js';
 import { isUnitDown } from './unit.js';
 
@@ -135,7 +133,7 @@ export class Service {
   limit(limits: Limits): void {
     const split = this.#split;
     if (!split) throw this.problem;
-    if (limits.writeBytesPerSecond === null && limits.cpus === null) return void split.remove();
+    if (!isCapped(limits)) return void split.remove();
     try {
       if (split.isInForce) this.#sort(split);
       else split.make(() => this.#sort(split));
@@ -173,51 +171,5 @@ export class Service {
     for (const { pid, group } of sorted) if (members.get(pid) !== split.groups[group]) move(pid, split.groups[group]);
     this.#stalls.look(sorted, table);
     this.#runningClients = sorted.filter(({ pid, group }) => group === 'throttled' && table.get(pid)?.isRunning).length;
-  }
-}
-
-/**
- * Lifts the caps of a cluster's service: the one that is running, the one that was, or the one that the caller is a
- * stop hook of. Returns whether there were any.
- */
-export async function releaseService(dir: string, remembered: string | null, procfs = '/proc'): Promise<boolean> {
-  // One failure, such as a data directory that cannot be read, must not keep the others capped.
-  const failures: unknown[] = [];
-  const postmaster = await findPostmaster(dir, procfs).catch((error: unknown) => void failures.push(error));
-  const own = serviceCgroup('self', procfs)?.directory;
-  const unit = own !== undefined && basename(own) === '.control' ? dirname(own) : null;
-  const roots = [
-    postmaster && serviceCgroup(postmaster.pid, procfs)?.directory,
-    remembered,
-    ...(unit === null ? [] : [unit, ...(listNames(unit) ?? []).map((name) => join(unit, name))]),
-  ].filter((root) => typeof root === 'string');
-  let wasSplit = false;
-  for (const root of new Set(roots)) {
-    try {
-      if (new Split(root).remove()) wasSplit = true;
-    } catch (error) {
-      failures.push(error);
-    }
-  }
-  if (failures.length > 0) throw failures[0];
-  return wasSplit;
-}
-
-function serviceCgroup(pid: number | 'self', procfs: string): Cgroup | null {
-  const cgroup = findCgroup(pid, procfs);
-  return cgroup && { ...cgroup, path: outsideGroups(cgroup.path), directory: outsideGroups(cgroup.directory) };
-}
-
-/** postmaster.pid outlives a crash, and its number may be another program's by now. */
-async function findPostmaster(dir: string, procfs: string): Promise<Process | null> {
-  const pid = (await readPostmaster(dir))?.pid;
-  const found = pid ? readProcess(pid, procfs) : null;
-  if (!found || !['postgres', 'postmaster'].includes(found.name)) return null;
-  try {
-    const [its, ours] = [`${procfs}/${pid}/cwd`, dir].map((path) => statSync(encodePath(path), { bigint: true }));
-    return its?.ino === ours?.ino && its?.dev === ours?.dev ? found : null;
-  } catch (error) {
-    // Another user's working directory is hidden. The check of permissions will say so.
-    return hasCode(error, 'EACCES', 'EPERM') ? found : null;
   }
 }

@@ -7,7 +7,7 @@ import { parseDeviceTable } from '../host/cgroup.js';
 import { readKernelFile } from '../io/kernel-file.js';
 import type { ClusterProcess } from './roles.js';
 
-export const GROUP_NAMES = { throttled: 'direct-backup-throttled', immune: 'direct-backup-immune' } as const;
+const GROUP_NAMES = { throttled: 'direct-backup-throttled', immune: 'direct-backup-immune' } as const;
 export const CONTROLLERS = ['cpu', 'io'];
 export const UNIT_NAME = /\.(service|scope)$/;
 const CPU_PERIOD_US = 100_000;

@@ -2,6 +2,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { listNames } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
+import { ARCHIVE_STATUS_PATH, segmentStatuses } from '../postgres/archive-status.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
 import type { Process } from './process-table.js';
 import type { ClusterProcess } from './roles.js';
@@ -13,12 +14,14 @@ const GAP_MS_MAX = 2000;
 /** Notices when an immune process, or every commit, has been waiting for the disk at look after look. */
 export class StallWatch {
   readonly #walDir: string;
+  readonly #statusDir: string;
   /** By process, or for commits. */
   #sinceMs = new Map<string, number>();
   #lookedAtMs = 0;
 
   constructor(dir: string) {
     this.#walDir = join(dir, 'pg_wal');
+    this.#statusDir = join(dir, ARCHIVE_STATUS_PATH);
   }
 
   get seconds(): number {
@@ -40,8 +43,7 @@ export class StallWatch {
 
   /** Of the newest segment that has been written to. Recycled ones come after it, and were last written long before. */
   #lastWalWrite(): number {
-    const statuses = new Set((listNames(join(this.#walDir, 'archive_status')) ?? []).map((name) => name.slice(0, 24)));
-    const newest = [...statuses].filter(isSegmentName).sort().at(-1) ?? '';
+    const newest = segmentStatuses(listNames(this.#statusDir) ?? []).at(-1)?.name ?? '';
     const [current] = (listNames(this.#walDir) ?? []).filter((name) => isSegmentName(name) && name > newest).sort();
     const path = encodePath(join(this.#walDir, current ?? ''));
     return statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;

@@ -1,19 +1,14 @@
 // What systemd says of the unit that a cgroup belongs to.
 import { execFile } from 'node:child_process';
-import { existsSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { BackupError } from '../errors.js';
+import { hasSystemd, managerOf } from '../host/systemd.js';
 import { UNIT_NAME } from './split.js';
 
 const SYSTEMCTL_TIMEOUT_MS = 30_000;
 
 export function unitOf(path: string): string | undefined {
   return path.split('/').findLast((part) => UNIT_NAME.test(part));
-}
-
-/** Whether a user's manager runs it. */
-export function isUsers(path: string): boolean {
-  return /\/user@\d+\.service\//.test(path);
 }
 
 /** Null without systemd. */
@@ -30,8 +25,8 @@ export async function isUnitDown(path: string): Promise<boolean> {
 }
 
 async function show(unit: string, path: string, properties: string): Promise<string[] | null> {
-  if (!existsSync('/run/systemd/system')) return null;
-  const args = [isUsers(path) ? '--user' : '--system', 'show', `--property=${properties}`, '--', unit];
+  if (!hasSystemd()) return null;
+  const args = [`--${managerOf(path)}`, 'show', `--property=${properties}`, '--', unit];
   try {
     return (await promisify(execFile)('systemctl', args, { timeout: SYSTEMCTL_TIMEOUT_MS })).stdout.split('\n');
   } catch (cause) {

@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { fileError } from '../errors.js';
 import { diskSpace } from '../host/disk-space.js';
 import { encodePath } from '../io/path-bytes.js';
+import { ARCHIVE_STATUS_PATH, segmentStatuses } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseSegmentName } from '../postgres/wal-segment.js';
 
 const RESERVE_SEGMENTS_MIN = 4;
-const STATUS_NAME = /^([0-9A-F]{24})\.(ready|done)$/;
 
 /** What pg_wal shows of the archiver's work, whatever the archive_command is. */
 export interface WalBacklog {
@@ -64,15 +64,12 @@ export async function oldestWaiting(cluster: DataDirectory): Promise<{ name: str
 }
 
 export function statusDirectory({ dir }: DataDirectory): string {
-  return join(dir, 'pg_wal/archive_status');
+  return join(dir, ARCHIVE_STATUS_PATH);
 }
 
 async function statusFiles(cluster: DataDirectory): Promise<{ name: string; path: string; isReady: boolean }[]> {
   const directory = statusDirectory(cluster);
-  return (await namesIn(directory)).flatMap((file) => {
-    const [, name, status] = STATUS_NAME.exec(file) ?? [];
-    return name === undefined ? [] : { name, path: join(directory, file), isReady: status === 'ready' };
-  });
+  return segmentStatuses(await namesIn(directory)).map((status) => ({ ...status, path: join(directory, status.file) }));
 }
 
 function namesIn(directory: string): Promise<string[]> {

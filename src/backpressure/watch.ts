@@ -3,23 +3,22 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { BackupError, fileError, messageOf } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
-import { addon } from '../io/addon.js';
+import { tryLock } from '../io/file-lock.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
 import type { JobOptions } from '../progress.js';
-import { STALL_SECONDS_MAX } from './controller.js';
+import { AT_REST, isCapped, STALL_SECONDS_MAX } from './controller.js';
 import { type Memory, recall, remember } from './memory.js';
 import { atRest, takePass } from './pass.js';
 import { type Policy, type PolicyOptions, policyOf } from './policy.js';
+import { releaseService } from './release.js';
 import { type BackpressureReport, reportOn } from './report.js';
 import { hostProblem } from './requirements.js';
-import { releaseService, Service } from './service.js';
+import { Service } from './service.js';
 import { statusDirectory } from './wal-backlog.js';
 
 const SWEEP_MS = 250;
-/** The value of EWOULDBLOCK. */
-const IS_LOCKED = -11;
 
 /** What `backpressure` watches, and how hard it may press. */
 export interface BackpressureOptions extends Omit<JobOptions, 'onProgress'>, PolicyOptions {
@@ -86,8 +85,8 @@ export class Watch {
   /** Ends early if the server stalls under a write cap, or stops. */
   async sweepUntilNextPass(): Promise<void> {
     const endsAtMs = performance.now() + this.#policy.intervalSeconds * 1000;
-    const { writeBytesPerSecond = null, cpus = null } = this.#memory?.controller.decision ?? {};
-    let service = writeBytesPerSecond === null && cpus === null ? null : this.#service;
+    const { decision } = this.#memory?.controller ?? AT_REST;
+    let service = isCapped(decision) ? this.#service : null;
     while (service && performance.now() + SWEEP_MS < endsAtMs) {
       await sleep(SWEEP_MS, undefined, { signal: this.#job.signal });
       if (!service.isAlive()) return;
@@ -95,7 +94,7 @@ export class Watch {
         // A stop hook has released the service, and systemd cannot start it again while it is split.
         await sleep(this.#policy.intervalSeconds * 1000, undefined, { signal: this.#job.signal });
         service = null;
-      } else if (writeBytesPerSecond !== null && service.stalledSeconds() >= STALL_SECONDS_MAX) return;
+      } else if (decision.writeBytesPerSecond !== null && service.stalledSeconds() >= STALL_SECONDS_MAX) return;
     }
     await sleep(Math.max(0, endsAtMs - performance.now()), undefined, { signal: this.#job.signal });
   }
@@ -131,8 +130,7 @@ export class Watch {
   /** Returns whether the decision is in force. */
   async #enforce(decided: Memory): Promise<boolean> {
     const { decision } = decided.controller;
-    const isCapped = decision.writeBytesPerSecond !== null || decision.cpus !== null;
-    const mustWait = isCapped && (await this.#service?.maySplit()) === false;
+    const mustWait = isCapped(decision) && (await this.#service?.maySplit()) === false;
     if (mustWait) this.#job.warn("the server's unit is down, so no cap is set until it has started again");
     else if (this.#service) this.#service.limit(decision);
     // Patroni keeps the cgroup while PostgreSQL is down, and the next postmaster must not start under a cap.
@@ -164,7 +162,7 @@ async function lockOut(job: Job, cluster: DataDirectory, waits: boolean): Promis
   }
   job.defer(() => closeSync(fd));
   const message = `backpressure is already running for ${cluster.dir}`;
-  while (addon<{ tryLock(fd: number): number }>().tryLock(fd) === IS_LOCKED) {
+  while (tryLock(fd) === 'held') {
     if (!waits) throw new BackupError('LOCKED', message, { hint: 'stop that one first, or look with --dry-run' });
     job.warn(`${message}; this one takes over when that stops`);
     await sleep(SWEEP_MS, undefined, { signal: job.signal });

@@ -58,8 +58,11 @@ export class Catalogue {
     if (spans.some(({ state }) => state === 'changed') && ++this.changed.count <= CHANGED_FILES_NAMED) {
       this.changed.paths.push(path);
     }
-    const identity = entry.type === 'file' ? { ctimeNs: String(entry.ctimeNs), inode: String(entry.inode) } : {};
-    return { line: { type: 'file', ...common, ...identity, size }, spans: await this.#describeSpans(path, kept) };
+    const ctimeNs = entry.type === 'file' ? String(entry.ctimeNs) : undefined;
+    const inode = entry.type === 'file' ? String(entry.inode) : undefined;
+    // Without a spread, which would take longer than all the rest for an empty file.
+    const line = { type: 'file', path, mode, uid, gid, mtimeNs: common.mtimeNs, ctimeNs, inode, size } as const;
+    return { line, spans: kept.length > 0 ? await this.#describeSpans(path, kept) : [] };
   }
 
   async #describeSpans(path: string, pushed: readonly CopiedSpan[]): Promise<ListedEntry['spans']> {

@@ -52,7 +52,7 @@ export async function* copyEntries(entries: AsyncIterable<SourceEntry>, copier: 
       const pushed = item ? results.shift() : inherited;
       if (inherited) copier.onSkipped(inherited.bytes);
       if (pushed) {
-        const span = { ...pushed, origins };
+        const span = { origins, ...pushed };
         await copier.onSpan(entry, spans.push(span) - 1, span);
       }
       if (!endsEntry) continue;
@@ -97,6 +97,9 @@ function workFor(
     );
     return { bytes: 0, inherited: { bytes, bytesRead: 0, state: 'unchanged', suspects: [], mode: null, copies } };
   }
-  const listed = { location, fileBytes: size, inode, mtimeNs, checksums, required, readSize: plan.readSizeFor(file) };
-  return { bytes, item: { ...listed, offset: span * SPAN_BYTES, bytes, origins } };
+  const [offset, readSize] = [span * SPAN_BYTES, plan.readSizeFor(file)];
+  return {
+    bytes,
+    item: { location, fileBytes: size, inode, mtimeNs, checksums, required, readSize, offset, bytes, origins },
+  };
 }

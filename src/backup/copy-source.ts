@@ -95,8 +95,12 @@ function startLanes(job: Job, { options, identity, plan, destinations, hasParent
 async function saveProgress(lanes: PushLanes, destinations: readonly Destination[]): Promise<void> {
   const unfinished = destinations.filter(({ isWorthSaving }) => isWorthSaving);
   if (unfinished.length === 0) return;
-  const signal = AbortSignal.timeout(CLEAN_UP_TIMEOUT_MS);
+  // Not AbortSignal.timeout, whose timer lets the process end: if the last lane has died, nothing else is pending.
+  const limit = new AbortController();
+  const timer = setTimeout(() => limit.abort(), CLEAN_UP_TIMEOUT_MS);
+  const { signal } = limit;
   await Promise.allSettled([lanes.salvage(signal), ...unfinished.map(({ notes }) => notes.save(signal))]);
+  clearTimeout(timer);
 }
 
 function millisecondsOf(duration: Duration | undefined): number {

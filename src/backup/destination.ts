@@ -22,15 +22,25 @@ export class Destination {
   readonly source: string;
   readonly ledger = new PackLedger();
   readonly notes: ProgressNotes;
+  /** The latest backup here, once `findHeritage` has looked. */
+  newestId: string | undefined;
   readonly #announcement: Announcement;
+  readonly #elsewhere: AbortSignal | null;
   #mayBeCommitted = false;
 
-  private constructor(job: Job, opened: OpenedRepository, source: string, announcement: Announcement) {
+  private constructor(
+    job: Job,
+    opened: OpenedRepository,
+    source: string,
+    announcement: Announcement,
+    elsewhere: AbortSignal | null,
+  ) {
     this.job = job;
     this.opened = opened;
     this.source = source;
     this.notes = new ProgressNotes(announcement);
     this.#announcement = announcement;
+    this.#elsewhere = elsewhere;
     let makingRoom: Promise<void> | undefined;
     // Other repositories may take hours more, and a database that shares the disk cannot wait for them.
     job.signal.addEventListener('abort', () => {
@@ -43,27 +53,43 @@ export class Destination {
     job.defer(atSavePoints(() => this.#mayBeCommitted || job.signal.aborted || this.notes.save().catch(job.fail)));
   }
 
-  /** From here on, no prune takes away what this push may build on. */
-  static async open(job: Job, opened: OpenedRepository, source: string): Promise<Destination> {
-    return new Destination(job, opened, source, await announce(job, opened.repository, source, 'push'));
+  /**
+   * From here on, no prune takes away what this push may build on. If `elsewhere` fails the push for lack of space,
+   * that is on another disk, where deleting the uploads would not help.
+   */
+  static async open(
+    job: Job,
+    opened: OpenedRepository,
+    source: string,
+    elsewhere: AbortSignal | null,
+  ): Promise<Destination> {
+    return new Destination(job, opened, source, await announce(job, opened.repository, source, 'push'), elsewhere);
   }
 
   /** Whether the push has stopped short with work that another could go on from, and the store still works. */
   get isWorthSaving(): boolean {
     return (
-      !this.#mayBeCommitted && this.notes.hasAny && !hasCode(this.job.signal.reason, ...OUT_OF_SPACE, ...STORE_FAULTS)
+      !this.#mayBeCommitted &&
+      this.notes.hasAny &&
+      !this.#isOutOfSpace &&
+      !hasCode(this.job.signal.reason, ...STORE_FAULTS)
     );
   }
 
-  async findHeritage(options: Omit<HeritageOptions, 'repository' | 'sourceId' | 'others' | 'now'>): Promise<Heritage> {
+  async findHeritage(
+    options: Omit<HeritageOptions, 'repository' | 'sourceId' | 'backups' | 'others' | 'now'>,
+  ): Promise<Heritage> {
     // A standby's backup may need older WAL than any that a running prune knows to keep.
     if (options.start?.role === 'standby') await this.#announcement.outlastPrunes();
     const { others, lastSeenAt } = this.#announcement;
     const { repository } = this.opened;
+    const backups = await repository.listBackups(this.source);
+    this.newestId = backups.at(-1)?.id;
     return Heritage.find(this.job, {
       ...options,
       repository,
       sourceId: this.source,
+      backups,
       others,
       now: lastSeenAt ?? new Date(),
     });
@@ -77,7 +103,8 @@ export class Destination {
   }
 
   get #isOutOfSpace(): boolean {
-    return hasCode(this.job.signal.reason, ...OUT_OF_SPACE);
+    const { reason } = this.job.signal;
+    return hasCode(reason, ...OUT_OF_SPACE) && reason !== this.#elsewhere?.reason;
   }
 
   // Where they are not in the way, leftovers do no harm and a prune clears them, so they get only a moment.

@@ -8,7 +8,9 @@ import type { Extent } from '../repository/fields.js';
 import { FileListWriter, type Span } from '../repository/file-list.js';
 import { packIdOf } from '../repository/layout.js';
 import type { Contents, Summary } from '../repository/manifest.js';
+import { HELD_BYTES_MAX, heldBytesOf } from '../repository/outline.js';
 import { PackWriter } from '../repository/pack-writer.js';
+import { isClusterSource } from '../repository/source-identity.js';
 import type { ListedEntry } from './catalogue.js';
 import type { CopiedSpan } from './copy-entries.js';
 import type { Destination } from './destination.js';
@@ -36,6 +38,7 @@ export class Draft {
   readonly destination: Destination;
   /** For the list that is being written. */
   originsOf: OriginFinder;
+  #heldBytes = 0;
   readonly #number: number;
   readonly #heritage: Heritage;
   readonly #listPacks: PackWriter;
@@ -101,7 +104,18 @@ export class Draft {
       for (const layer of layers) this.destination.ledger.useLayer(layer);
       own.push({ layers: [...layers], damaged });
     }
-    await this.#list.add({ ...line, spans: own });
+    const entry = { ...line, spans: own };
+    this.#heldBytes += heldBytesOf(entry, isClusterSource(this.destination.source));
+    if (this.#heldBytes > HELD_BYTES_MAX) {
+      throw new BackupError(
+        'LIMIT_EXCEEDED',
+        `cannot back up ${line.path}: a restore could not keep track of so many entries`,
+        {
+          hint: 'back up its subdirectories one by one, or move what is not the database out of the data directory',
+        },
+      );
+    }
+    await this.#list.add(entry);
   }
 
   async endList(list: ListName): Promise<void> {

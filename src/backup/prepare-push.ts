@@ -3,7 +3,7 @@ import { hasCode } from '../errors.js';
 import { type Branch, branchOff, onEach } from '../pipeline/branches.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
 import type { Job } from '../pipeline/job.js';
-import { type OpenedRepository, openRepository, refuseRepeat, tuningWith } from '../pipeline/open-repository.js';
+import { type OpenedRepository, openDistinct, openRepository, tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
@@ -15,8 +15,8 @@ import { prepareRepository } from './prepare-repository.js';
 import type { PushOptions } from './push-options.js';
 import { planSource, type SourcePlan } from './read-plans.js';
 import type { Source } from './source.js';
-import type { ArchiveBranch } from './sources/cluster-archives.js';
 import { openSource } from './sources/open-source.js';
+import type { ArchiveBranch } from './sources/source-options.js';
 import { fitToUpload } from './upload-plan.js';
 
 export interface RepositoryBranch extends Branch {
@@ -54,7 +54,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
       archive: new WalArchive(repository, id, version),
     }));
   };
-  const source = await openSource({
+  const opening = openSource({
     dir,
     dbname,
     checkpoint,
@@ -65,6 +65,8 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     admit: pacer.admitFile,
     hurry: pacer.hurry,
   });
+  // A new session reads the catalogs, often from the disk.
+  const source = await pacer.disregarding(opening);
   job.defer(() => source.close());
   job.failWith(source.failure);
   await pacer.watch(source.roots);
@@ -81,14 +83,14 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     const isIncremental = !options.full && (await holdsBackups(opened.repository, identity.id));
     hasParent ||= isIncremental;
     // How much an incremental will store is unknown, and usually little.
-    await prepareRepository(
+    const { sharesDisk } = await prepareRepository(
       job,
       opened,
       source,
       { ...survey, bytes: isIncremental ? 0 : survey.bytes },
       repos.length === 0,
     );
-    return Destination.open(job, opened, identity.id);
+    return Destination.open(job, opened, identity.id, sharesDisk ? null : source.failure);
   });
   return {
     options,
@@ -105,20 +107,14 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
   };
 }
 
-// Opening sends nothing, so what fails here is a mistake in the command.
 async function openRepositories(trunk: Job, options: PushOptions): Promise<RepositoryBranch[]> {
   const { repos = [] } = options;
-  const repositories: RepositoryBranch[] = [];
-  for (const [number, job] of branchOff(trunk, Math.max(1, repos.length)).entries()) {
-    // A push's read caps are for the source.
-    const opened = await openRepository(job, repos[number], options, { caps: { uploadBytes: job.caps.uploadBytes } });
-    refuseRepeat(
-      opened.repository,
-      repositories.map((other) => other.opened.repository),
-    );
-    repositories.push({ job, opened });
-  }
-  return repositories;
+  const jobs = branchOff(trunk, Math.max(1, repos.length));
+  // A push's read caps are for the source.
+  const all = await openDistinct(jobs, (job, number) =>
+    openRepository(job, repos[number], options, { caps: { uploadBytes: job.caps.uploadBytes } }),
+  );
+  return all.map((opened, number) => ({ job: jobs[number] as Job, opened }));
 }
 
 async function holdsBackups(repository: Repository, source: string): Promise<boolean> {

@@ -15,22 +15,27 @@ import type { Source, Survey } from './source.js';
 const ASSUMED_STORED_SHARE = 0.5;
 const SPACE_CHECK_INTERVAL_MS = 200;
 
-/** Refuses a place that is bad for this source, and otherwise makes the repository if it is not there yet. */
+/**
+ * Refuses a place that is bad for this source, and otherwise makes the repository if it is not there yet.
+ * `sharesDisk`: what it takes up is lost to the database.
+ */
 export async function prepareRepository(
   job: Job,
   opened: OpenedRepository,
   source: Source,
   { bytes, linkTargets }: Survey,
   isDefault: boolean,
-): Promise<void> {
+): Promise<{ sharesDisk: boolean }> {
   const { repository, description } = opened;
   const { url } = repository.storage;
   const directory = description && localDirectoryOf(description.url);
+  let sharesDisk = false;
   if (directory) {
     const { existing, real } = await resolveExisting(directory);
     const linked = await Promise.all(linkTargets.map(async (target) => (await resolveExisting(target)).real));
     refuseInsideSource(real, [...source.roots, ...linked]);
-    if (isDefault || source.systemId !== null) await guardSharedDisk(job, existing, source, url, bytes);
+    sharesDisk = (isDefault || source.systemId !== null) && (await isOnDiskOf(source, existing));
+    if (sharesDisk) await guardSharedDisk(job, existing, url, bytes);
     if (isDefault) job.warn(`no --repo was given, so the backup goes to ${url}, on the same host as what it protects`);
   }
 
@@ -41,6 +46,7 @@ export async function prepareRepository(
     await createRepository(opened, isDefault);
   }
   await noteUse(job, opened);
+  return { sharesDisk };
 }
 
 /** Only the default repository gets its parent directories made. */
@@ -77,18 +83,14 @@ export function refuseInsideSource(directory: string, roots: readonly string[]):
   );
 }
 
-// PostgreSQL panics when it cannot write WAL, so a backup must never be what fills its disk.
-async function guardSharedDisk(
-  job: Job,
-  directory: string,
-  { roots }: Source,
-  url: string,
-  bytesToStore: number,
-): Promise<void> {
+async function isOnDiskOf({ roots }: Source, directory: string): Promise<boolean> {
   const { dev } = await stat(directory);
   const devices = await Promise.all(roots.map((root) => stat(encodePath(root)).catch(() => null)));
-  if (!devices.some((stats) => stats?.dev === dev)) return;
+  return devices.some((stats) => stats?.dev === dev);
+}
 
+// PostgreSQL panics when it cannot write WAL, so a backup must never be what fills its disk.
+async function guardSharedDisk(job: Job, directory: string, url: string, bytesToStore: number): Promise<void> {
   const check = async (neededBytes: number): Promise<void> => {
     const { freeBytes, reserveBytes } = await diskSpace(directory);
     if (freeBytes >= neededBytes + reserveBytes) return;

@@ -9,7 +9,8 @@ import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock } from '../pipeline/job-lock.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { parseLsn } from '../postgres/lsn.js';
-import { newBackupId, type Summary } from '../repository/manifest.js';
+import type { Summary } from '../repository/manifest.js';
+import { backupIdAfter } from './backup-id.js';
 import { type Copy, copySource } from './copy-source.js';
 import { InheritedDamage, type SharedSummary } from './draft.js';
 import { fillWal } from './fill-wal.js';
@@ -95,11 +96,14 @@ async function backUp(job: Job, options: PushOptions, lock: JobLock, meter: Foot
 }
 
 async function summarize(
-  { source, identity }: Setup,
+  { source, identity, destinations }: Setup,
   { startedAt, catalogue, postgres }: Copy,
 ): Promise<SharedSummary> {
   return {
-    id: newBackupId(startedAt),
+    id: backupIdAfter(
+      destinations.flatMap(({ newestId }) => newestId ?? []),
+      startedAt,
+    ),
     source: identity,
     host: hostname(),
     dir: source.dir,

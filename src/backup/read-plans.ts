@@ -4,6 +4,7 @@ import { hasCode } from '../errors.js';
 import { ALIGNMENT_BYTES, allocateAligned } from '../io/aligned-buffer.js';
 import { type IoChoice, type IoMode, openDirect } from '../io/direct-file.js';
 import { encodePath } from '../io/path-bytes.js';
+import { roundUp } from '../io/read-plan.js';
 import { detectStripe } from '../io/stripe.js';
 import { type JobTuning, type LanePlan, planLanes } from '../pipeline/budget.js';
 import { bestMode } from '../pipeline/io-modes.js';
@@ -65,8 +66,4 @@ async function probeMode(dir: string, io: IoChoice | undefined): Promise<IoMode>
     }
   }
   return bestMode(io);
-}
-
-function roundUp(value: number, step: number): number {
-  return Math.ceil(value / step) * step;
 }

@@ -1,6 +1,5 @@
 import type { JobOptions } from '../progress.js';
 import type { ConfigFile } from './config/config-files.js';
-import type { ExitCodes } from './exit-codes.js';
 import type { OptionName, Settings } from './options.js';
 import type { Flags } from './settings.js';
 
@@ -47,12 +46,22 @@ interface Argument {
   readonly choices?: readonly string[];
 }
 
+/** How a command reports each way of ending. Success is always 0. */
+export interface ExitCodes {
+  readonly failed: number;
+  readonly usage: number;
+  /** Without it, 128 and the number of the signal. */
+  readonly interrupted?: number;
+}
+
 /** Where the settings came from, for a command that passes them on to others. */
 export interface Origins {
   readonly flags: Flags;
   /** From the flags and the environment. */
   readonly given: Settings;
   readonly files: readonly ConfigFile[];
+  /** Every command, since the files may have a section for each. */
+  readonly commands: readonly Command[];
 }
 
 export interface Outcome {

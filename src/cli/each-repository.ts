@@ -1,8 +1,8 @@
 import { BackupError, toBackupError } from '../errors.js';
-import { resolveRepository } from '../pipeline/repository-input.js';
+import { locationOf } from '../pipeline/repository-input.js';
 import type { JobOptions } from '../progress.js';
 import { redactSecrets } from '../secrets.js';
-import { formatS3Url, parseStorageUrl } from '../storage/storage-url.js';
+import { formatS3Url } from '../storage/storage-url.js';
 import type { Command, Outcome } from './command.js';
 import { formatDuration } from './format.js';
 import type { Settings } from './options.js';
@@ -80,6 +80,6 @@ function shareOf({ timeout, finishWithin }: Times, elapsedMs: number, visitsLeft
 
 /** As the library reports it: without the key file, and the same however it was spelt. */
 function plainUrl(url: string): string {
-  const location = parseStorageUrl(String(resolveRepository(url, {}).place));
+  const location = locationOf(url);
   return location.kind === 's3' ? formatS3Url(location) : location.path;
 }

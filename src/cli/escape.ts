@@ -1,8 +1,6 @@
 import { shellWord as posixShellWord } from '../io/shell-word.js';
+import { UNPRINTABLE } from '../io/unprintable.js';
 
-// Control characters, line separators, bidirectional overrides, and the lone surrogates that stand for the bytes of
-// a file name that is not UTF-8.
-const UNPRINTABLE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 const NAMED_ESCAPES: Readonly<Record<string, string>> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 
 /** Makes text safe for a terminal and keeps it on one line. The escapes are those of a shell's `$'…'`. */

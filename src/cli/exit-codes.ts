@@ -1,13 +1,5 @@
 import { type BackupError, hasCode } from '../errors.js';
-import type { Outcome } from './command.js';
-
-/** How a command reports each way of ending. Success is always 0. */
-export interface ExitCodes {
-  readonly failed: number;
-  readonly usage: number;
-  /** Without it, 128 and the number of the signal. */
-  readonly interrupted?: number;
-}
+import type { ExitCodes, Outcome } from './command.js';
 
 export const EXIT = { done: 0, failed: 1, usage: 2, damaged: 3, partial: 4 } as const;
 /** PostgreSQL restarts its archiver after a code above 125, and leaves the failure out of pg_stat_archiver. */
@@ -20,12 +12,15 @@ const NOT_IN_ARCHIVE = { alone: 1, underLauncher: 100 } as const;
 /** For --help and the reference. */
 export const EXIT_MEANINGS: readonly (readonly [codes: string, meaning: string])[] = [
   [`${EXIT.done}`, 'done'],
-  [`${EXIT.failed}`, 'failed; nothing was committed or lost. For wal-fetch: not in the archive'],
+  [
+    `${EXIT.failed}`,
+    'failed; nothing was lost, and the hint tells of any part that was done. For wal-fetch: not in the archive',
+  ],
   [`${EXIT.usage}`, 'wrong usage, configuration or key, or more than one source, backup or timeline to choose from'],
   [`${EXIT.damaged}`, 'ran to the end and found damage or ill health (push keeps its backup)'],
   [`${EXIT.partial}`, 'done in some repositories and not in others'],
   [`${RESTORE_COMMAND_EXIT.failed}`, 'wal-fetch failed, for whatever reason'],
-  ['130, 143', 'interrupted by SIGINT or SIGTERM, after cleaning up (wal-push exits 1)'],
+  ['129, 130, 143', 'interrupted by SIGHUP, SIGINT or SIGTERM, after cleaning up (wal-push exits 1)'],
 ];
 
 export function exitCodeOfError(error: BackupError, codes: ExitCodes): number {

@@ -1,3 +1,5 @@
+export { formatTime } from '../time-text.js';
+
 const BINARY_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
 
 /** To about three digits: `512 B`, `1.50 GiB`, `422 MiB`. */
@@ -23,11 +25,6 @@ export function formatDuration(seconds: number): string {
   const pair = (count: number, large: string, small: string): string =>
     `${Math.floor(count / 60)}${large} ${String(count % 60).padStart(2, '0')}${small}`;
   return whole < 3600 ? pair(whole, 'm', 's') : pair(Math.round(whole / 60), 'h', 'm');
-}
-
-/** An ISO 8601 time with all its digits, because one that is rounded may lie outside what can be recovered. */
-export function formatTime(iso: string): string {
-  return iso.replace('T', ' ').replace('Z', '+00');
 }
 
 export function formatCount(count: number, noun: string): string {

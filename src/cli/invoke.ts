@@ -1,5 +1,7 @@
 import type { JobOptions } from '../progress.js';
 import type { Command, Origins, Outcome } from './command.js';
+import { COMMANDS } from './commands/index.js';
+import type { Configured } from './config/apply-config.js';
 import { readConfigFiles } from './config/config-files.js';
 import type { Settings } from './options.js';
 import type { OutputMode } from './output-mode.js';
@@ -11,7 +13,7 @@ export interface Invocation {
   readonly command: Command;
   readonly args: readonly string[];
   readonly flags: Flags;
-  /** From the flags and the environment, with the options of every command. */
+  /** From the flags and the environment, with the options that every command takes. */
   readonly given: Settings;
   /** For WAL-G's variables, which yield even to the files. */
   readonly env: NodeJS.ProcessEnv;
@@ -25,12 +27,6 @@ export interface Surroundings {
   readonly onOutputMode?: (mode: OutputMode) => void;
 }
 
-export interface Configured {
-  readonly settings: Settings;
-  /** For each of `settings.repo`: its name, and the settings that hold for it alone. */
-  readonly repositories?: readonly { readonly name: string | undefined; readonly settings: Settings }[];
-}
-
 /** Adds the configuration files to a command line, and runs it. */
 export async function invoke(
   { command, args, flags, given, env }: Invocation,
@@ -39,11 +35,10 @@ export async function invoke(
   note: (text: string) => void,
 ): Promise<Outcome> {
   const files = readConfigFiles(given.config, configPaths);
+  const origins = { flags, given, files, commands: COMMANDS };
   // wal-push starts for every segment, so the parser is loaded only when there is something to parse.
   const { settings: all, repositories = [] }: Configured =
-    files.length > 0
-      ? (await import('./config/apply-config.js')).applyConfig(files, command, given, flags)
-      : { settings: given };
+    files.length > 0 ? (await import('./config/apply-config.js')).applyConfig(command, origins) : { settings: given };
   const {
     json = false,
     quiet = false,
@@ -58,8 +53,7 @@ export async function invoke(
     if (warning) job.onWarning?.(warning);
   }
 
-  const run = (): Promise<Outcome> =>
-    runInRepositories(command, args, { settings, repositories }, job, note, { flags, given, files });
+  const run = (): Promise<Outcome> => runInRepositories(command, args, { settings, repositories }, job, note, origins);
   if (!confine) return run();
   const { runConfined } = await import('./run-confined.js');
   return runConfined({ commandName: command.name, args, settings }, job, run);

@@ -1,14 +1,15 @@
-#!/usr/bin/env node
 import { constants } from 'node:os';
 import { BackupError, messageOf, toBackupError } from '../errors.js';
+import type { ExitCodes } from './command.js';
 import { usualConfigPaths } from './config/config-files.js';
-import { EXIT, type ExitCodes, exitCodeOfError, exitCodeOfOutcome } from './exit-codes.js';
+import { EXIT, exitCodeOfError, exitCodeOfOutcome } from './exit-codes.js';
 import { intendedCommand } from './intended-command.js';
 import { readOutputMode } from './output-mode.js';
 import { Reporter } from './reporter.js';
-import { tuneV8 } from './tune-v8.js';
+import { tuneV8, watchHeap } from './tune-v8.js';
 
 // One Ctrl-C arrives twice under npm or timeout(1): from the terminal, and passed on by the parent.
+// A closed terminal's SIGHUP comes from the shell and from the kernel, and never means that someone is in a hurry.
 const SIGNAL_ECHO_MS = 200;
 const HELP_WORDS = ['-h', '--help', '-V', '--version'];
 
@@ -22,11 +23,11 @@ let interruption: { exitCode: number; atMs: number } | undefined;
 let ended = false;
 
 process.exitCode = exitCodes.failed;
-process.on('SIGINT', interrupt);
-process.on('SIGTERM', interrupt);
+for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, interrupt);
 process.on('uncaughtException', fail);
 // Node exits 0 when its event loop runs dry, even though a promise is still pending.
 process.on('beforeExit', () => fail(new Error('the job stopped without finishing')));
+watchHeap();
 run().then(end, fail);
 
 async function run(): Promise<number> {
@@ -52,12 +53,12 @@ async function run(): Promise<number> {
   return exitCodeOfOutcome(outcome, process.env);
 }
 
-function interrupt(signal: 'SIGINT' | 'SIGTERM'): void {
+function interrupt(signal: NodeJS.Signals): void {
   if (!interruption) {
     interruption = { exitCode: exitCodes.interrupted ?? 128 + constants.signals[signal], atMs: performance.now() };
     reporter.note(`${signal}: cleaning up; a second signal stops at once`);
     job.abort();
-  } else if (performance.now() - interruption.atMs > SIGNAL_ECHO_MS) {
+  } else if (signal !== 'SIGHUP' && performance.now() - interruption.atMs > SIGNAL_ECHO_MS) {
     const hint = 'run it again; a restore goes on with --delta';
     if (!ended) reporter.error(new BackupError('ABORTED', 'stopped before it had cleaned up', { hint }));
     // process.exit waits for threads that are stuck in a system call; the signal's default action does not.

@@ -373,9 +373,17 @@ export const RESTRAINT_OPTIONS = [
   'timeout',
 ] as const;
 
-export function flagName(name: OptionName): string {
-  return `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
-}
+export const RECOVERY_OPTIONS = [
+  'toTime',
+  'toLsn',
+  'toName',
+  'toXid',
+  'toEnd',
+  'toBackupEnd',
+  'timeline',
+  'allowGap',
+] as const;
+export { BACKPRESSURE_OPTIONS, flagName, RETENTION_OPTIONS } from '../setup/option-names.js';
 
 export function environmentName(name: OptionName): string {
   return `DIRECT_BACKUP_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;

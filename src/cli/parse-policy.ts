@@ -1,9 +1,9 @@
-import { checkTiers, type Floor, type Tier } from '../backpressure/policy.js';
+import { checkTiers, DEFAULT_TIERS, type Floor, type Tier } from '../backpressure/policy.js';
 import { parseRate } from './parse-size.js';
 import { usageError } from './usage-error.js';
 
 const TIERS_EXAMPLE = 'write segments and a percentage for each tier, as in 100:80%,500:50%,1000:20%';
-const DEFAULT_PERCENTS = [80, 50, 20];
+const DEFAULT_PERCENTS = DEFAULT_TIERS.map(({ percent }) => percent);
 
 /** `100:80%,500:50%`, with `=` for `:` or without the `%` too. Three bare counts take the usual shares. */
 export function parseTiers(text: string): Tier[] {

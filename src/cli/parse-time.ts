@@ -1,3 +1,4 @@
+import { formatTime } from './format.js';
 import { formatOffset, localZone, offsetOfWallClock } from './time-zone.js';
 import { usageError } from './usage-error.js';
 import { formatWallClock, readWallClock } from './wall-clock.js';
@@ -21,4 +22,11 @@ export function parseTime(text: string, zoneOfHost: () => string | null = localZ
   }
   const iso = formatWallClock(clock).replace(' ', 'T') + formatOffset(offsetOfWallClock(clock, zone));
   return { iso, assumedZone: rest ? null : zone };
+}
+
+/** --to-time as the library takes it. A zone that was assumed is noted before the work starts. */
+export function targetTime(typed: TypedTime | undefined, note: (text: string) => void): string | undefined {
+  if (typed?.assumedZone)
+    note(`--to-time has no zone, so it is read in the local one (${typed.assumedZone}): ${formatTime(typed.iso)}`);
+  return typed?.iso;
 }

@@ -4,6 +4,7 @@ import { hasCode } from '../errors.js';
 import { blockDeviceOf } from '../host/block-device.js';
 import type { ConfineOptions } from '../host/confine.js';
 import { resolveExisting } from '../host/resolve-existing.js';
+import { JOB_WEIGHT } from '../host/systemd.js';
 import { listMounts } from '../io/mounts.js';
 import { isWithin } from '../io/path-bytes.js';
 import { detectStripe, type Stripe } from '../io/stripe.js';
@@ -16,10 +17,9 @@ import {
   planRestoreLanes,
   planVerifyLanes,
 } from '../pipeline/budget.js';
-import { resolveRepository } from '../pipeline/repository-input.js';
+import { locationOf } from '../pipeline/repository-input.js';
 import { linkedTablespaces } from '../postgres/tablespace-links.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
-import { parseStorageUrl } from '../storage/storage-url.js';
 import type { Settings } from './options.js';
 
 export interface ConfinedCommand {
@@ -29,8 +29,6 @@ export interface ConfinedCommand {
 }
 
 const MIB = 2 ** 20;
-/** Against the default of 100: a tenth of a busy host, so that the job still ends. */
-const WEIGHT = 10;
 const NICE = 19;
 /** After --timeout, so that the job's own clean stop comes first. */
 const CLEAN_STOP_SECONDS = 60;
@@ -67,8 +65,8 @@ export async function planConfinement(command: ConfinedCommand, sysfs = '/sys'):
     memoryHighBytes: memoryHighOf(command, stripes),
     readBytesPerSecond: maxReadRate && Math.ceil(maxReadRate),
     readIops: maxReadIops && maxReadIops * Math.max(1, ...requestsPerRead),
-    cpuWeight: WEIGHT,
-    ioWeight: WEIGHT,
+    cpuWeight: JOB_WEIGHT,
+    ioWeight: JOB_WEIGHT,
     nice: NICE,
     runtimeMaxSeconds: timeout && Math.ceil(timeout / 1000) + CLEAN_STOP_SECONDS,
     stopSeconds: SIGTERM_TO_SIGKILL_SECONDS,
@@ -90,7 +88,7 @@ async function sourcePaths(dir: string): Promise<string[]> {
 async function repositoryPaths({ commandName, settings: { repo = [], to } }: ConfinedCommand): Promise<string[]> {
   const urls = repo.length > 0 ? [...repo] : [defaultRepositoryPath()];
   if (commandName === 'copy' && to) urls.push(to);
-  const locations = urls.map((url) => parseStorageUrl(String(resolveRepository(url, {}).place)));
+  const locations = urls.map(locationOf);
   const paths = locations.flatMap((location) => (location.kind === 'directory' ? location.path : []));
   // One that cannot be reached is not read either, and must not keep the others from their turn.
   const found = await Promise.all(paths.map((path) => resolveExisting(path).catch(() => null)));

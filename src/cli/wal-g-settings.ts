@@ -17,12 +17,12 @@ export function withWalGSettings(
   if (!READING_COMMANDS.includes(command.name)) return own;
   const { WALG_DIRECT_IO: direct, WALG_DIRECT_IO_BLOCK_COUNT: blocks } = env;
   const settings = { ...own };
-  if (direct && own.io === undefined && command.options.includes('io')) {
+  if (direct && own.io === undefined) {
     settings.io = parseFrom('WALG_DIRECT_IO', direct, parseGoSwitch) ? 'direct' : 'buffered';
     if (settings.io === 'buffered')
       warn?.('WALG_DIRECT_IO turns direct I/O off, so reads fill the page cache; --io auto overrides it');
   }
-  if (blocks && own.readSize === undefined && settings.io !== 'buffered' && command.options.includes('readSize')) {
+  if (blocks && own.readSize === undefined && settings.io !== 'buffered') {
     settings.readSize = parseFrom('WALG_DIRECT_IO_BLOCK_COUNT', blocks, parseCount) * WAL_G_BLOCK_BYTES;
   }
   return settings;

@@ -10,6 +10,8 @@ const HASH_LOG_MIN = 6;
 const DEFAULT_HASH_LOG = 12;
 
 let loaded: typeof Binding | undefined;
+/** One for the thread. V8 does not see a context's memory, so one for each small object would pile up unnoticed. */
+let decompressor: Binding.DCtx | undefined;
 
 // The low-level binding works in the caller's buffers, and so copies nothing.
 function binding(): typeof Binding {
@@ -21,7 +23,6 @@ function binding(): typeof Binding {
 export class Zstd {
   #compressor: Binding.CCtx | undefined;
   #entropyCoder: Binding.CCtx | undefined;
-  #decompressor: Binding.DCtx | undefined;
   readonly #level: number | undefined;
 
   constructor(level: number | undefined) {
@@ -61,8 +62,8 @@ export class Zstd {
 
   /** Throws if the result would not fit `target`. */
   decompress(compressed: Uint8Array, target: Uint8Array): number {
-    this.#decompressor ??= new (binding().DCtx)();
-    return this.#decompressor.decompress(target, compressed);
+    decompressor ??= new (binding().DCtx)();
+    return decompressor.decompress(target, compressed);
   }
 }
 

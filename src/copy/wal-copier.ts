@@ -1,5 +1,6 @@
 import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
+import { isSegmentName } from '../postgres/wal-segment.js';
 import { DamageError, onlyDamage } from '../repository/damage.js';
 import type { ArchivedFile, WalArchive } from '../wal/wal-archive.js';
 import { type Crossing, Fault } from './crossing.js';
@@ -20,7 +21,7 @@ export class WalCopier {
   static async open(crossing: Crossing, target: WalArchive, offered: readonly ArchivedFile[]): Promise<WalCopier> {
     const copier = new WalCopier(crossing, target, offered, await target.list());
     // A clone's later segments would take the names that the destination's own cluster is about to archive.
-    const shared = offered.findLast(({ name }) => copier.has(name) && /^[0-9A-F]{24}$/.test(name));
+    const shared = offered.findLast(({ name }) => copier.has(name) && isSegmentName(name));
     if (shared && offered.some(({ name }) => !copier.has(name))) await copier.#compare(shared.name);
     return copier;
   }

@@ -3,10 +3,10 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { hostProblem } from '../backpressure/requirements.js';
 import { Service } from '../backpressure/service.js';
-import { distinctDevices, drivesOf } from '../host/block-device.js';
-import { findCgroup, parseDeviceTable } from '../host/cgroup.js';
+import { drivesUnder } from '../host/block-device.js';
+import { controllersOf, findCgroup, hasIoCost } from '../host/cgroup.js';
 import { idleClassGivesWay } from '../host/cpu-group.js';
-import { readKernelFile } from '../io/kernel-file.js';
+import { hasSystemd } from '../host/systemd.js';
 import { attempt, type Finding, ok, skipped, warning } from './finding.js';
 import type { Place, Subject } from './subject.js';
 
@@ -28,7 +28,7 @@ export async function checkLimits(
   { dir, cluster, postmaster, places }: Subject,
   signal: AbortSignal,
 ): Promise<Finding[]> {
-  const host = { procfs: '/proc', hasSystemd: existsSync('/run/systemd/system'), uid: process.getuid?.() ?? 0 };
+  const host = { procfs: '/proc', hasSystemd: hasSystemd(), uid: process.getuid?.() ?? 0 };
   return [
     ...(await attempt('scheduler', signal, () => checkSchedulers(places, host), warning)),
     ...(postmaster ? await attempt('cpu-priority', signal, () => checkCpuPriority(postmaster.pid), warning) : []),
@@ -38,16 +38,15 @@ export async function checkLimits(
 }
 
 export function checkSchedulers(places: readonly Place[], { procfs }: LimitsHost): Finding {
-  const drives = distinctDevices(places.flatMap(({ device }) => (device ? drivesOf(device) : [])));
+  const drives = drivesUnder(places);
   if (drives.length === 0) {
     const message = 'the data is on no block device, so I/O priorities and weights would do nothing';
     return warning('scheduler', message, 'cap a backup with --max-read-rate or --max-read-iops');
   }
   const others = drives.filter(({ scheduler }) => scheduler !== 'bfq');
   if (others.length === 0) return ok('scheduler', 'every drive uses bfq, which honours I/O priorities and weights');
-  const mountPoint = findCgroup('self', procfs)?.mountPoint;
-  const costs = parseDeviceTable(mountPoint ? readKernelFile(join(mountPoint, 'io.cost.qos')) : '');
-  const hasWeights = others.every(({ number }) => costs.get(number)?.enable === 1);
+  const cgroup = findCgroup('self', procfs);
+  const hasWeights = cgroup !== null && others.every(({ number }) => hasIoCost(cgroup, number));
   const named = others.map(({ name, scheduler }) => `${name} (${scheduler})`).join(', ');
   const commands = others.map(({ name }) => `echo bfq > /sys/block/${name}/queue/scheduler`).join('; ');
   return warning(
@@ -67,7 +66,7 @@ export function checkCgroup(places: readonly Place[], { procfs, hasSystemd, uid 
   if (!existsSync(manager)) {
     return unavailable('this user has no systemd manager', `run as root: loginctl enable-linger ${uid}`);
   }
-  const present = readKernelFile(join(manager, 'cgroup.controllers')).split(' ');
+  const present = controllersOf(manager);
   const missing = Object.entries(LIMITS_BY_CONTROLLER).filter(([controller]) => !present.includes(controller));
   if (missing.length > 0) {
     return warning(

@@ -80,7 +80,7 @@ async function checkAbsent(opened: OpenedRepository, isDefault: boolean): Promis
   );
 }
 
-/** The object is the last record of a job that is over: verify ignores it, and if it has to stay, prune deletes it. */
+/** The object is the last record of a job that is over: nothing waits for it, and if it has to stay, prune deletes it. */
 async function tryObject({ storage, signal, key }: Repository, source: string): Promise<Finding> {
   const name = recordName(source, newJobId('verify'), 'done');
   const written = encodeRecord(name, key, randomBytes(PROBE_BYTES));

@@ -1,10 +1,9 @@
 // The scratch space may share its disk with the database, which panics when that is full.
 import { diskSpace, inMib } from '../host/disk-space.js';
 import type { Job } from '../pipeline/job.js';
-import { unavailable } from './failure.js';
+import { LARGER_DISK_HINT, unavailable } from './failure.js';
 
 const CHECK_INTERVAL_MS = 1000;
-const HINT = 'choose a larger disk with --scratch';
 
 /** Refuses a restore of `bytes` that would eat into the disk's reserve, and stops the job if replay does. */
 export async function guardDisk(job: Job, dir: string, bytes: number): Promise<void> {
@@ -13,10 +12,10 @@ export async function guardDisk(job: Job, dir: string, bytes: number): Promise<v
   if (isExact && freeBytes - reserveBytes < bytes)
     throw unavailable(
       `it needs ${inMib(bytes)}, and the disk of ${dir} has ${inMib(freeBytes)}, of which ${reserve}`,
-      HINT,
+      LARGER_DISK_HINT,
     );
   job.every(CHECK_INTERVAL_MS, async () => {
     if ((await diskSpace(dir)).freeBytes < reserveBytes)
-      throw unavailable(`the disk of ${dir} is nearly full, and ${reserve}`, HINT);
+      throw unavailable(`the disk of ${dir} is nearly full, and ${reserve}`, LARGER_DISK_HINT);
   });
 }

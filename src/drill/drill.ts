@@ -13,7 +13,7 @@ import type { Recovery } from '../restore/recovery-setup.js';
 import type { RecoveryOptions } from '../restore/recovery-target.js';
 import { restorePlaced } from '../restore/restore.js';
 import { type AmcheckOutcome, type QueryOutcome, runAmcheck, runQueries } from './checks.js';
-import { DrillFailure, unavailable } from './failure.js';
+import { DrillFailure, LARGER_DISK_HINT, unavailable } from './failure.js';
 import { isolate } from './isolation.js';
 import { DrillServer } from './server.js';
 import { prepareStage, type Stage } from './stage.js';
@@ -150,7 +150,7 @@ function problemOf(thrown: unknown, options: DrillOptions): string {
   const isUnguided = GUIDANCE.every((name) => options[name] === undefined);
   if (hasCode(error, ...BACKUP_FAULTS, ...(isUnguided ? PLAN_FAULTS : [])))
     return `it does not restore: ${error.message}`;
-  if (hasCode(error, 'DISK_FULL')) throw unavailable(error.message, 'choose a larger disk with --scratch');
+  if (hasCode(error, 'DISK_FULL')) throw unavailable(error.message, LARGER_DISK_HINT);
   throw error;
 }
 

@@ -1,9 +1,10 @@
 import { BackupError } from '../errors.js';
 
+export const LARGER_DISK_HINT = 'choose a larger disk with --scratch';
 const LINES_SHOWN = 6;
 /** What PostgreSQL says when this host is at fault, each with its cure. */
 const HOST_FAULTS: readonly (readonly [said: RegExp, hint: string])[] = [
-  [/No space left on device|Disk quota exceeded/, 'choose a larger disk with --scratch'],
+  [/No space left on device|Disk quota exceeded/, LARGER_DISK_HINT],
   [/out of memory|Cannot allocate memory|signal 9|could not create (shared memory|semaphores)/, 'give it more memory'],
   [/incompatible with (server|operating system)/, "use a build of PostgreSQL, and locales, like the original's"],
   [/could not (access file|load library) "[^"]*(\$libdir|\.so)/, "install the original's extensions on this host"],
@@ -27,7 +28,7 @@ export function blame(what: string, said: string): BackupError | DrillFailure {
   return new DrillFailure(message);
 }
 
-export function gist(said: string): string {
+function gist(said: string): string {
   const lines = said.split('\n').flatMap((line) => line.trim() || []);
   const more = lines.length > LINES_SHOWN ? ` (and ${lines.length - LINES_SHOWN} more lines)` : '';
   return (lines.slice(0, LINES_SHOWN).join(' ') || 'it gave no reason') + more;

@@ -5,8 +5,9 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { readIfPresent } from '../io/optional-file.js';
+import { runAs } from '../io/run-as.js';
 import type { Job } from '../pipeline/job.js';
-import { readIfPresent } from '../postgres/data-directory.js';
 import { blame, DrillFailure, unavailable } from './failure.js';
 import { CONFIG_NAME } from './isolation.js';
 import { environmentFor, runProgram } from './programs.js';
@@ -83,9 +84,9 @@ export class DrillServer {
     const env = { ...environmentFor(owner), DIRECT_BACKUP_PASSPHRASE: this.#passphrase };
     const log = openSync(logFile, 'w', 0o600);
     try {
-      const args = ['-c', WATCHDOG, 'sh', this.#program, ...this.#args];
-      const child = spawn('/bin/sh', args, {
-        ...owner,
+      const { program, args, ids } = runAs(owner, '/bin/sh', ['-c', WATCHDOG, 'sh', this.#program, ...this.#args]);
+      const child = spawn(program, args, {
+        ...ids,
         cwd: '/',
         env,
         detached: true,

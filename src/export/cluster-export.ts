@@ -15,7 +15,7 @@ import { attributePolicy } from '../restore/attributes.js';
 import { UNFINISHED_MARKER } from '../restore/unfinished-marker.js';
 import { Timelines } from '../wal/timelines.js';
 import { WalArchive } from '../wal/wal-archive.js';
-import type { Export } from './export.js';
+import type { ExportParts } from './export-parts.js';
 import { planSettings } from './staged-settings.js';
 import type { TarMember } from './tar-header.js';
 
@@ -28,7 +28,7 @@ const LEFT_OUT = ['tablespace_map', 'backup_manifest', UNFINISHED_MARKER];
 const MANIFEST_SPOOL_CHARS = 1024 * 1024;
 
 /** Writes a cluster's backup as a data directory that starts by itself, and recovers to the backup's end. */
-export async function exportCluster(work: Export, cluster: ClusterInfo, root: Entry): Promise<void> {
+export async function exportCluster(work: ExportParts, cluster: ClusterInfo, root: Entry): Promise<void> {
   const { job, repository, summary, reader } = work;
   refuseNewTablespaces(summary.id, cluster);
   const archive = new WalArchive(repository, summary.source.id, cluster.version);
@@ -65,7 +65,7 @@ export async function exportCluster(work: Export, cluster: ClusterInfo, root: En
 }
 
 class ClusterStream {
-  readonly #work: Export;
+  readonly #work: ExportParts;
   readonly #cluster: ClusterInfo;
   readonly #root: Entry;
   readonly #modeOf: ReturnType<typeof attributePolicy>;
@@ -74,7 +74,7 @@ class ClusterStream {
   readonly #spool: string;
   #unspooled: string;
 
-  constructor(work: Export, cluster: ClusterInfo, root: Entry, scratch: string) {
+  constructor(work: ExportParts, cluster: ClusterInfo, root: Entry, scratch: string) {
     this.#work = work;
     this.#cluster = cluster;
     this.#root = root;

@@ -12,10 +12,9 @@ import type { JobOptions } from '../progress.js';
 import { DamageError } from '../repository/damage.js';
 import type { Entry } from '../repository/file-list.js';
 import type { Summary } from '../repository/manifest.js';
-import type { ListedBackup, Repository } from '../repository/repository.js';
+import type { ListedBackup } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
 import { orPruned } from '../restore/recovery-plan.js';
-import { outOfPlace } from '../restore/tree-builder.js';
 import { exportCluster } from './cluster-export.js';
 import { OrderedReader } from './ordered-reader.js';
 import { TarOutput } from './tar-output.js';
@@ -41,16 +40,6 @@ export interface ExportResult {
   /** Null for a plain directory. */
   readonly postgres: ClusterInfo | null;
   readonly warnings: readonly string[];
-}
-
-/** What the parts of one export share. */
-export interface Export {
-  readonly job: Job;
-  readonly repository: Repository;
-  readonly summary: Summary;
-  readonly reader: OrderedReader;
-  readonly tar: TarOutput;
-  readonly entries: () => AsyncGenerator<Entry>;
 }
 
 /** Writes a backup as a pax tar stream, checking every page. If it rejects, PostgreSQL will not start from the stream. */
@@ -83,7 +72,7 @@ async function writeBackup(job: Job, tar: TarOutput, options: ExportOptions): Pr
     .readManifest(backup)
     .catch((error: unknown) => Promise.reject(orPruned(backup, error)));
   const { summary } = manifest;
-  const entries = (): AsyncGenerator<Entry> => inTheirPlaces(repository.entriesOf(manifest));
+  const entries = (): AsyncGenerator<Entry> => repository.entriesOf(manifest);
   const { value: root } = await entries().next();
   if (!root) throw new DamageError(backup.name, 'its file list is empty');
   if (summary.damagedPages > 0)
@@ -100,20 +89,6 @@ async function writeBackup(job: Job, tar: TarOutput, options: ExportOptions): Pr
     }
   }
   return summary;
-}
-
-/** Each entry must lie in a directory that came before it, so that no tar is led to write through a link. */
-async function* inTheirPlaces(entries: AsyncIterable<Entry>): AsyncGenerator<Entry> {
-  const directories = new Set<string>();
-  const links = new Set<string>();
-  for await (const entry of entries) {
-    const { path, type } = entry;
-    const parent = path.slice(0, Math.max(0, path.lastIndexOf('/')));
-    const fits = path === '' ? type === 'directory' : directories.has(parent);
-    if (!fits || directories.has(path) || links.has(path)) throw outOfPlace(path);
-    if (type !== 'file') (type === 'directory' ? directories : links).add(path);
-    yield entry;
-  }
 }
 
 function checkOutput(output: Writable): Writable {

@@ -45,8 +45,11 @@ export class TarOutput {
   /** A file's `size` bytes must follow, through `write`. */
   async begin(member: TarMember): Promise<void> {
     assert(this.#bytesOwed === 0, 'a member begins within another');
+    const header = tarHeader(member);
+    // A failure shows at a flush, and `breakOff` must then find this header whole or not begun.
+    if (this.#chunkBytes + header.length > CHUNK_BYTES) await this.#flush();
+    await this.#append(header);
     this.#bytesOwed = member.size ?? 0;
-    await this.#append(tarHeader(member));
   }
 
   async write(data: Uint8Array): Promise<void> {

@@ -1,8 +1,7 @@
 import { readdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { fileError } from '../errors.js';
+import { deviceNumberOf } from '../io/device-number.js';
 import { readKernelFile } from '../io/kernel-file.js';
-import { deviceNumberOf } from '../io/stripe.js';
 
 /** A whole disk, array or volume; never a partition, whose number `io.max` refuses. */
 export interface BlockDevice {
@@ -25,15 +24,17 @@ const BIO_BYTES = 256 * PAGE_BYTES;
 
 /** The device that holds `path`. Null where there is none, as on NFS, ZFS or tmpfs. */
 export async function blockDeviceOf(path: string, sysfs = '/sys'): Promise<BlockDevice | null> {
-  const number = await deviceNumberOf(path).catch((error: unknown) => {
-    throw fileError(error, `find the device of ${path}`);
-  });
-  return describe(join(sysfs, 'dev/block', number), 0);
+  return describe(join(sysfs, 'dev/block', await deviceNumberOf(path)), 0);
 }
 
 /** The drives at the bottom of a device, which for a plain disk is itself. */
 export function drivesOf(device: BlockDevice): BlockDevice[] {
   return device.members.length === 0 ? [device] : distinctDevices(device.members.flatMap(drivesOf));
+}
+
+/** The drives under all of these places, each once. */
+export function drivesUnder(places: readonly { readonly device: BlockDevice | null }[]): BlockDevice[] {
+  return distinctDevices(places.flatMap(({ device }) => (device ? drivesOf(device) : [])));
 }
 
 /** The device, and those below it through which all of its I/O passes. A cap on any of them holds for it. */

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { readKernelFile } from '../io/kernel-file.js';
-import { type BlockDevice, carriersOf, distinctDevices, drivesOf } from './block-device.js';
-import { parseDeviceTable } from './cgroup.js';
+import { type BlockDevice, carriersOf, distinctDevices, drivesUnder } from './block-device.js';
+import { controllersOf, hasIoCost, parseDeviceTable } from './cgroup.js';
 import type { Scope } from './systemd-scope.js';
 
 export interface WantedLimits {
@@ -32,7 +32,7 @@ const DEFAULT_WEIGHT = 100;
 /** What the kernel really has. systemd accepts a limit that it cannot apply, and says so only in the journal. */
 export function readCgroupLimits({ cgroup, manager }: Scope, wanted: WantedLimits): Limit[] {
   const read = (file: string): string => readKernelFile(join(cgroup.directory, file));
-  const controllers = read('cgroup.controllers').split(' ');
+  const controllers = controllersOf(cgroup.directory);
   const check = (name: string, file: string, asked: number, value = Number(read(file))): Limit => {
     const [controller = ''] = file.split('.');
     if (!controllers.includes(controller)) {
@@ -60,10 +60,9 @@ export function readCgroupLimits({ cgroup, manager }: Scope, wanted: WantedLimit
     const limit = check('IOWeight', 'io.weight', wanted.ioWeight, value);
     if (!controllers.includes('io')) return limit;
     if (devices.length === 0) return notInForce('IOWeight', 'the job reads from no block device');
-    const costs = parseDeviceTable(readKernelFile(join(cgroup.mountPoint, 'io.cost.qos')));
     const hasBfqWeight = Number(/^(?:default )?(\d+)/.exec(read('io.bfq.weight'))?.[1]) < DEFAULT_WEIGHT;
-    const deaf = distinctDevices(devices.flatMap(drivesOf)).filter(
-      ({ number, scheduler }) => !(scheduler === 'bfq' && hasBfqWeight) && costs.get(number)?.enable !== 1,
+    const deaf = drivesUnder(wanted.places).filter(
+      ({ number, scheduler }) => !(scheduler === 'bfq' && hasBfqWeight) && !hasIoCost(cgroup, number),
     );
     const named = deaf.map(({ name, scheduler }) => `${name} (${scheduler})`).join(', ');
     return deaf.length === 0 ? limit : notInForce('IOWeight', `it needs BFQ or io.cost on ${named}`);

@@ -33,26 +33,12 @@ export function parseDeviceTable(text: string): Map<string, Readonly<Record<stri
   return table;
 }
 
-const SAMPLE_INTERVAL_MS = 100;
-
-export interface MemoryPeak {
-  readonly bytes: number;
-  readonly from: 'memory.peak' | 'memory.current';
+/** Those that the cgroup in `directory` has been given. */
+export function controllersOf(directory: string): string[] {
+  return readKernelFile(join(directory, 'cgroup.controllers')).split(' ');
 }
 
-/** Watches a cgroup's memory until the returned function is called. That gives null without a memory controller. */
-export function watchMemoryPeak(directory: string): () => MemoryPeak | null {
-  // Linux has memory.peak since 5.19.
-  const from = readKernelFile(join(directory, 'memory.peak')) === '' ? 'memory.current' : 'memory.peak';
-  let bytes = 0;
-  const sample = (): void => {
-    bytes = Math.max(bytes, Number(readKernelFile(join(directory, from))));
-  };
-  sample();
-  const timer = from === 'memory.current' ? setInterval(sample, SAMPLE_INTERVAL_MS).unref() : undefined;
-  return () => {
-    clearInterval(timer);
-    sample();
-    return bytes > 0 ? { bytes, from } : null;
-  };
+/** Whether the kernel's I/O cost model, which makes weights count under any scheduler, is on for this device. */
+export function hasIoCost({ mountPoint }: Cgroup, deviceNumber: string): boolean {
+  return parseDeviceTable(readKernelFile(join(mountPoint, 'io.cost.qos'))).get(deviceNumber)?.enable === 1;
 }

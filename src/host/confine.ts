@@ -4,10 +4,11 @@ import { getPriority, setPriority } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { BackupError } from '../errors.js';
-import { type BlockDevice, distinctDevices, drivesOf } from './block-device.js';
-import { type MemoryPeak, watchMemoryPeak } from './cgroup.js';
+import { type BlockDevice, distinctDevices, drivesUnder } from './block-device.js';
 import { type Limit, notInForce, readCgroupLimits, type WantedLimits } from './cgroup-limits.js';
-import { enterScope, type Manager, type Property, type Scope, unitProperty } from './systemd-scope.js';
+import { type MemoryPeak, watchMemoryPeak } from './memory-peak.js';
+import type { Manager } from './systemd.js';
+import { enterScope, type Property, type Scope, unitProperty } from './systemd-scope.js';
 
 export interface ConfineOptions extends WantedLimits {
   /** Shown by systemctl to every user. */
@@ -42,7 +43,7 @@ export async function confine(options: ConfineOptions): Promise<Confinement> {
     });
   }
   const threads = readdirSync(join(procfs, 'self/task'));
-  const drives = distinctDevices(places.flatMap(({ device }) => (device ? drivesOf(device) : [])));
+  const drives = drivesUnder(places);
   limits.push(await takeIdleClass(threads, drives), takeNice(threads, nice));
   if (runtimeMaxSeconds !== undefined) limits.push(await readRuntimeMax(scope));
   return { unit, manager, limits, finish: watchMemoryPeak(cgroup.directory) };

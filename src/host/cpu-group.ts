@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path';
 import { hasCode } from '../errors.js';
 import { readKernelFile } from '../io/kernel-file.js';
 import { isWithin } from '../io/path-bytes.js';
+import { readProcessStat } from '../io/process-stat.js';
 import { findCgroup } from './cgroup.js';
 
 /**
@@ -23,9 +24,9 @@ export function idleClassGivesWay(rival: number | null, procfs = '/proc'): boole
  * if it must be tried again: the kernel takes ten such changes a second from all unprivileged users together.
  */
 export function setOwnSessionNice(nice: number): boolean {
-  const session = /\) \S \d+ \d+ (\d+) [^)]*$/.exec(readKernelFile('/proc/self/stat'))?.[1];
   try {
-    if (Number(session) === process.pid) writeFileSync('/proc/self/autogroup', String(nice), { flag: 'r+' });
+    if (readProcessStat('self')?.session === process.pid)
+      writeFileSync('/proc/self/autogroup', String(nice), { flag: 'r+' });
     return true;
   } catch (error) {
     return !hasCode(error, 'EAGAIN');

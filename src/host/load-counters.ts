@@ -1,8 +1,7 @@
 import { readKernelFile } from '../io/kernel-file.js';
+import { TICKS_PER_SECOND } from '../io/process-stat.js';
 import { loopbackBytes } from './loopback-traffic.js';
 
-/** USER_HZ is 100 on every architecture that Node runs on. */
-const SECONDS_PER_TICK = 0.01;
 const SECTOR_BYTES = 512;
 
 /** What the kernel has counted so far. Whatever it hides stays at zero. */
@@ -16,6 +15,8 @@ export interface LoadCounters {
   readonly ownWriteBytes: number;
   /** Between this process and object stores on this host. */
   readonly loopbackBytes: number;
+  /** Of those, what came from the stores. */
+  readonly fetchedBytes: number;
   /** In the page cache and not yet on disk. */
   readonly dirtyBytes: number;
   /** Time in which some process waited for a disk. Asynchronous reads, as ours of a cluster are, do not add to it. */
@@ -41,6 +42,7 @@ export function loadCounters(diskDirectories: () => Iterable<string>, procfs = '
     const disks = sumDisks(diskDirectories());
     const io = read('self/io');
     const memory = read('meminfo');
+    const fetchedBytes = loopbackBytes('received');
     const { user, system } = process.cpuUsage();
     return {
       atSeconds: performance.now() / 1000,
@@ -48,7 +50,8 @@ export function loadCounters(diskDirectories: () => Iterable<string>, procfs = '
       ownCpuSeconds: (user + system) / 1e6,
       ownReadBytes: numberAfter(/^read_bytes: *(\d+)/m, io),
       ownWriteBytes: numberAfter(/^write_bytes: *(\d+)/m, io),
-      loopbackBytes: loopbackBytes(),
+      loopbackBytes: loopbackBytes('sent') + fetchedBytes,
+      fetchedBytes,
       dirtyBytes: 1024 * (numberAfter(/^Dirty: *(\d+)/m, memory) + numberAfter(/^Writeback: *(\d+)/m, memory)),
       ioStallSeconds: numberAfter(/^some .*total=(\d+)/m, read('pressure/io')) / 1e6,
       // Where our own I/O is not counted, the disks' would all seem to be others'.
@@ -76,7 +79,7 @@ function spareSeconds(stat: string, isOurs: (cpu: number) => boolean): Map<numbe
   return new Map(
     ours.map(([, cpu, ...ticks]) => [
       Number(cpu),
-      ticks.reduce((sum, count) => sum + Number(count), 0) * SECONDS_PER_TICK,
+      ticks.reduce((sum, count) => sum + Number(count), 0) / TICKS_PER_SECOND,
     ]),
   );
 }

@@ -9,6 +9,8 @@ const WRITE_OVERHEAD = { share: 0.25, bytesPerInterval: 4 * MIB };
 const LOCAL_STORE_CPU_SECONDS_PER_BYTE = 12 / 2 ** 30;
 /** Less than this a second is too little work for the store to matter. */
 const LOCAL_STORE_BYTES_PER_SECOND_MIN = 4 * MIB;
+/** A store on this host reads what we fetch before we get it, and a little more than we asked for. */
+const LOCAL_STORE_READS = { leadBytesMax: 64 * MIB, bytesPerByte: 1.25 };
 /** Work that we caused shows up within about this long. */
 const CREDIT_SECONDS = 1;
 
@@ -38,6 +40,9 @@ export class LoadMeter {
   #readCreditBytes = 0;
   #writeCreditBytes = 0;
   #cpuCreditSeconds = 0;
+  /** What a store on this host may have read for us and not yet sent. */
+  #storeLeadBytes = 0;
+  #fetchedAtSeconds = Number.NEGATIVE_INFINITY;
 
   constructor(first: LoadCounters) {
     this.#previous = first;
@@ -82,7 +87,11 @@ export class LoadMeter {
 
     const requests = grown(({ disks }) => disks.requests);
     const requestSeconds = grown(({ disks }) => disks.requestSeconds);
-    const isSeen = othersReadBytes - localBytes >= NOTICED_BYTES || othersWriteBytes >= NOTICED_BYTES;
+    if (grown(({ fetchedBytes }) => fetchedBytes) / seconds >= LOCAL_STORE_BYTES_PER_SECOND_MIN)
+      this.#fetchedAtSeconds = now.atSeconds;
+    const isFetching = now.atSeconds - this.#fetchedAtSeconds < CREDIT_SECONDS;
+    const strangersReadBytes = this.#withoutStore(othersReadBytes, localBytes, isFetching);
+    const isSeen = strangersReadBytes >= NOTICED_BYTES || othersWriteBytes >= NOTICED_BYTES;
     return {
       seconds,
       cpus: spareByCpu.size,
@@ -94,5 +103,17 @@ export class LoadMeter {
       queue: requestSeconds / seconds,
       ioPressure: grown((counters) => counters.ioStallSeconds) / seconds,
     };
+  }
+
+  /** What is left of others' reads once a store on this host has had its part. */
+  #withoutStore(readBytes: number, localBytes: number, isFetching: boolean): number {
+    if (!isFetching) {
+      this.#storeLeadBytes = 0;
+      return readBytes - localBytes;
+    }
+    const { leadBytesMax, bytesPerByte } = LOCAL_STORE_READS;
+    const leadBytes = this.#storeLeadBytes + Math.max(0, readBytes) - localBytes * bytesPerByte;
+    this.#storeLeadBytes = Math.max(0, Math.min(leadBytes, leadBytesMax));
+    return leadBytes - leadBytesMax;
   }
 }

@@ -1,16 +1,15 @@
 // Who holds a directory's flock, as far as /proc shows it.
+
 import { type BigIntStats, constants, readdirSync, statSync } from 'node:fs';
 import { accountName } from '../io/accounts.js';
+import { splitDevice } from '../io/device-number.js';
 import { readKernelFile } from '../io/kernel-file.js';
+import { readProcessStat, TICKS_PER_SECOND, userOf } from '../io/process-stat.js';
 
 /** O_APPEND means nothing for a directory. It shows in /proc, and tells a job's lock from a wrapper's. */
 export const JOB_LOCK_FLAGS = constants.O_RDONLY | constants.O_DIRECTORY | constants.O_APPEND;
 const LOCKING_COMMANDS = ['push', 'restore'];
 const OUR_PROGRAM = /(^|\/)(direct-backup|dist\/bundle\/main\.js)$/;
-/** USER_HZ, which is the same on every architecture that Node runs on. */
-const TICKS_PER_SECOND = 100;
-/** Counted from the field after the process's name in /proc/PID/stat. */
-const STAT_FIELDS = { parent: 1, startTicks: 19 };
 const ANCESTORS_MAX = 256;
 
 type Inode = Pick<BigIntStats, 'dev' | 'ino'>;
@@ -19,9 +18,9 @@ type Inode = Pick<BigIntStats, 'dev' | 'ino'>;
 export function describeHolder(directory: Inode): string {
   const [pid] = holdersIn(readKernelFile('/proc/locks'), directory);
   if (pid === process.pid) return `another job in this process (pid ${pid})`;
-  const uid = pid && /^Uid:\s+(\d+)/m.exec(readKernelFile(`/proc/${pid}/status`))?.[1];
-  if (!pid || !uid) return 'a process that cannot be seen from here, perhaps in another container';
-  const user = accountName('user', Number(uid)) ?? uid;
+  const uid = pid ? userOf(pid) : null;
+  if (!pid || uid === null) return 'a process that cannot be seen from here, perhaps in another container';
+  const user = accountName('user', uid) ?? uid;
   const startedAt = startOf(pid);
   return `${commandOf(pid)} (pid ${pid}, user ${user}${startedAt ? `, running since ${startedAt}` : ''})`;
 }
@@ -39,8 +38,7 @@ export function isHeldForUs(directory: Inode): boolean {
 
 /** The pids in the text of /proc/locks that hold an flock on `inode`. It leaves out other pid namespaces. */
 export function holdersIn(locks: string, { dev, ino }: Inode): number[] {
-  const major = Number((dev >> 8n) & 0xfffn);
-  const minor = Number((dev & 0xffn) | ((dev >> 12n) & 0xfff00n));
+  const { major, minor } = splitDevice(dev);
   return [...locks.matchAll(/^\d+: FLOCK +\w+ +\w+ +(\d+) ([0-9a-f]+):([0-9a-f]+):(\d+) /gm)]
     .filter(([, , itsMajor = '', itsMinor = '', itsIno]) => {
       if (itsIno !== String(ino)) return false;
@@ -79,7 +77,8 @@ function leadsTo(link: string, directory: Inode): boolean {
 /** This process, its parent, and so on. */
 function lineage(): number[] {
   const pids: number[] = [];
-  for (let pid = process.pid; pid > 0 && pids.length < ANCESTORS_MAX; pid = statField(pid, 'parent')) pids.push(pid);
+  for (let pid = process.pid; pid > 0 && pids.length < ANCESTORS_MAX; pid = readProcessStat(pid)?.parent ?? 0)
+    pids.push(pid);
   return pids;
 }
 
@@ -92,12 +91,6 @@ function commandOf(pid: number): string {
 
 function startOf(pid: number): string | null {
   const bootSeconds = Number(/^btime (\d+)/m.exec(readKernelFile('/proc/stat'))?.[1]);
-  const seconds = Math.round(bootSeconds + statField(pid, 'startTicks') / TICKS_PER_SECOND);
+  const seconds = Math.round(bootSeconds + Number(readProcessStat(pid)?.startTicks) / TICKS_PER_SECOND);
   return Number.isNaN(seconds) ? null : new Date(seconds * 1000).toISOString().replace('.000', '');
-}
-
-/** NaN if the process is gone or hidden. */
-function statField(pid: number, field: keyof typeof STAT_FIELDS): number {
-  const stat = readKernelFile(`/proc/${pid}/stat`);
-  return Number(stat.slice(stat.lastIndexOf(')') + 2).split(' ')[STAT_FIELDS[field]]);
 }

@@ -6,18 +6,21 @@ import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
 const KEY = 'direct-backup loopback bytes';
 const LOOPBACK_ADDRESS = /^(::ffff:)?127\./;
 
-const total =
-  (getEnvironmentData(KEY) as BigInt64Array | undefined) ??
-  new BigInt64Array(new SharedArrayBuffer(BigInt64Array.BYTES_PER_ELEMENT));
-// Every thread that starts from here on inherits it.
-setEnvironmentData(KEY, total);
+const SLOTS = { sent: 0, received: 1 };
 
-export function loopbackBytes(): number {
-  return Number(Atomics.load(total, 0));
+const totals =
+  (getEnvironmentData(KEY) as BigInt64Array | undefined) ??
+  new BigInt64Array(new SharedArrayBuffer(2 * BigInt64Array.BYTES_PER_ELEMENT));
+// Every thread that starts from here on inherits it.
+setEnvironmentData(KEY, totals);
+
+export function loopbackBytes(way: keyof typeof SLOTS): number {
+  return Number(Atomics.load(totals, SLOTS[way]));
 }
 
 /** Counts `bytes` if the other end of `socket` is on this host. */
-export function noteTraffic(socket: Socket | null | undefined, bytes: number): void {
+export function noteTraffic(socket: Socket | null | undefined, way: keyof typeof SLOTS, bytes: number): void {
   const peer = socket?.remoteAddress;
-  if (peer && (peer === socket.localAddress || LOOPBACK_ADDRESS.test(peer))) Atomics.add(total, 0, BigInt(bytes));
+  if (peer && (peer === socket.localAddress || LOOPBACK_ADDRESS.test(peer)))
+    Atomics.add(totals, SLOTS[way], BigInt(bytes));
 }

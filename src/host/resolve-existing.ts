@@ -1,12 +1,11 @@
-import { realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../errors.js';
-import { decodePath, encodePath } from '../io/path-bytes.js';
+import { resolveLinks } from '../io/real-path.js';
 
 /** The real path of something that may not exist yet, and of its nearest ancestor that does. */
 export async function resolveExisting(path: string): Promise<{ existing: string; real: string }> {
   try {
-    const real = decodePath(await realpath(encodePath(path), 'buffer'));
+    const real = await resolveLinks(path);
     return { existing: real, real };
   } catch (error) {
     if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP')) throw error;

@@ -6,8 +6,8 @@ import { promisify } from 'node:util';
 import { BackupError, hasCode, messageOf } from '../errors.js';
 import { OWN_SCOPE_PREFIX } from '../io/vcpus.js';
 import { type Cgroup, findCgroup } from './cgroup.js';
+import { type Manager, managerOf } from './systemd.js';
 
-export type Manager = 'system' | 'user';
 /** A unit's property as busctl takes it. */
 export type Property = readonly [name: string, signature: string, ...values: (string | number)[]];
 
@@ -75,8 +75,7 @@ async function startScope(manager: Manager, unit: string, properties: readonly P
 /** Stopping a service that started us, through a script say, must still stop us once we have left its cgroup. */
 async function tiesTo({ path }: Cgroup, manager: Manager): Promise<Property[]> {
   const service = basename(path);
-  const owner: Manager = /\/user@\d+\.service\//.test(path) ? 'user' : 'system';
-  if (!service.endsWith('.service') || owner !== manager) return [];
+  if (!service.endsWith('.service') || managerOf(path) !== manager) return [];
   // cron and sshd leave their children running.
   if (!['control-group', 'mixed'].includes(await unitProperty(manager, service, 'KillMode'))) return [];
   // Units stop in the reverse of their order, so a service's main process is not signalled twice at once.

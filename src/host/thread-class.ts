@@ -1,8 +1,10 @@
 // On Linux a scheduling class, a nice value and a set of CPUs belong to one thread, and pass with its name to the threads
 // that it starts.
+
 import { readdirSync, writeFileSync } from 'node:fs';
 import { addon } from '../io/addon.js';
 import { readKernelFile } from '../io/kernel-file.js';
+import { readProcessStat } from '../io/process-stat.js';
 
 /** A `batch` thread never interrupts another when it wakes. An `idle` one also gives way the moment another does. */
 export type ThreadClass = 'batch' | 'idle';
@@ -22,15 +24,13 @@ interface Calls {
 const POLICIES = { batch: 3, idle: 5 } as const;
 /** The shortest. A thread is safe from being preempted for this long; before Linux 6.12 it has no effect. */
 const BRIEF_SLICE_NS = 100_000;
-/** In /proc/PID/stat, counted from the one after the name. */
-const NICE_FIELD = 16;
 const CAP_SYS_NICE = 1n << 23n;
 
 /** The threads of this process. */
 export function listThreads(): Thread[] {
   return threadIds().flatMap((id) => {
-    const [, name, rest] = /^\d+ \((.*)\) (.*)$/s.exec(readKernelFile(`/proc/self/task/${id}/stat`)) ?? [];
-    return name === undefined || rest === undefined ? [] : { id, name, nice: Number(rest.split(' ')[NICE_FIELD]) };
+    const stat = readProcessStat(`self/task/${id}`);
+    return stat ? { id, name: stat.name, nice: stat.nice } : [];
   });
 }
 

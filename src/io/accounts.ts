@@ -22,3 +22,10 @@ function accounts(kind: Kind): string[][] {
 export function accountHome(uid: number): string | null {
   return accounts('user').find((fields) => fields[2] === String(uid))?.[5] ?? null;
 }
+
+/** The groups that list this user as a member. */
+export function groupsOf(uid: number): number[] {
+  const name = accountName('user', uid);
+  if (!name) return [];
+  return accounts('group').flatMap(([, , id, members]) => (members?.split(',').includes(name) ? Number(id) : []));
+}

@@ -43,7 +43,7 @@ interface Block {
   readonly isLast: boolean;
 }
 
-export class DirectReadStream extends Readable {
+class DirectReadStream extends Readable {
   readonly path: string | Buffer;
   bytesRead = 0;
   readonly #options: DirectReadStreamOptions;

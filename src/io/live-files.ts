@@ -11,7 +11,10 @@ const NON_ASCII = /[\u0080-\uffff]/;
 export function listNames(location: string): string[] | null {
   // Latin-1 gives one character per byte, so that plain string order is byte order.
   const names = attempt(location, (path) => readdirSync(path, 'latin1'))?.sort();
-  return names?.map((name) => (NON_ASCII.test(name) ? decodePath(Buffer.from(name, 'latin1')) : name)) ?? null;
+  names?.forEach((name, i) => {
+    if (NON_ASCII.test(name)) names[i] = decodePath(Buffer.from(name, 'latin1'));
+  });
+  return names ?? null;
 }
 
 export function linkStatus(location: string): BigIntStats | null {

@@ -16,6 +16,8 @@ interface Calls {
   evictFile(handle: number): Promise<number>;
   cachedFileBytes(handle: number, position: number, bytes: number): Promise<number>;
   closeFile(handle: number): Promise<number>;
+  /** Takes a descriptor, not a handle. */
+  syncFileSystem(fd: number): Promise<number>;
   /** `alignment` is a power of two. */
   bytesToBoundary(view: Uint8Array, alignment: number): number;
   adviseHugePages(view: Uint8Array): void;

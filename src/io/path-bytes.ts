@@ -26,6 +26,11 @@ export function encodePath(path: string): Buffer {
   );
 }
 
+/** Text that sorts as a walk goes: depth first, names in byte order. `a/z` comes before `a.b`. */
+export function walkOrderOf(path: string): string {
+  return (/[\u0080-\uffff]/.test(path) ? encodePath(path).toString('latin1') : path).replaceAll('/', '\0');
+}
+
 /** True when absolute `path` is `directory` or lies below it. By component: /pg/data2 is not within /pg/data. */
 export function isWithin(path: string, directory: string): boolean {
   return path === directory || path.startsWith(directory.endsWith('/') ? directory : `${directory}/`);

@@ -76,7 +76,7 @@ function requireWhole(what: string, value: number | undefined, min: number, max:
   });
 }
 
-function roundUp(value: number, step: number): number {
+export function roundUp(value: number, step: number): number {
   return Math.ceil(value / step) * step;
 }
 

@@ -1,9 +1,7 @@
-import { readdir, realpath, stat } from 'node:fs/promises';
+import { readdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { fileError } from '../errors.js';
+import { deviceNumberOf } from './device-number.js';
 import { readKernelFile } from './kernel-file.js';
-import { listMounts } from './mounts.js';
-import { decodePath, encodePath, isWithin } from './path-bytes.js';
 
 /** How an array spreads data. A read of `chunkSize * dataDrives` bytes keeps every drive busy. */
 export interface Stripe {
@@ -24,29 +22,8 @@ const MAX_HARDWARE_DRIVES = 64;
 
 /** The stripe of the device that holds `path`. Null for one disk, a mirror, no block device, or no sysfs. */
 export async function detectStripe(path: string, options: { readonly sysfs?: string } = {}): Promise<Stripe | null> {
-  const device = await deviceNumberOf(path).catch((error: unknown) => {
-    throw fileError(error, `find the device of ${path}`);
-  });
+  const device = await deviceNumberOf(path);
   return stripeOf(join(options.sysfs ?? '/sys', 'dev/block', device), 0);
-}
-
-/** `MAJOR:MINOR` of the device that holds `path`. The major is 0 where there is no block device. */
-export async function deviceNumberOf(path: string): Promise<string> {
-  const { dev } = await stat(encodePath(path), { bigint: true });
-  if (!formatDevice(dev).startsWith('0:')) return formatDevice(dev);
-  // btrfs gives its files an anonymous device number, and only the mount names the real one.
-  const real = decodePath(await realpath(encodePath(path), 'buffer'));
-  const mounts = listMounts().filter(({ point }) => isWithin(real, point));
-  const source = mounts.sort((a, b) => a.point.length - b.point.length).at(-1)?.source;
-  const node = source?.startsWith('/dev/') ? await stat(source, { bigint: true }).catch(() => null) : null;
-  return formatDevice(node?.isBlockDevice() ? node.rdev : dev);
-}
-
-// The bit layout of major(3) and minor(3).
-function formatDevice(device: bigint): string {
-  const major = ((device >> 8n) & 0xfffn) | ((device >> 32n) & 0xfffff000n);
-  const minor = (device & 0xffn) | ((device >> 12n) & 0xffffff00n);
-  return `${major}:${minor}`;
 }
 
 async function stripeOf(link: string, depth: number): Promise<Stripe | null> {

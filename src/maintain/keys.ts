@@ -127,6 +127,7 @@ export function keyRemove(options: KeyRemoveOptions): Promise<KeyRemoveResult> {
       await storage.delete([announcement], { signal });
       throw refusal;
     }
+    await ring.clearCopiesOf(id);
     // If this fails it may still take effect, so the announcement stays.
     await storage.delete([ring.nameOf(id)], { signal });
     await storage.delete([announcement, ...removals], { signal }).catch(() => {});

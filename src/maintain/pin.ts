@@ -81,12 +81,8 @@ async function isAboutToGo(repository: Repository, { id, source }: ListedBackup)
   const jobs = await listJobs(repository, source);
   for (const name of jobs.filter(({ hasStopped }) => !hasStopped).flatMap(intentsOf)) {
     try {
-      if (
-        String(await readNote(repository, name))
-          .split('\n')
-          .includes(id)
-      )
-        return true;
+      const doomed = String(await readNote(repository, name)).split('\n');
+      if (doomed.includes(id)) return true;
     } catch (error) {
       // A prune withdraws its note once the manifests are gone.
       if (!isMissing(error)) throw error;

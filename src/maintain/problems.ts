@@ -44,7 +44,7 @@ export class Problems {
     this.#byObject.set(object, { object, message, backups, files: [], times, cure: null });
   }
 
-  /** For the marker or a key slot. */
+  /** For the marker, a key slot, a record or a mark. */
   addOwn(damage: DamageError, backups: string[]): void {
     this.addWal(damage, backups, []);
   }

@@ -3,9 +3,11 @@ import { inBatches } from '../pipeline/batches.js';
 import type { Job } from '../pipeline/job.js';
 import type { LanePool } from '../pipeline/lane-pool.js';
 import type { VerifyTask } from '../pipeline/verify-lane.js';
-import { type DamageError, onlyDamage } from '../repository/damage.js';
+import { DamageError, onlyDamage } from '../repository/damage.js';
 import { listDamaged, markDamaged } from '../repository/damage-marks.js';
-import { packIdOf, spanBytes } from '../repository/layout.js';
+import type { Extent } from '../repository/fields.js';
+import { dataExtentsOf } from '../repository/file-list.js';
+import { manifestName, type PackKind, packIdOf, spanBytes } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import type { CheckedSpan, SpanToCheck } from '../repository/span-checker.js';
@@ -118,9 +120,16 @@ class SourceCheck {
   }
 
   async *#worksOf(manifest: Manifest): AsyncGenerator<Work> {
+    requireListed(manifest, 'meta', [...manifest.contents.tree, ...manifest.contents.closing]);
     for await (const entry of this.#checker.repository.entriesOf(manifest)) {
       if (entry.type !== 'file') continue;
       for (const [number, { layers }] of entry.spans.entries()) {
+        requireListed(
+          manifest,
+          'meta',
+          layers.map(({ index }) => index),
+        );
+        requireListed(manifest, 'data', layers.flatMap(dataExtentsOf));
         const span = { bytes: spanBytes(entry.size, number), layers };
         const remainder = this.#memory.remainderOf(span);
         if (remainder) yield { path: entry.path, span, bytes: span.bytes, remainder };
@@ -131,4 +140,11 @@ class SourceCheck {
       }
     }
   }
+}
+
+/** A prune would delete a pack that no manifest lists, and a copy would leave it behind. */
+function requireListed({ summary, contents }: Manifest, kind: PackKind, extents: readonly Extent[]): void {
+  const [unlisted] = extents.find(([pack]) => contents.packs[kind][pack] === undefined) ?? [];
+  if (unlisted === undefined) return;
+  throw new DamageError(manifestName(summary.source.id, summary.id), `it uses the pack ${unlisted} without listing it`);
 }

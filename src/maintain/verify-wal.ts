@@ -1,9 +1,11 @@
+import { basename } from 'node:path';
 import pLimit from 'p-limit';
 import { freeBytes } from '../io/raw-bytes.js';
 import type { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { historyName } from '../postgres/timeline-history.js';
+import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
 import { DamageError } from '../repository/damage.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
 import { formatMoment } from '../wal/moments.js';
@@ -15,6 +17,8 @@ import type { LostTime, Problems } from './problems.js';
 /** Each holds a whole segment in memory. */
 const READ_BYTES_AT_ONCE = 64 * 1024 * 1024;
 const READS_AT_ONCE = 4;
+/** For each backup. The first is enough to ruin it. */
+const MISSING_NAMED_MAX = 1000;
 
 /** Reads `files` through, and returns the damage found in each, by name. Without `segmentBytes`, one at a time. */
 export async function readWalFiles(
@@ -57,12 +61,14 @@ export async function verifyWal(
   const { source, timelines, backups } = history;
   const { archive } = timelines;
   const clusters = backups.map(({ cluster }) => cluster);
-  const needed = new Set(backups.flatMap(({ cluster }) => timelines.neededBy(cluster).map(({ name }) => name)));
-  const files = timelines.files.filter(({ name }) => options.isWhole || needed.has(name));
+  // By position rather than by name, since a manifest can claim a million segments.
+  const needing = (name: string): string[] => backups.filter(({ cluster }) => needs(cluster, name)).map(({ id }) => id);
+  const files = timelines.files.filter(({ name }) => options.isWhole || needing(name).length > 0);
 
   const faults = options.quick
     ? new Map<string, DamageError>()
     : await readWalFiles(archive, files, options.admit, options.sparesMemory ? undefined : clusters[0]?.walSegmentSize);
+  for (const damage of options.isWhole ? timelines.damagedHistories : []) faults.set(basename(damage.object), damage);
   const places = new Map<string, NamedSegment>();
   const lack = (segment: NamedSegment, why: string): void => {
     if (!faults.has(segment.name)) faults.set(segment.name, new DamageError(archive.objectOf(segment.name), why));
@@ -75,7 +81,7 @@ export async function verifyWal(
     // WAL from before the first backup leads nowhere, so a hole in it loses nothing. One that prune made is meant.
     const first = clusters.find((cluster) => lineage.includes(cluster) && !timelines.trimmed.has(cluster));
     for (const gap of first ? timelines.holes(lineage, parseLsn(first.stopLsn)) : [])
-      lack(gap.first, `the archive lacks ${describeGap(gap)}`);
+      lack(gap.first, `it is missing: the archive lacks ${describeGap(gap)}`);
     const name = historyName(timeline);
     if (
       timeline > 1 &&
@@ -86,24 +92,37 @@ export async function verifyWal(
     }
   }
   for (const { cluster } of backups)
-    for (const segment of timelines.missingFor(cluster)) lack(segment, 'it is missing');
+    for (const segment of timelines.missingFor(cluster).slice(0, MISSING_NAMED_MAX)) lack(segment, 'it is missing');
 
   timelines.forget(new Set(faults.keys()));
   const stretches = faults.size > 0 ? await recoverableStretches(timelines, clusters) : [];
   for (const [name, error] of faults) {
     const place = places.get(name);
-    const times = place ? lostTimes(history, stretches, place).map((time) => ({ source, ...time })) : [];
+    const times = place ? lostTimes(history, stretches, place) : timesWithoutHistory(clusters, name);
     problems.addWal(
       error,
-      backups.filter(({ cluster }) => needs(history, cluster, name)).map(({ id }) => id),
-      times,
+      needing(name),
+      times.map((time) => ({ source, ...time })),
     );
   }
   return files.length;
 }
 
-function needs({ timelines }: ClusterHistory, cluster: ClusterInfo, name: string): boolean {
-  return timelines.neededBy(cluster).some((segment) => segment.name === name);
+function needs({ timeline, startLsn, archivedUntilLsn, walSegmentSize }: ClusterInfo, name: string): boolean {
+  const segment = archivedUntilLsn !== null && parseSegmentName(name, walSegmentSize);
+  if (!segment || segment.timeline !== timeline) return false;
+  return (
+    segment.startLsn + BigInt(walSegmentSize) > parseLsn(startLsn) && segment.startLsn < parseLsn(archivedUntilLsn)
+  );
+}
+
+/** Without its history file, a timeline can be reached only from its own backups. */
+function timesWithoutHistory(clusters: readonly ClusterInfo[], name: string): Omit<LostTime, 'source'>[] {
+  if (!isHistoryName(name)) return [];
+  const timeline = Number.parseInt(name, 16);
+  const earlier = clusters.find((cluster) => cluster.timeline < timeline);
+  const own = clusters.find((cluster) => cluster.timeline === timeline);
+  return earlier ? [{ timeline, from: earlier.stopTime, to: own?.stopTime ?? null }] : [];
 }
 
 /** On each timeline that passes through `segment`: from the end of what can be recovered before it to the start of what can after. */

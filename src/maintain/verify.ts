@@ -15,6 +15,7 @@ import { listArchives, WalArchive } from '../wal/wal-archive.js';
 import { damagedSlots } from './keys.js';
 import { type Problem, Problems } from './problems.js';
 import { type VerifyLanes, verifyBackups } from './verify-backups.js';
+import { allLostBackups, damagedRecords } from './verify-records.js';
 import { readWalFiles, verifyWal } from './verify-wal.js';
 
 /** What `verify` checks, and how closely. */
@@ -40,6 +41,8 @@ export interface VerifyResult {
   readonly warnings: readonly string[];
 }
 
+type Named = Pick<ListedBackup, 'id' | 'source'>;
+
 /** Reads back what is stored and checks it. Damage is a result; only a failure to look is an error. */
 export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
   return runJob(options, async (job) => {
@@ -55,7 +58,7 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     const chosen = choose(
       await (gateDamage ? repository.listBackups() : listAsReader(job, repository, 'verify', choose)),
     );
-    const resultFor = (backups: readonly ListedBackup[], bytesChecked: number, walFiles: number): VerifyResult => {
+    const resultFor = (backups: readonly Named[], bytesChecked: number, walFiles: number): VerifyResult => {
       const affected = new Set(problems.all.flatMap((problem) => problem.backups));
       return {
         ok: problems.all.length === 0,
@@ -123,8 +126,14 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
       );
     }
 
+    const sources = options.source === undefined ? null : [...new Set(chosen.map(({ source }) => source))];
+    if (options.backup === undefined && !quick) {
+      for (const damage of await damagedRecords(repository, sources)) problems.addOwn(damage, []);
+    }
     const remaining = problems.all.length > 0 ? await withoutPruned(job, repository, chosen, problems) : chosen;
-    return resultFor(remaining, bytesChecked, walFiles);
+    const lost = options.backup === undefined ? await allLostBackups(repository, sources) : [];
+    for (const { id, damage } of lost) problems.add(damage, id);
+    return resultFor([...remaining, ...lost], bytesChecked, walFiles);
   });
 }
 

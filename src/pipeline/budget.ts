@@ -26,7 +26,7 @@ const LARGE_MERGE_ROOMS: MergeRoomSizes = { ...MERGE_ROOMS, capacity: 2, patchBy
 /** A thread's heap, zstd's contexts and the codec's scratch space, and its share of a transfer thread. */
 const LANE_OVERHEAD_BYTES = 28 * MIB;
 /** Node itself, the S3 client and the main thread's heap. */
-const PROCESS_BYTES = 112 * MIB;
+export const PROCESS_BYTES = 112 * MIB;
 /** Of that, what a job does without if all its repositories are directories. */
 const S3_CLIENT_BYTES = 24 * MIB;
 /** For each repository after the first: its client, or a directory's read buffers. */

@@ -1,6 +1,7 @@
-import { hasCode } from '../errors.js';
+import { hasCode, messageOf } from '../errors.js';
 import { manifestName } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
+import { setMark } from '../repository/marks.js';
 import type { Repository } from '../repository/repository.js';
 import type { Announcement } from './announce.js';
 import type { Job } from './job.js';
@@ -30,4 +31,7 @@ export async function commitBackup(
     throw error;
   });
   job.aftermath = undefined;
+  await setMark(repository, 'committed', source.id, id).catch((error: unknown) =>
+    job.warn(`backup ${id} is complete, but verify could not tell if its manifest went missing: ${messageOf(error)}`),
+  );
 }

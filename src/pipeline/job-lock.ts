@@ -1,10 +1,9 @@
 import { type FileHandle, open } from 'node:fs/promises';
-import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Duration, parseWait, readDuration } from '../duration.js';
 import { BackupError, fileError, hasCode } from '../errors.js';
 import { describeHolder, isHeldForUs, JOB_LOCK_FLAGS } from '../host/lock-holder.js';
-import { addon } from '../io/addon.js';
+import { tryLock } from '../io/file-lock.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { Job } from './job.js';
 
@@ -15,11 +14,6 @@ const POLL_INTERVAL_MS = 100;
 export interface LockOptions {
   /** How long to wait for another push or restore of `dir` before failing with `LOCKED`. 6 hours by default; 0 is allowed. */
   readonly lockWait?: Duration | undefined;
-}
-
-interface Calls {
-  /** 0, or a negated errno. */
-  tryLock(fd: number): number;
 }
 
 /**
@@ -88,13 +82,13 @@ export class JobLock {
 
   /** False if someone else has it. */
   #tryLock(job: Job, handle: FileHandle): boolean {
-    const status = addon<Calls>().tryLock(handle.fd);
-    if (status === -constants.errno.EWOULDBLOCK) return false;
+    const attempt = tryLock(handle.fd);
+    if (attempt === 'held') return false;
     this.#isSettled = true;
-    if (status === 0) this.#handle = handle;
+    if (attempt === 'taken') this.#handle = handle;
     // The lock only spares the host. Pushes are safe beside each other, and a restore has its markers.
     else {
-      const reason = Object.entries(constants.errno).find(([, errno]) => errno === -status)?.[0] ?? `error ${-status}`;
+      const reason = attempt.refusal;
       job.warn(`the file system cannot lock ${this.#dir} (${reason}), so other jobs on it will not wait for this one`);
     }
     return true;

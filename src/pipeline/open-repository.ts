@@ -46,6 +46,23 @@ export async function openRepository(
   return { repository: new Repository(storage, job.signal, secret, job.warn), description, optional };
 }
 
+/** Opens those that a command names, in order. Opening sends nothing, so what fails here is a mistake in the command. */
+export async function openDistinct<Item>(
+  items: readonly Item[],
+  open: (item: Item, number: number) => Promise<OpenedRepository>,
+): Promise<OpenedRepository[]> {
+  const all: OpenedRepository[] = [];
+  for (const [number, item] of items.entries()) {
+    const opened = await open(item, number);
+    refuseRepeat(
+      opened.repository,
+      all.map(({ repository }) => repository),
+    );
+    all.push(opened);
+  }
+  return all;
+}
+
 /** Its path if it is a directory, as a list of one. */
 export function directoryOf({ description }: OpenedRepository): string[] {
   const location = description && parseStorageUrl(description.url);

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { BackupError } from '../errors.js';
 import type { Secret } from '../repository/secret.js';
 import type { Storage } from '../storage/storage.js';
+import { parseStorageUrl } from '../storage/storage-url.js';
 
 /** The value of `key-file` for a plain repository beside encrypted ones. */
 export const NO_KEY = 'none';
@@ -38,6 +39,11 @@ export function resolveRepository(input: RepositoryInput, shared: KeyOptions): R
   let secret: Secret | null = passphrase === undefined ? null : { passphrase };
   if (keyFile !== undefined) secret = keyFile === NO_KEY ? null : { keyFile: resolve(keyFile) };
   return { place: inUrl.repo, secret, optional: given.optional ?? inUrl.optional ?? false };
+}
+
+/** Where a URL or a path leads, whatever settings it carries. Refuses one that cannot be used. */
+export function locationOf(url: string): ReturnType<typeof parseStorageUrl> {
+  return parseStorageUrl(String(resolveRepository(url, {}).place));
 }
 
 function hasKey({ keyFile, passphrase }: KeyOptions): boolean {

@@ -132,7 +132,7 @@ serveLane(({ mergeRooms, standing }: RestoreSetup, context) => {
     await fill(works);
     if (ownFault) throw ownFault;
     return Promise.all(
-      works.map(async ({ output, repository }): Promise<SpanResult> => ({ ...(await output.finish()), repository })),
+      works.map(async ({ output, repository }): Promise<SpanResult> => ({ repository, ...(await output.finish()) })),
     );
   });
 });

@@ -1,9 +1,10 @@
-import { fchmodSync, fchownSync, futimesSync } from 'node:fs';
+import { closeSync, constants, fchmodSync, fchownSync, fstatSync, futimesSync, openSync } from 'node:fs';
 import type { LimitFunction } from 'p-limit';
 import { fileError } from '../errors.js';
 import type { Gate } from '../host/gate.js';
 import { crc32c, crc32cCombine } from '../io/crc32c.js';
 import { type DirectFile, type IoChoice, type IoMode, openDirect } from '../io/direct-file.js';
+import { encodePath } from '../io/path-bytes.js';
 import type { Layer } from '../repository/file-list.js';
 import type { Piece } from '../repository/span-reader.js';
 
@@ -38,6 +39,8 @@ export interface OutputOptions {
   readonly keepHoles: boolean;
   /** The file may exist, and only the pages that differ are written. */
   readonly delta: boolean;
+  /** Devices whose file systems the caller syncs afterwards, so that small files there need no sync of their own. */
+  readonly syncedLater?: readonly number[];
 }
 
 /** A part of a span, with the CRC-32C of its bytes. */
@@ -59,6 +62,8 @@ export interface ExistingSpan {
 
 /** Below this, reserving space costs a system call and saves nothing. */
 const SMALL_SPAN_BYTES = 1024 * 1024;
+const EMPTY_FILE_FLAGS =
+  constants.O_WRONLY | constants.O_CREAT | constants.O_TRUNC | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
 /** Writes one span into a file, which other lanes may be writing other spans of. */
 export class SpanOutput {
@@ -138,7 +143,7 @@ export class SpanOutput {
     if (this.#bytesLeft === 0) this.finish().catch(() => {});
   }
 
-  /** Makes the span durable, once every piece is written. */
+  /** Makes the span durable, unless that is left to the caller, once every piece is written. */
   finish(): Promise<RestoredSpan> {
     this.#finishing ??= this.#finish()
       .catch((error: unknown) => Promise.reject(fileError(error, `write ${this.#item.location}`)))
@@ -176,12 +181,16 @@ export class SpanOutput {
 
   async #finish(): Promise<RestoredSpan> {
     const { offset, bytes, fileBytes, attributes } = this.#item;
+    if (fileBytes === 0 && this.#makeEmpty()) return { crc32c: 0, bytesWritten: 0, mode: 'direct' };
     const file = await this.#open();
     try {
-      const mayBeOtherLength = this.#bytesWritten < bytes || file.size > fileBytes;
-      if (offset + bytes === fileBytes && mayBeOtherLength) await file.truncate(fileBytes);
+      const mayBeOtherLength = file.size > fileBytes || (file.size < fileBytes && this.#bytesWritten < bytes);
+      const setsLength = offset + bytes === fileBytes && mayBeOtherLength;
+      if (setsLength) await file.truncate(fileBytes);
       applyAttributes(file.fd, attributes);
-      await file.sync();
+      // What went through the page cache can be dropped from it only after a sync.
+      const mayBeCached = setsLength || file.mode !== 'direct';
+      if (fileBytes > SMALL_SPAN_BYTES || mayBeCached || !this.#isSyncedLater(file.fd)) await file.sync();
     } finally {
       await file.close();
     }
@@ -189,6 +198,25 @@ export class SpanOutput {
     const crc = inOrder.reduce((sum, piece) => crc32cCombine(sum, piece.crc, piece.bytes), 0);
     const bytesWritten = this.#written.reduce((sum, piece) => sum + piece.bytes, 0);
     return { crc32c: crc, bytesWritten, mode: file.mode };
+  }
+
+  /** False if the file still needs its sync. The calls take less time than a trip to the addon's threads would. */
+  #makeEmpty(): boolean {
+    if (!this.#options.syncedLater?.length) return false;
+    const fd = openSync(encodePath(this.#item.location), EMPTY_FILE_FLAGS, 0o600);
+    try {
+      if (!this.#isSyncedLater(fd)) return false;
+      applyAttributes(fd, this.#item.attributes);
+      return true;
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  // Another file system may be mounted anywhere below the destination of a delta restore.
+  #isSyncedLater(fd: number): boolean {
+    const { syncedLater = [] } = this.#options;
+    return syncedLater.length > 0 && syncedLater.includes(fstatSync(fd).dev);
   }
 }
 

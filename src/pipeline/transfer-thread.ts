@@ -5,13 +5,16 @@ import { openStorage } from '../storage/open-storage.js';
 import { serveStorage } from './storage-channel.js';
 import type { TransferMessage, TransferSetup } from './transfers.js';
 
-const { description, ports, threadName } = workerData as TransferSetup;
-if (threadName !== undefined) nameThisThread(threadName);
-const storage = await openStorage(description, {
-  onWarning: (warning) => parentPort?.postMessage({ warning } satisfies TransferMessage),
-});
-const stop = serveStorage(ports, storage);
-parentPort?.once('message', async () => {
-  await stop();
-  await storage.close();
-});
+void serve(workerData as TransferSetup);
+
+async function serve({ description, ports, threadName }: TransferSetup): Promise<void> {
+  if (threadName !== undefined) nameThisThread(threadName);
+  const storage = await openStorage(description, {
+    onWarning: (warning) => parentPort?.postMessage({ warning } satisfies TransferMessage),
+  });
+  const stop = serveStorage(ports, storage);
+  parentPort?.once('message', async () => {
+    await stop();
+    await storage.close();
+  });
+}

@@ -31,7 +31,8 @@ export class BackupManifestEncoder {
     if (file.path.startsWith('pg_wal/') || file.path === 'backup_manifest') return '';
     const bytes = encodePath(file.path);
     const path = isUtf8(bytes) ? `"Path": ${JSON.stringify(file.path)}` : `"Encoded-Path": "${bytes.toString('hex')}"`;
-    const modified = file.mtime
+    // A file system can hold times that no date can.
+    const modified = (Number.isNaN(file.mtime.getTime()) ? new Date(0) : file.mtime)
       .toISOString()
       .replace('T', ' ')
       .replace(/\.\d+Z$/, ' GMT');

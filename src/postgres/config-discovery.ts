@@ -1,6 +1,7 @@
-import { readdir, readFile, realpath } from 'node:fs/promises';
+import { readdir, readFile } from 'node:fs/promises';
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path';
 import { decodePath, encodePath, isWithin } from '../io/path-bytes.js';
+import { realPathOf } from '../io/real-path.js';
 import type { ConfigLocations } from './cluster-info.js';
 import { type ConfigReader, effectiveSettings, filesOf, readConfigTree } from './config-tree.js';
 
@@ -49,11 +50,6 @@ export async function discoverConfig(options: {
     if (!isWithin(path, dir) || (await realPathOf(path)) !== path) externalFiles.add(path);
   }
   return { locations, externalFiles: [...externalFiles].sort() };
-}
-
-/** Null when the path leads nowhere. */
-export function realPathOf(path: string): Promise<string | null> {
-  return realpath(encodePath(path), { encoding: 'buffer' }).then(decodePath, () => null);
 }
 
 async function askServer(dir: string, query: Query): Promise<ConfigLocations | null> {

@@ -9,6 +9,8 @@ import { parseSetting, type Setting } from './config-syntax.js';
 const INCLUDE_DEPTH_MAX = 10;
 const FILES_MAX = 10_000;
 export const FILE_BYTES_MAX = 16 * 1024 * 1024;
+/** Of a file and all that it includes, since one file can be included many times. */
+const TREE_MAX = { characters: 4 * FILE_BYTES_MAX, lines: 500_000 };
 const DIRECTIVES: readonly string[] = ['include', 'include_if_exists', 'include_dir'];
 
 /** `settings` is postgresql.conf; `auth` is pg_hba.conf and pg_ident.conf. */
@@ -77,6 +79,8 @@ class TreeReader {
   readonly #syntax: ConfigSyntax;
   readonly #reader: ConfigReader;
   #fileCount = 0;
+  #characters = 0;
+  #lines = 0;
 
   constructor(syntax: ConfigSyntax, reader: ConfigReader) {
     this.#syntax = syntax;
@@ -89,7 +93,9 @@ class TreeReader {
       if (parents.includes(path)) throw new Error('it includes itself');
       if (parents.length > INCLUDE_DEPTH_MAX) throw new Error(`includes nest more than ${INCLUDE_DEPTH_MAX} deep`);
       if (++this.#fileCount > FILES_MAX) throw new Error(`more than ${FILES_MAX} files are included`);
+      this.#requireRoom();
       text = await readText(await this.#reader.locate(path));
+      this.#count(text);
     } catch (error) {
       return this.#failure(path, error, optional);
     }
@@ -119,6 +125,17 @@ class TreeReader {
     for (const each of paths) results.push(await this.file(each, parents, reference.keyword === 'include_if_exists'));
     const files = results.filter((result) => typeof result !== 'string');
     return { ...reference, files, complete: !results.includes('failed') };
+  }
+
+  #count(text: string): void {
+    this.#characters += text.length;
+    for (let at = text.indexOf('\n'); at >= 0; at = text.indexOf('\n', at + 1)) this.#lines++;
+    this.#requireRoom();
+  }
+
+  #requireRoom(): void {
+    if (this.#characters > TREE_MAX.characters || this.#lines > TREE_MAX.lines)
+      throw new Error(`the configuration has more than ${TREE_MAX.lines} lines or ${TREE_MAX.characters} characters`);
   }
 
   #failure(path: string, error: unknown, optional: boolean): 'absent' | 'failed' {

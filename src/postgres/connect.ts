@@ -1,7 +1,8 @@
-import { readFile, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { homedir, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { BackupError, hasCode, messageOf, toBackupError } from '../errors.js';
+import { accountName } from '../io/accounts.js';
 import { encodePath } from '../io/path-bytes.js';
 import { type Conninfo, parseConninfo } from './conninfo.js';
 import { type Login, passwordFromFile } from './password-file.js';
@@ -29,7 +30,7 @@ export async function connect(options: ConnectOptions): Promise<Session> {
   const host = settings.hostaddr ?? settings.host ?? options.postmaster.host ?? 'localhost';
   const port = Number(settings.port ?? options.postmaster.port ?? DEFAULT_PORT);
   const { uid } = await stat(encodePath(options.dir));
-  const owner = { uid, name: await userNameOf(uid) };
+  const owner = { uid, name: accountName('user', uid) };
   const users = settings.user ? [settings.user] : new Set([ownUserName(), owner.name, 'postgres']);
   const databases = settings.dbname ? [settings.dbname] : ['postgres', 'template1'];
 
@@ -159,9 +160,4 @@ function homeDirectory(): string {
   } catch {
     return '/';
   }
-}
-
-async function userNameOf(uid: number): Promise<string | null> {
-  const accounts = (await readFile('/etc/passwd', 'utf8').catch(() => '')).split('\n').map((line) => line.split(':'));
-  return accounts.find((fields) => fields[2] === String(uid))?.[0] ?? null;
 }

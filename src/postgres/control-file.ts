@@ -4,10 +4,12 @@ import { BackupError, fileError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { readWholeFile } from '../io/whole-file.js';
+import { isSegmentSize } from './segment-size.js';
 
 export const CONTROL_FILE_PATH = 'global/pg_control';
 
-const CONTROL_FILE_MAX_BYTES = 64 * 1024;
+export const CONTROL_FILE_MAX_BYTES = 64 * 1024;
+const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768];
 const READ_ATTEMPTS_MAX = 20;
 const REREAD_DELAY_MS = 50;
 
@@ -50,6 +52,8 @@ export interface ControlFile {
   readonly blocksPerSegment: number;
   readonly walSegmentSize: number;
   readonly checksums: boolean;
+  /** The settings that the WAL was written with, by name. A server that takes queries in recovery must not have less. */
+  readonly limits: Readonly<Record<string, number>>;
 }
 
 /** Reads a cluster's pg_control. The server rewrites it in place, so a read can be torn and is then repeated. */
@@ -71,13 +75,13 @@ export async function readControlFile(dir: string, io: IoChoice = 'auto'): Promi
   });
 }
 
-/** Null unless the bytes have a known layout and pass their CRC. */
+/** Null unless the bytes have a known layout, pass their CRC and hold sizes that PostgreSQL can have. */
 export function parseControlFile(bytes: Buffer): ControlFile | null {
   const crcOffset = bytes.length >= 12 ? CRC_OFFSETS.get(bytes.readUInt32LE(8)) : undefined;
   if (crcOffset === undefined || bytes.length < crcOffset + 4) return null;
   if (crc32c(bytes.subarray(0, crcOffset)) !== bytes.readUInt32LE(crcOffset)) return null;
   const checkpointTimeline = bytes.readUInt32LE(48);
-  return {
+  const control: ControlFile = {
     bytes,
     systemId: bytes.readBigUInt64LE(0).toString(),
     catalogVersion: bytes.readUInt32LE(12),
@@ -93,5 +97,15 @@ export function parseControlFile(bytes: Buffer): ControlFile | null {
     blocksPerSegment: bytes.readUInt32LE(220),
     walSegmentSize: bytes.readUInt32LE(228),
     checksums: bytes.readUInt32LE(252) !== 0,
+    limits: {
+      max_connections: bytes.readUInt32LE(180),
+      max_worker_processes: bytes.readUInt32LE(184),
+      max_wal_senders: bytes.readUInt32LE(188),
+      max_prepared_transactions: bytes.readUInt32LE(192),
+      max_locks_per_transaction: bytes.readUInt32LE(196),
+    },
   };
+  const { pageSize, blocksPerSegment, walSegmentSize, modifiedAt } = control;
+  const hasSizes = PAGE_SIZES.includes(pageSize) && blocksPerSegment > 0 && isSegmentSize(walSegmentSize);
+  return hasSizes && !Number.isNaN(modifiedAt.getTime()) ? control : null;
 }

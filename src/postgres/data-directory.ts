@@ -1,8 +1,7 @@
-import { readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BackupError, fileError, hasCode } from '../errors.js';
+import { BackupError } from '../errors.js';
 import type { IoChoice } from '../io/direct-file.js';
-import { encodePath } from '../io/path-bytes.js';
+import { exists, readIfPresent } from '../io/optional-file.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from './control-file.js';
 
 const VERSION_MIN = 13;
@@ -45,18 +44,4 @@ export async function inspectDataDirectory(dir: string, io: IoChoice = 'auto'): 
     );
   }
   return { dir, version, control: await readControlFile(dir, io), io };
-}
-
-/** The text of a small file, or null when there is none. */
-export function readIfPresent(path: string): Promise<string | null> {
-  return readFile(encodePath(path), 'utf8').catch((error: unknown) => nullIfAbsent(error, path));
-}
-
-export async function exists(path: string): Promise<boolean> {
-  return (await stat(encodePath(path)).catch((error: unknown) => nullIfAbsent(error, path))) !== null;
-}
-
-function nullIfAbsent(error: unknown, path: string): null {
-  if (hasCode(error, 'ENOENT', 'ENOTDIR')) return null;
-  throw fileError(error, `read ${path}`);
 }

@@ -42,12 +42,14 @@ export function namesToBackUp(
 ): string[] {
   if (isEmptiedDirectory(directory)) return [];
   if (directory === 'pg_wal') return names.filter((name) => isEmptiedDirectory(`pg_wal/${name}`));
-  const kept = names.filter((name) => !SKIPPED_ANYWHERE.test(name));
+  const isDatabase = DATABASE_DIRECTORY.test(directory);
+  // In one pass: each copy of a million names leaves tens of MiB of garbage.
+  const kept = names.filter(
+    (name) => !SKIPPED_ANYWHERE.test(name) && !(isDatabase && TEMPORARY_RELATION_NAME.test(name)),
+  );
   if (directory === '') return kept.filter((name) => !SKIPPED_AT_TOP.has(name));
-  if (!DATABASE_DIRECTORY.test(directory)) return kept;
-  const lasting = kept.filter((name) => !TEMPORARY_RELATION_NAME.test(name));
   // Recovery resets an unlogged relation from its init fork. A stopped cluster starts without recovery.
-  return options.isRunning ? withoutUnloggedData(lasting) : lasting;
+  return isDatabase && options.isRunning ? withoutUnloggedData(kept) : kept;
 }
 
 export function isEmptiedDirectory(path: string): boolean {

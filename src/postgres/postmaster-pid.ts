@@ -1,6 +1,6 @@
 import { join, resolve } from 'node:path';
-import { hasCode } from '../errors.js';
-import { readIfPresent } from './data-directory.js';
+import { readIfPresent } from '../io/optional-file.js';
+import { processExists } from '../io/process-stat.js';
 
 /** What a server says about itself in postmaster.pid. It fills the lines in while it starts, so any can be missing. */
 export interface Postmaster {
@@ -37,14 +37,9 @@ export function parsePostmaster(text: string, dir: string): Postmaster {
   };
 }
 
-/** False also for a server in another PID namespace, so this only serves to explain a failed connection. */
+/** False also for a server in another PID namespace, so it never proves that none is running. */
 export function isAlive({ pid }: Postmaster): boolean {
-  if (pid === null) return false;
-  try {
-    return process.kill(pid, 0);
-  } catch (error) {
-    return hasCode(error, 'EPERM');
-  }
+  return pid !== null && processExists(pid);
 }
 
 function positiveInteger(text = ''): number | null {

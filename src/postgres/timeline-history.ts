@@ -1,20 +1,23 @@
 import { join } from 'node:path';
 import { BackupError } from '../errors.js';
-import { readIfPresent } from './data-directory.js';
+import { readIfPresent } from '../io/optional-file.js';
 import { parseLsn } from './lsn.js';
 import { isHistoryName } from './wal-segment.js';
 
 /** A timeline in decimal, the position where it was left, and a reason that only people read. */
 const ENTRY = /^(\d{1,10})\s+([0-9A-F]{1,8}\/[0-9A-F]{1,8})(?:\s|$)/i;
 
-/**
- * The ancestors of the timeline that the history file `name` belongs to, oldest first. Each one's WAL counts up to,
- * but not including, `endLsn`.
- */
-export function parseHistory(name: string, text: string): { timeline: number; endLsn: bigint }[] {
+export interface Ancestor {
+  readonly timeline: number;
+  /** Its WAL counts up to, but not including, this. */
+  endLsn: bigint;
+}
+
+/** The ancestors of the timeline that the history file `name` belongs to, oldest first. */
+export function parseHistory(name: string, text: string): Ancestor[] {
   if (!isHistoryName(name)) throw invalidHistory(name, 'its name is not like 00000002.history');
   const child = Number.parseInt(name, 16);
-  const ancestors: { timeline: number; endLsn: bigint }[] = [];
+  const ancestors: Ancestor[] = [];
   for (const [index, line] of text.split('\n').entries()) {
     const entry = line.trim();
     if (entry === '' || entry.startsWith('#')) continue;
@@ -24,17 +27,20 @@ export function parseHistory(name: string, text: string): { timeline: number; en
     if (timeline <= (ancestors.at(-1)?.timeline ?? 0) || timeline >= child) {
       throw invalidHistory(name, `timeline ${timeline} on line ${index + 1} is out of order`);
     }
-    const endLsn = parseLsn(lsn);
-    // A recovery that stops before its target timeline began still names that timeline as the parent, so a later line
-    // can end earlier than the ones above it.
-    for (const earlier of ancestors) if (earlier.endLsn > endLsn) earlier.endLsn = endLsn;
-    ancestors.push({ timeline, endLsn });
+    ancestors.push({ timeline, endLsn: parseLsn(lsn) });
+  }
+  // A recovery that stops before its target timeline began still names that timeline as the parent, so a later line
+  // can end earlier than the ones above it.
+  let limitLsn: bigint | undefined;
+  for (const ancestor of ancestors.toReversed()) {
+    if (limitLsn !== undefined && ancestor.endLsn > limitLsn) ancestor.endLsn = limitLsn;
+    limitLsn = ancestor.endLsn;
   }
   return ancestors;
 }
 
 /** The same, from a data directory. None when it has no such history file. */
-export async function readAncestors(dir: string, timeline: number): Promise<{ timeline: number; endLsn: bigint }[]> {
+export async function readAncestors(dir: string, timeline: number): Promise<Ancestor[]> {
   const name = historyName(timeline);
   return parseHistory(name, (await readIfPresent(join(dir, 'pg_wal', name))) ?? '');
 }

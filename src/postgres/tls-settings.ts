@@ -14,6 +14,11 @@ export async function tlsChoices(settings: Conninfo, home: string): Promise<(Con
       hint: `use one of ${SSL_MODES.join(', ')}`,
     });
   }
+  if (settings.sslrootcert === 'system' && mode !== 'verify-full') {
+    throw new BackupError('USAGE', `sslrootcert=system cannot be used with sslmode=${mode}`, {
+      hint: "use sslmode=verify-full: anyone can get a certificate from those authorities, so the host's name must be checked",
+    });
+  }
   if (mode === 'disable') return [false];
   const load = (path: string | undefined, usualName: string): Promise<Buffer | undefined> =>
     readFile(path ?? join(home, '.postgresql', usualName)).catch((error: unknown) => {

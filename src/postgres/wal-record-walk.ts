@@ -1,9 +1,7 @@
 import { crc32c } from '../io/crc32c.js';
+import { LONG_HEADER, PAGE_HEADER } from './wal-page-header.js';
 import { isDecodedType, RECORD_HEADER, recordType, SEGMENT_SWITCH } from './wal-record.js';
 
-// XLogPageHeaderData and XLogLongPageHeaderData, in access/xlog_internal.h.
-const PAGE_HEADER = { bytes: 24, flagsAt: 2, addressAt: 8, remainingAt: 16 } as const;
-const LONG_HEADER = { bytes: 40, segmentBytesAt: 32, pageBytesAt: 36 } as const;
 const CONTINUES_RECORD = 0x1;
 const OVERWRITES_RECORD = 0x8;
 const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768, 65536];

@@ -49,19 +49,15 @@ interface SegmentOptions {
 }
 
 /**
- * Reads as far as the WAL is valid, and never fails. Records that begin at or after `beforeLsn` are left out.
- * `listsAll` lifts the bounds on the lists, for a summary that is not to be stored.
+ * Reads as far as the WAL is valid, and never fails. `listsAll` lifts the bounds on the lists, for a summary that is
+ * not to be stored.
  */
-export function summarizeSegment(
-  segment: Buffer,
-  options: SegmentOptions & { beforeLsn?: bigint; listsAll?: boolean },
-): WalSummary {
-  const { version, startLsn, beforeLsn, listsAll = false } = options;
+export function summarizeSegment(segment: Buffer, options: SegmentOptions & { listsAll?: boolean }): WalSummary {
+  const { version, startLsn, listsAll = false } = options;
   const records = new SegmentRecords(segment, startLsn);
   const summary = emptySummary();
   const lsnOf = (at: number): string => formatLsn(startLsn + BigInt(at));
-  const beforeAt = beforeLsn === undefined ? segment.length : Number(beforeLsn - startLsn);
-  const walk = walkEvents(records, version, beforeAt, (event, at) => addEvent(summary, event, at, lsnOf, listsAll));
+  const walk = walkEvents(records, version, (event, at) => addEvent(summary, event, at, lsnOf, listsAll));
 
   const span = { version, startLsn, endLsn: startLsn + BigInt(segment.length) };
   const tail = walk.tail && tailOf(records, walk.tail, span);
@@ -99,7 +95,7 @@ export function findTransactionEnd(
   const { version, startLsn, xid, previous } = options;
   const records = new SegmentRecords(segment, startLsn);
   let found: { lsn: bigint; timeUs: number } | null = null;
-  const { head } = walkEvents(records, version, segment.length, (event, at) => {
+  const { head } = walkEvents(records, version, (event, at) => {
     if (event.kind === 'transaction-end' && event.xid === xid)
       found ??= { lsn: startLsn + BigInt(at), timeUs: event.timeUs };
   });
@@ -110,17 +106,12 @@ export function findTransactionEnd(
   return isTarget ? { lsn: parseLsn(previous.tail.lsn), timeUs: event.timeUs } : found;
 }
 
-function walkEvents(
-  records: SegmentRecords,
-  version: number,
-  beforeAt: number,
-  onEvent: (event: WalEvent, at: number) => void,
-): Walk {
+function walkEvents(records: SegmentRecords, version: number, onEvent: (event: WalEvent, at: number) => void): Walk {
   let recordAt = 0;
   let recordBytes = 0;
   const read: ReadRecord = (offset, bytes) =>
     offset + bytes <= recordBytes ? records.read(recordAt, offset, bytes) : Number.NaN;
-  return records.walk(beforeAt, (at, bytes) => {
+  return records.walk(Number.POSITIVE_INFINITY, (at, bytes) => {
     recordAt = at;
     recordBytes = bytes;
     const event = decodeRecord(read, version);

@@ -1,13 +1,15 @@
 import { join } from 'node:path';
-import { fileError, hasCode } from '../errors.js';
+import { BackupError, fileError, hasCode } from '../errors.js';
 import { ALIGNMENT_BYTES, allocateAligned } from '../io/aligned-buffer.js';
 import { openDirect } from '../io/direct-file.js';
 import type { DataDirectory } from './data-directory.js';
 import { formatLsn } from './lsn.js';
+import { LONG_HEADER, PAGE_HEADER } from './wal-page-header.js';
 
+/** That one backup can need: 16 TiB of the usual size. */
+export const SEGMENTS_MAX = 2 ** 20;
 const SEGMENT_NAME = /^[0-9A-F]{24}$/;
 const HISTORY_NAME = /^[0-9A-F]{8}\.history$/;
-const LONG_HEADER_BYTES = 40;
 const LONG_HEADER_FLAG = 0x0002;
 const MAGIC_BY_VERSION = new Map([
   [13, 0xd106],
@@ -32,6 +34,12 @@ export function segmentsBetween(
   segmentBytes: number,
 ): WalSegment[] {
   const size = BigInt(segmentBytes);
+  if ((stopLsn - startLsn) / size > SEGMENTS_MAX) {
+    const range = `the WAL from ${formatLsn(startLsn)} to ${formatLsn(stopLsn)}`;
+    throw new BackupError('LIMIT_EXCEEDED', `${range} takes more than ${SEGMENTS_MAX} segments`, {
+      hint: 'use a backup that needs less WAL',
+    });
+  }
   const segments: WalSegment[] = [];
   for (let at = startLsn - (startLsn % size); at < stopLsn; at += size) segments.push({ timeline, startLsn: at });
   return segments;
@@ -86,14 +94,15 @@ export async function segmentState(
  */
 export function headerFault(header: Buffer, { version, control }: DataDirectory, segment: WalSegment): string | null {
   const isLongHeader =
-    header.length >= LONG_HEADER_BYTES &&
+    header.length >= LONG_HEADER.bytes &&
     header.readUInt16LE(0) === MAGIC_BY_VERSION.get(version) &&
-    (header.readUInt16LE(2) & LONG_HEADER_FLAG) !== 0;
+    (header.readUInt16LE(PAGE_HEADER.flagsAt) & LONG_HEADER_FLAG) !== 0;
   if (!isLongHeader) return `it does not begin like a WAL segment of PostgreSQL ${version}`;
-  const systemId = header.readBigUInt64LE(24).toString();
+  const systemId = header.readBigUInt64LE(LONG_HEADER.systemIdAt).toString();
   if (systemId !== control.systemId) return `it is from the system ${systemId}, and this is ${control.systemId}`;
-  if (header.readUInt32LE(32) !== control.walSegmentSize) return 'its header gives another segment size';
-  const startLsn = header.readBigUInt64LE(8);
+  if (header.readUInt32LE(LONG_HEADER.segmentBytesAt) !== control.walSegmentSize)
+    return 'its header gives another segment size';
+  const startLsn = header.readBigUInt64LE(PAGE_HEADER.addressAt);
   if (startLsn === segment.startLsn) return null;
   return `it holds the WAL from ${formatLsn(startLsn)}, and its name says ${formatLsn(segment.startLsn)}`;
 }

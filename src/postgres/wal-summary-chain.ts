@@ -1,8 +1,10 @@
+import type { Ancestor } from './timeline-history.js';
+import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from './wal-page-header.js';
 import type { SummaryName } from './wal-summary-file.js';
 
-const WAL_PAGE_BYTES = 8192n;
+const WAL_PAGE_BYTES = BigInt(USUAL_WAL_PAGE_BYTES);
 /** The header of a WAL page, and of a segment's first page. No record that changes a block is as short as either. */
-const PAGE_HEADER_BYTES = [24n, 40n];
+const PAGE_HEADER_BYTES = [PAGE_HEADER.bytes, LONG_HEADER.bytes].map(BigInt);
 
 export interface WalPosition {
   readonly timeline: number;
@@ -22,11 +24,7 @@ export type Chain =
   | { readonly missing: WalPosition; readonly isPassed: boolean };
 
 /** `ancestors` are those of `to.timeline`. Null when `from` does not lie on the way to `to`. */
-export function legsBetween(
-  from: WalPosition,
-  to: WalPosition,
-  ancestors: readonly { readonly timeline: number; readonly endLsn: bigint }[],
-): Leg[] | null {
+export function legsBetween(from: WalPosition, to: WalPosition, ancestors: readonly Ancestor[]): Leg[] | null {
   const history = [...ancestors, { timeline: to.timeline, endLsn: to.lsn }];
   const all = history.map((entry, index) => ({ ...entry, startLsn: history[index - 1]?.endLsn ?? 0n }));
   const [first, ...rest] = all.filter(({ timeline }) => timeline >= from.timeline);

@@ -7,8 +7,10 @@ export class DamageError extends BackupError {
   readonly object: string;
   readonly why: string;
 
+  /** A `why` that starts with `it is missing` is reported as an absence. */
   constructor(object: string, why: string, cause?: unknown, hint = VERIFY_HINT) {
-    super('OBJECT_DAMAGED', `the stored object ${object} is damaged: ${why}`, { hint, cause });
+    const state = why.startsWith('it is missing') ? why.slice('it '.length) : `is damaged: ${why}`;
+    super('OBJECT_DAMAGED', `the stored object ${object} ${state}`, { hint, cause });
     this.object = object;
     this.why = why;
   }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import { FrameCodec } from '../codec/frame-codec.js';
 import { mustExist } from './damage.js';
+import { Time } from './fields.js';
 import { drillsPrefix } from './layout.js';
 import { parseStored } from './parse-stored.js';
 import type { Repository } from './repository.js';
@@ -9,7 +10,7 @@ import { decodeObject, encodeObject } from './whole-object.js';
 
 const RECORD_BYTES_MAX = 64 * 1024;
 const PROBLEM_CHARACTERS_MAX = 2000;
-const RECORD_ID = /^\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}$/;
+const RECORD_NAME = /^drills\/[\w.-]+\/\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}$/;
 
 /** How one drill ended. */
 export interface DrillRecord {
@@ -23,7 +24,6 @@ export interface DrillRecord {
   readonly problem: string | null;
 }
 
-const Time = v.pipe(v.string(), v.isoTimestamp());
 const Stored = v.object({
   backup: v.string(),
   startedAt: Time,
@@ -47,13 +47,19 @@ export async function recordDrill(repository: Repository, source: string, record
 
 /** The drill that finished last, whether or not it passed. */
 export async function latestDrill(repository: Repository, source: string): Promise<DrillRecord | null> {
-  const { storage, signal, key } = repository;
-  const prefix = drillsPrefix(source);
+  const { storage, signal } = repository;
   let latest = '';
-  for await (const { name } of storage.list(prefix, { signal }))
-    if (name > latest && RECORD_ID.test(name.slice(prefix.length))) latest = name;
-  if (latest === '') return null;
-  const object = await mustExist(latest, storage.get(latest, { signal, maxBytes: RECORD_BYTES_MAX }));
-  const frames = [...decodeObject(latest, key, object, new FrameCodec(), RECORD_BYTES_MAX)];
-  return parseStored(latest, Stored, Buffer.concat(frames).toString());
+  for await (const { name } of storage.list(drillsPrefix(source), { signal }))
+    if (name > latest && isDrillRecord(name)) latest = name;
+  return latest === '' ? null : readDrill(repository, latest);
+}
+
+export function isDrillRecord(name: string): boolean {
+  return RECORD_NAME.test(name);
+}
+
+export async function readDrill({ storage, signal, key }: Repository, name: string): Promise<DrillRecord> {
+  const object = await mustExist(name, storage.get(name, { signal, maxBytes: RECORD_BYTES_MAX }));
+  const frames = [...decodeObject(name, key, object, new FrameCodec(), RECORD_BYTES_MAX)];
+  return parseStored(name, Stored, Buffer.concat(frames).toString());
 }

@@ -1,22 +1,25 @@
 import { randomBytes } from 'node:crypto';
 import { type MasterKey, ObjectCipher } from '../codec/cipher.js';
-import { FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
+import { Codec, FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
 import { HASH_BYTES, hash128 } from '../codec/hash.js';
 import { BackupError, messageOf } from '../errors.js';
 import { copyBytes } from '../io/raw-bytes.js';
 import { DamageError } from './damage.js';
 import { FORMAT_VERSION } from './layout.js';
+import { newerFormat } from './newer-format.js';
 
 export const OBJECT_HEADER_BYTES = 32;
-export const FRAME_HEADER_BYTES = 12;
+const FRAME_HEADER_BYTES = 12;
 export const FRAME_OVERHEAD_BYTES = FRAME_HEADER_BYTES + HASH_BYTES;
 export const STORED_FRAME_BYTES_MAX = FRAME_BYTES_MAX + FRAME_OVERHEAD_BYTES;
 
+const MAGIC = Buffer.from('DBAK');
 const SALT_AT = 8;
 const SALT_BYTES = 16;
 const HEADER_CHECKSUM_AT = SALT_AT + SALT_BYTES;
 const Cipher = { none: 0, aes256Gcm: 1 } as const;
 const LAST_FRAME_FLAG = 1;
+const CODEC_MAX = Math.max(...Object.values(Codec));
 
 /** What a frame holds, whatever object it is put in. */
 export interface EncodedFrame {
@@ -69,6 +72,7 @@ export class Envelope {
         hint: 'pass --key-file, or set DIRECT_BACKUP_PASSPHRASE',
       });
     }
+    envelope.refuseNewer(start);
     throw new DamageError(name, 'its header is wrong');
   }
 
@@ -84,6 +88,16 @@ export class Envelope {
 
   header(): Buffer {
     return this.#headerFor(this.#cipher ? Cipher.aes256Gcm : Cipher.none);
+  }
+
+  /** Throws if the object begins with the sound header of a later release. Every format keeps the header's checksum. */
+  refuseNewer(start: Buffer): void {
+    const fields = start.subarray(0, HEADER_CHECKSUM_AT);
+    if (!fields.subarray(0, MAGIC.length).equals(MAGIC)) return;
+    if (!this.#withChecksum(fields).equals(start.subarray(0, OBJECT_HEADER_BYTES))) return;
+    const [format, cipher] = [fields.readUInt8(4), fields.readUInt8(5)];
+    if (format > FORMAT_VERSION) throw this.#newer(`format ${format}`);
+    if (cipher > Cipher.aes256Gcm) throw this.#newer(`cipher ${cipher}`);
   }
 
   /** Encodes `plain` as a frame at `offset` of `object`, and returns the frame's stored length. */
@@ -106,6 +120,7 @@ export class Envelope {
     if (!payload) throw damaged(this.#cipher ? 'fails its authentication' : 'fails its checksum');
     const plainBytes = stored.readUInt32LE(4);
     const codec = stored.readUInt8(8);
+    if (codec > CODEC_MAX) throw this.#newer(`codec ${codec}`);
     if (plainBytes > FRAME_BYTES_MAX) throw damaged('is too large');
     return {
       codec,
@@ -149,8 +164,15 @@ export class Envelope {
   }
 
   #headerFor(cipher: number): Buffer {
-    const start = Buffer.concat([Buffer.from('DBAK'), Buffer.of(FORMAT_VERSION, cipher, 0, 0), this.#salt]);
-    return Buffer.concat([start, this.#checksum(start, 0)], OBJECT_HEADER_BYTES);
+    return this.#withChecksum(Buffer.concat([MAGIC, Buffer.of(FORMAT_VERSION, cipher, 0, 0), this.#salt]));
+  }
+
+  #withChecksum(fields: Buffer): Buffer {
+    return Buffer.concat([fields, this.#checksum(fields, 0)], OBJECT_HEADER_BYTES);
+  }
+
+  #newer(feature: string): BackupError {
+    return newerFormat(`the stored object ${this.name}`, feature);
   }
 
   #checksum(bytes: Buffer, offset: number): Buffer {

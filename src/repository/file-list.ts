@@ -1,16 +1,25 @@
 import * as v from 'valibot';
 import { FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
+import { BackupError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
+import { decodePath, encodePath } from '../io/path-bytes.js';
 import { DamageError } from './damage.js';
-import { Count, Decimal, Extent } from './fields.js';
+import type { Frame } from './envelope.js';
+import { Count, Decimal, Extent, Uint32 } from './fields.js';
 import type { FrameFetcher } from './frame-fetcher.js';
 import { spansIn } from './layout.js';
 import type { PackWriter } from './pack-writer.js';
 import { parseStored } from './parse-stored.js';
 
 const LAYERS_MAX = 64;
-/** 64 TiB, beyond what ext4 allows. It bounds the memory that one entry can take. */
+/** 64 TiB, beyond what ext4 allows. */
 export const FILE_BYTES_MAX = 2 ** 46;
+/** All the lines of one file, which are in memory together. */
+const ENTRY_CHARACTERS_MAX = 256 * 1024 * 1024;
+/** Twice what Linux takes. */
+const PATH_CHARACTERS_MAX = 8192;
+/** Planning the requests for some chunks takes time that grows with the square of their number. */
+const CHUNKS_AT_ONCE = 1024;
 /** On average one path in this many starts a chunk, so that a change to the list leaves the other chunks as they were. */
 const ENTRIES_PER_CHUNK = 256;
 
@@ -32,10 +41,10 @@ export const Span = v.object({
 export type Span = v.InferOutput<typeof Span>;
 
 const common = {
-  path: v.pipe(v.string(), v.check(staysInside)),
+  path: v.pipe(v.string(), v.maxLength(PATH_CHARACTERS_MAX), v.check(staysInside), v.check(isOnlySpelling)),
   mode: v.pipe(Count, v.maxValue(0o7777)),
-  uid: Count,
-  gid: Count,
+  uid: Uint32,
+  gid: Uint32,
   mtimeNs: Decimal,
 };
 const EntryLine = v.variant('type', [
@@ -47,7 +56,11 @@ const EntryLine = v.variant('type', [
     inode: v.optional(Decimal),
   }),
   v.object({ ...common, type: v.literal('directory') }),
-  v.object({ ...common, type: v.literal('symlink'), target: v.pipe(v.string(), v.regex(/^[^\0]+$/)) }),
+  v.object({
+    ...common,
+    type: v.literal('symlink'),
+    target: v.pipe(v.string(), v.maxLength(PATH_CHARACTERS_MAX), v.regex(/^[^\0]+$/)),
+  }),
 ]);
 
 export type EntryLine = v.InferOutput<typeof EntryLine>;
@@ -70,6 +83,11 @@ function staysInside(path: string): boolean {
   return path === '' || path.split('/').every((name) => !['', '.', '..'].includes(name) && !name.includes('\0'));
 }
 
+// Lone surrogates could spell the same bytes as another path does, and so pass for another file.
+function isOnlySpelling(path: string): boolean {
+  return !/[\ud800-\udfff]/.test(path) || decodePath(encodePath(path)) === path;
+}
+
 /** Writes entries as lines of JSON, each followed by a line for each of its spans, in chunks of one frame. */
 export class FileListWriter {
   readonly #packs: PackWriter;
@@ -87,9 +105,17 @@ export class FileListWriter {
 
   async add({ spans, ...line }: Entry): Promise<void> {
     if (crc32c(Buffer.from(line.path)) % ENTRIES_PER_CHUNK === 0) await this.#cut();
+    let characters = 0;
     for (const value of [line, ...spans]) {
       const text = `${JSON.stringify(value)}\n`;
-      if (this.#chunkBytes + Buffer.byteLength(text) > this.#chunk.length) await this.#cut();
+      const bytes = Buffer.byteLength(text);
+      characters += text.length;
+      if (bytes > this.#chunk.length || characters > ENTRY_CHARACTERS_MAX) {
+        throw new BackupError('LIMIT_EXCEEDED', `cannot back up ${line.path}: it is stored in too many pieces`, {
+          hint: 'take a full backup (--full), or split the file',
+        });
+      }
+      if (this.#chunkBytes + bytes > this.#chunk.length) await this.#cut();
       this.#chunkBytes += this.#chunk.write(text, this.#chunkBytes);
     }
   }
@@ -116,16 +142,18 @@ export async function* readFileList(
 ): AsyncGenerator<Entry> {
   const codec = new FrameCodec();
   const buffer = Buffer.allocUnsafe(FRAME_BYTES_MAX);
-  const wanted = chunks.map((extent) => ({ extent }));
   let entry: Entry | undefined;
+  let characters = 0;
   let object = '';
-  for await (const [{ extent }, frame] of fetcher.fetch('meta', wanted)) {
+  for await (const [{ extent }, frame] of fetchChunks(fetcher, chunks)) {
     object = fetcher.objectOf('meta', extent);
     const chunk = frame.decodeInto(buffer, codec);
     onChunk?.(chunk, extent);
     const lines = chunk.toString().split('\n');
     if (lines.pop() !== '') throw new DamageError(object, 'a chunk of the file list ends within a line');
     for (const line of lines) {
+      characters = (entry ? characters : 0) + line.length;
+      if (characters > ENTRY_CHARACTERS_MAX) throw new DamageError(object, 'an entry of the file list is too long');
       if (entry) entry.spans.push(parseStored(object, Span, line));
       else entry = { ...parseStored(object, EntryLine, line), spans: [] };
       if (entry.type === 'file' && entry.spans.length < spansIn(entry.size)) continue;
@@ -134,4 +162,14 @@ export async function* readFileList(
     }
   }
   if (entry) throw new DamageError(object, `the file list ends before the last span of ${entry.path}`);
+}
+
+async function* fetchChunks(
+  fetcher: FrameFetcher,
+  chunks: readonly Extent[],
+): AsyncGenerator<[{ extent: Extent }, Frame]> {
+  for (let first = 0; first < chunks.length; first += CHUNKS_AT_ONCE) {
+    const wanted = chunks.slice(first, first + CHUNKS_AT_ONCE).map((extent) => ({ extent }));
+    yield* fetcher.fetch('meta', wanted);
+  }
 }

@@ -50,10 +50,15 @@ export function recordName(source: string, jobId: string, record: RecordName): s
   return `${jobsPrefix(source)}${jobId}/${record}`;
 }
 
+export function isJobRecord(name: string): boolean {
+  return JOB_ID.test(/^jobs\/[\w.-]+\/([\w.-]+)\/[\w.-]+$/.exec(name)?.[1] ?? '');
+}
+
 export function encodeRecord(name: string, key: MasterKey | null, payload: Buffer): Buffer {
   return encodeObject(name, key, [payload], new FrameCodec());
 }
 
+/** The payload of a note, or of any other record. */
 export async function readNote({ storage, signal, key }: Repository, name: string): Promise<Buffer> {
   const object = await mustExist(name, storage.get(name, { signal, maxBytes: objectRoomFor([NOTE_BYTES_MAX]) }));
   return Buffer.concat([...decodeObject(name, key, object, new FrameCodec(), NOTE_BYTES_MAX)]);
@@ -69,11 +74,10 @@ export async function listJobs(
   const byJob = new Map<string, StoredObject[]>();
   for await (const record of storage.list(prefix, { signal })) {
     const [id = ''] = record.name.slice(prefix.length).split('/');
-    if (JOB_ID.test(id))
-      byJob
-        .set(id, byJob.get(id) ?? [])
-        .get(id)
-        ?.push(record);
+    if (!JOB_ID.test(id)) continue;
+    const records = byJob.get(id) ?? [];
+    records.push(record);
+    byJob.set(id, records);
   }
   // A listing takes time. Only a record from before it began proves that another job has been silent until then.
   const nowMs = ownId === undefined ? Date.now() : newestMs(byJob.get(ownId) ?? []);

@@ -45,6 +45,15 @@ export class KeyRing {
     return this.#prefix + slotId;
   }
 
+  /** A writer that was killed may have left the slot under a temporary name too, where its secret would still work. */
+  async clearCopiesOf(slotId: string): Promise<void> {
+    const signal = this.#signal;
+    for await (const { name, modifiedAt: until } of this.#storage.list(this.#prefix, { signal })) {
+      if (name !== this.nameOf(slotId)) continue;
+      await this.#storage.clearUnfinished?.(this.#prefix, { until, dryRun: false, signal });
+    }
+  }
+
   /** Each slot is read after the whole listing, and left out if it has gone by then. */
   async read(): Promise<FoundSlot[]> {
     const names: string[] = [];

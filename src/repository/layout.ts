@@ -9,6 +9,7 @@ export const SPAN_BYTES = 128 * 1024 * 1024;
 
 export const MARKER_NAME = 'direct-backup.json';
 export const BACKUPS_PREFIX = 'backups/';
+export const DRILLS_PREFIX = 'drills/';
 export const JOBS_PREFIX = 'jobs/';
 export const KEYS_PREFIX = 'keys/';
 export const WAL_PREFIX = 'wal/';
@@ -37,8 +38,11 @@ export function packIdOf(name: string, source: string): string | null {
     : null;
 }
 
-/** A pack is marked `damaged`; a backup `pinned`, or `trimmed` once prune has deleted WAL that follows it. */
-export const MARK_KINDS = ['damaged', 'pinned', 'trimmed'] as const;
+/**
+ * A pack is marked `damaged`. A backup is marked `committed` so that the loss of its manifest shows, `pinned`, or
+ * `trimmed` once prune has deleted WAL that follows it.
+ */
+export const MARK_KINDS = ['committed', 'damaged', 'pinned', 'trimmed'] as const;
 export type MarkKind = (typeof MARK_KINDS)[number];
 
 export function markPrefix(kind: MarkKind, source: string): string {
@@ -50,7 +54,7 @@ export function keysPrefix(repositoryId: string): string {
 }
 
 export function drillsPrefix(source: string): string {
-  return `drills/${source}/`;
+  return `${DRILLS_PREFIX}${source}/`;
 }
 
 export function jobsPrefix(source: string): string {

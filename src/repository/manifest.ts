@@ -1,9 +1,13 @@
 import { randomBytes } from 'node:crypto';
+import { resolve } from 'node:path';
 import * as v from 'valibot';
 import type { MasterKey } from '../codec/cipher.js';
 import { FrameCodec } from '../codec/frame-codec.js';
+import { parseLsn } from '../postgres/lsn.js';
+import { isSegmentSize } from '../postgres/segment-size.js';
+import { SEGMENTS_MAX } from '../postgres/wal-segment.js';
 import { DamageError } from './damage.js';
-import { Count, Decimal, Extent, Lsn, PackId } from './fields.js';
+import { Count, Decimal, Extent, Lsn, PackId, Time, Uint32 } from './fields.js';
 import { manifestName } from './layout.js';
 import { parseStored } from './parse-stored.js';
 import { SourceIdentity } from './source-identity.js';
@@ -12,31 +16,48 @@ import { decodeObject, encodeObject } from './whole-object.js';
 /** Room for about three million packs, or 20 TB after compression. */
 export const MANIFEST_BYTES_MAX = 128 * 1024 * 1024;
 
-const Time = v.pipe(v.string(), v.isoTimestamp());
-const AbsolutePath = v.pipe(v.string(), v.regex(/^\/[^\0]*$/));
-const Tablespaces = v.pipe(v.array(v.object({ oid: Count, location: AbsolutePath })), v.readonly());
+/** A value can take 3 bytes as text and 60 once it is parsed, so the size alone does not bound memory. */
+const CONTENTS_VALUES_MAX = 2 ** 23;
 
-const Cluster = v.object({
-  version: Count,
+const AbsolutePath = v.pipe(v.string(), v.regex(/^\/[^\0]*$/));
+/** With no `..`, which would lead out of a directory that the path seems to lie in. */
+const RealPath = v.pipe(
+  AbsolutePath,
+  v.check((path) => resolve(path) === path),
+);
+const tablespacesAt = (location: v.GenericSchema<string>) =>
+  v.pipe(v.array(v.object({ oid: Uint32, location })), v.readonly());
+
+const ClusterFields = v.object({
+  version: Uint32,
   systemId: Decimal,
   role: v.picklist(['primary', 'standby', 'stopped']),
-  timeline: Count,
+  timeline: v.pipe(Uint32, v.minValue(1)),
   startLsn: Lsn,
   stopLsn: Lsn,
   stopTime: Time,
   archivedUntilLsn: v.optional(v.nullable(Lsn), null),
   walMark: v.optional(v.nullable(v.object({ endLsn: Lsn, hash: v.string() })), null),
   pageSize: Count,
-  walSegmentSize: Count,
+  walSegmentSize: v.pipe(Count, v.check(isSegmentSize)),
   checksums: v.boolean(),
-  tablespaces: Tablespaces,
-  newTablespaces: v.optional(Tablespaces, []),
+  tablespaces: tablespacesAt(RealPath),
+  newTablespaces: v.optional(tablespacesAt(AbsolutePath), []),
   config: v.object({
     configFile: v.nullable(AbsolutePath),
     hbaFile: v.nullable(AbsolutePath),
     identFile: v.nullable(AbsolutePath),
   }),
 });
+
+const Cluster = v.pipe(
+  ClusterFields,
+  v.check(({ tablespaces }) => new Set(tablespaces.map(({ oid }) => oid)).size === tablespaces.length),
+  v.check(({ startLsn, archivedUntilLsn, walSegmentSize }) => {
+    const neededBytes = parseLsn(archivedUntilLsn ?? startLsn) - parseLsn(startLsn);
+    return neededBytes <= SEGMENTS_MAX * walSegmentSize;
+  }),
+);
 
 export const CHANGE_METHODS = ['content', 'metadata', 'wal'] as const;
 export type ChangeMethod = (typeof CHANGE_METHODS)[number];
@@ -48,7 +69,7 @@ const Summary = v.object({
   changes: v.optional(v.nullable(v.picklist(CHANGE_METHODS)), null),
   source: SourceIdentity,
   host: v.string(),
-  dir: AbsolutePath,
+  dir: RealPath,
   /** The names that the directory's owner and group had on `host`. */
   owner: v.object({ user: v.nullable(v.string()), group: v.nullable(v.string()) }),
   startedAt: Time,
@@ -96,7 +117,10 @@ export function encodeManifest({ summary, contents }: Manifest, key: MasterKey |
 
 export function decodeManifest(name: string, key: MasterKey | null, object: Buffer): Manifest {
   const [first, ...rest] = decodeObject(name, key, object, new FrameCodec(), MANIFEST_BYTES_MAX);
-  return { summary: parseSummary(name, first), contents: parseStored(name, Contents, Buffer.concat(rest).toString()) };
+  const summary = parseSummary(name, first);
+  const json = Buffer.concat(rest);
+  if (hasTooManyValues(json)) throw new DamageError(name, `it holds more than ${CONTENTS_VALUES_MAX} values`);
+  return { summary, contents: parseStored(name, Contents, json.toString()) };
 }
 
 /** `start` holds at least the manifest's first frame. */
@@ -109,4 +133,16 @@ function parseSummary(name: string, frame: Buffer | undefined): Summary {
   const summary = parseStored(name, Summary, frame?.toString() ?? '');
   if (manifestName(summary.source.id, summary.id) !== name) throw new DamageError(name, 'it describes another backup');
   return summary;
+}
+
+// Every value but the outermost follows one of these characters.
+function hasTooManyValues(json: Buffer): boolean {
+  if (json.length <= CONTENTS_VALUES_MAX) return false;
+  let values = 0;
+  const [comma, bracket, brace] = Buffer.from(',[{');
+  for (let at = 0; at < json.length && values <= CONTENTS_VALUES_MAX; at++) {
+    const byte = json[at];
+    if (byte === comma || byte === bracket || byte === brace) values++;
+  }
+  return values > CONTENTS_VALUES_MAX;
 }

@@ -1,10 +1,10 @@
 import { createHmac, randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import type { MasterKey } from '../codec/cipher.js';
-import { BackupError } from '../errors.js';
 import { checkedText, withChecksum } from './checked-json.js';
 import { Count } from './fields.js';
 import { FORMAT_VERSION, MARKER_NAME } from './layout.js';
+import { newerFormat } from './newer-format.js';
 import { parseStored } from './parse-stored.js';
 
 export const MARKER_BYTES_MAX = 64 * 1024;
@@ -38,10 +38,7 @@ export function checkMarker(url: string, stored: Buffer): Encryption | null {
   const { format, cipher } = parseStored(MARKER_NAME, AnyMarker, text);
   if (format === FORMAT_VERSION && cipher === null) return null;
   if (format === FORMAT_VERSION && cipher === CIPHER) return parseStored(MARKER_NAME, EncryptedMarker, text);
-  const what = format === FORMAT_VERSION ? 'a cipher' : `format ${format}`;
-  throw new BackupError('FORMAT_UNSUPPORTED', `the repository ${url} uses ${what}, which this release cannot read`, {
-    hint: 'upgrade direct-backup',
-  });
+  throw newerFormat(`the repository ${url}`, format === FORMAT_VERSION ? 'a cipher' : `format ${format}`);
 }
 
 /** Shows that `key` is the master key of the repository `id`, and nothing else about it. */

@@ -1,4 +1,6 @@
-import type { Storage } from '../storage/storage.js';
+import { hasCode } from '../errors.js';
+import type { Storage, StoredObject } from '../storage/storage.js';
+import { DamageError, mustExist } from './damage.js';
 import { type MarkKind, markPrefix } from './layout.js';
 import type { Repository } from './repository.js';
 
@@ -10,7 +12,19 @@ export interface Markable {
 /** Only a mark's name counts. Setting one twice is harmless, and needs no right to overwrite. */
 export async function setMark(repository: Markable, kind: MarkKind, source: string, subject: string): Promise<void> {
   const { storage, signal } = repository;
-  await storage.put(markName(kind, source, subject), Buffer.from(`${kind}\n`), { signal, exclusive: true });
+  try {
+    await storage.put(markName(kind, source, subject), contentOf(kind), { signal, exclusive: true });
+  } catch (error) {
+    // It is there with damaged content, and counts all the same.
+    if (!hasCode(error, 'OBJECT_EXISTS')) throw error;
+  }
+}
+
+/** Fails unless the mark `name` holds what it was given. */
+export async function checkMark({ storage, signal }: Repository, kind: MarkKind, name: string): Promise<void> {
+  const content = contentOf(kind);
+  const stored = await mustExist(name, storage.get(name, { signal, maxBytes: content.length }));
+  if (!stored.equals(content)) throw new DamageError(name, `it should hold the word ${kind} and a newline`);
 }
 
 /** The ids of the packs or backups that have this mark. */
@@ -23,4 +37,13 @@ export async function listMarks({ storage, signal }: Repository, kind: MarkKind,
 
 export function markName(kind: MarkKind, source: string, subject: string): string {
   return `${markPrefix(kind, source)}${subject}`;
+}
+
+/** A mark as a listing would give it. */
+export function markObject(kind: MarkKind, source: string, subject: string): Pick<StoredObject, 'name' | 'bytes'> {
+  return { name: markName(kind, source, subject), bytes: contentOf(kind).length };
+}
+
+function contentOf(kind: MarkKind): Buffer {
+  return Buffer.from(`${kind}\n`);
 }

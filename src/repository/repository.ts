@@ -3,6 +3,7 @@ import type { MasterKey } from '../codec/cipher.js';
 import { BackupError } from '../errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import type { Storage } from '../storage/storage.js';
+import { Allowance } from './allowance.js';
 import { mustExist } from './damage.js';
 import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './envelope.js';
 import type { Extent } from './fields.js';
@@ -20,6 +21,7 @@ import {
   type Manifest,
   type Summary,
 } from './manifest.js';
+import { inTheirPlaces } from './outline.js';
 import type { Secret } from './secret.js';
 import { firstFrameEnd } from './whole-object.js';
 
@@ -46,6 +48,7 @@ export class Repository {
   readonly secret: Secret | null;
   readonly gate: Gate;
   readonly #call: { readonly signal: AbortSignal };
+  readonly #summaries = new Allowance();
 
   constructor(storage: Storage, signal: AbortSignal, secret: Secret | null = null, warn = (_: string): void => {}) {
     this.gate = new Gate(storage, signal, secret, warn);
@@ -94,7 +97,9 @@ export class Repository {
   async readSummary({ name, bytes }: ListedBackup): Promise<Summary> {
     const start = await this.readStart(name, Math.min(bytes, SUMMARY_BYTES_USUAL));
     const end = firstFrameEnd(start);
-    return decodeSummary(name, this.key, end > start.length ? await this.readStart(name, end) : start);
+    const summary = decodeSummary(name, this.key, end > start.length ? await this.readStart(name, end) : start);
+    this.#summaries.take(name, JSON.stringify(summary).length);
+    return summary;
   }
 
   async readManifest({ name }: ListedBackup): Promise<Manifest> {
@@ -108,7 +113,9 @@ export class Repository {
 
   /** Everything in a backup, each directory before its contents. */
   entriesOf({ summary, contents }: Manifest): AsyncGenerator<Entry> {
-    return this.readList(summary.source.id, [...contents.tree, ...contents.closing]);
+    const { id, source, postgres } = summary;
+    const entries = this.readList(source.id, [...contents.tree, ...contents.closing]);
+    return inTheirPlaces(entries, manifestName(source.id, id), postgres);
   }
 
   readList(

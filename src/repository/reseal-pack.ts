@@ -14,6 +14,7 @@ export function resealPack(
   to: MasterKey | null,
 ): DamageError | null {
   const [before, after] = [Envelope.ofPack(name, from), Envelope.ofPack(name, to)];
+  before.refuseNewer(pack);
   const isHeaderSound = before.header().equals(pack.subarray(0, OBJECT_HEADER_BYTES));
   let damage = isHeaderSound ? null : new DamageError(name, 'its header is wrong');
   after.header().copy(pack);

@@ -8,7 +8,7 @@ const NAME = /^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$/;
 export const SourceIdentity = v.object({
   /** What keeps this source's objects apart from others': `<identifier>` or `<identifier>.<name>`. */
   id: v.string(),
-  name: v.nullable(v.string()),
+  name: v.nullable(v.pipe(v.string(), v.regex(NAME))),
 });
 export type SourceIdentity = v.InferOutput<typeof SourceIdentity>;
 
@@ -27,6 +27,10 @@ export function identifySource(
 ): SourceIdentity {
   const identifier = source.systemId ?? `dir-${hash128(encodePath(`${host}\0${source.dir}`)).toString('hex', 0, 8)}`;
   return { id: name === undefined ? identifier : `${identifier}.${name}`, name: name ?? null };
+}
+
+export function isClusterSource(id: string): boolean {
+  return !id.startsWith('dir-');
 }
 
 /** Those of `ids` that `wanted` picks: the one it spells out, else all with that name or identifier. */

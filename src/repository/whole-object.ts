@@ -3,6 +3,9 @@ import { FRAME_BYTES_MAX, type FrameCodec } from '../codec/frame-codec.js';
 import { DamageError } from './damage.js';
 import { Envelope, type Frame, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './envelope.js';
 
+/** Twice what the largest WAL segment takes. An empty frame is 28 bytes as stored, and many times that in memory. */
+const FRAMES_MAX = 2048;
+
 /** An object that is read from its start. Each part begins a new frame, and the last frame is flagged. */
 export function encodeObject(
   name: string,
@@ -57,7 +60,8 @@ export function* decodeObject(
 export function* framesOf(name: string, key: MasterKey | null, object: Buffer): Generator<Frame> {
   const envelope = Envelope.open(name, key, object);
   let offset = OBJECT_HEADER_BYTES;
-  for (let isLast = false; !isLast; ) {
+  for (let count = 1, isLast = false; !isLast; count++) {
+    if (count > FRAMES_MAX) throw new DamageError(name, `it has more than ${FRAMES_MAX} frames`);
     const stored = object.subarray(offset, offset + Envelope.claimedBytes(object.subarray(offset)));
     const frame = envelope.openFrame(stored, offset);
     yield frame;

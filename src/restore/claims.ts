@@ -3,6 +3,7 @@ import { constants, type FileHandle, open, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path';
 import { fileError, hasCode } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
+import { syncAncestors } from '../io/ancestor-sync.js';
 import { encodePath, isWithin } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
@@ -63,6 +64,7 @@ export class Claims {
         if (destination.delta) await refuseServer(directory);
         else await refuseStrangers(directory, reals);
         await syncDirectory(directory);
+        await syncAncestors(directory);
       }
     } catch (error) {
       for (const held of this.#held.splice(0)) await (held.isNew ? remove(held) : giveUp(held));

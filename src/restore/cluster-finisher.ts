@@ -1,14 +1,19 @@
 import { rename } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
-import { BackupError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { encodePath, isWithin } from '../io/path-bytes.js';
-import { syncDirectory } from '../io/whole-file.js';
+import { readWholeFile, syncDirectory } from '../io/whole-file.js';
 import type { Attributes } from '../pipeline/span-output.js';
 import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
+import {
+  CONTROL_FILE_MAX_BYTES,
+  CONTROL_FILE_PATH,
+  type ControlFile,
+  parseControlFile,
+} from '../postgres/control-file.js';
+import { BULK } from '../repository/outline.js';
 import { planClusterSettings } from './cluster-settings.js';
 import { GeneratedFile } from './generated-file.js';
 import { aimAtBackupEnd } from './recovery-backup-end.js';
@@ -16,8 +21,6 @@ import type { RecoverySetup } from './recovery-setup.js';
 import type { PlacedFile, WrittenFile } from './write-files.js';
 
 const WAITING_SUFFIX = '.unfinished';
-/** Nothing in these is ever adapted, so their lines of backup_manifest need not be held back. */
-const BULK = /^(base|global|pg_tblspc|pg_xact|pg_multixact|pg_commit_ts)\//;
 
 type ManifestLine = Parameters<BackupManifestEncoder['file']>[0];
 
@@ -38,7 +41,6 @@ export class ClusterFinisher {
   readonly #encoder: BackupManifestEncoder;
   readonly #manifest: GeneratedFile;
   readonly #heldBack = new Map<string, ManifestLine>();
-  #hasControlFile = false;
 
   constructor(options: ClusterFinisherOptions) {
     this.#options = options;
@@ -54,7 +56,6 @@ export class ClusterFinisher {
   }
 
   async note({ entry: { path, size }, location, attributes, crc32c }: WrittenFile): Promise<void> {
-    this.#hasControlFile ||= path === CONTROL_FILE_PATH;
     const line = { path, size, mtime: mtimeOf(attributes), crc32c };
     const { dir } = this.#options;
     if (path.startsWith('pg_tblspc/') && isWithin(location, dir) && relative(dir, location) !== path) {
@@ -67,13 +68,11 @@ export class ClusterFinisher {
 
   /** Call when every file is written. Returns warnings. */
   async writeOwnFiles(): Promise<string[]> {
-    if (!this.#hasControlFile) {
-      throw new BackupError('OBJECT_DAMAGED', `the backup has no ${CONTROL_FILE_PATH}`, { hint: 'use another backup' });
-    }
     const { recovery } = this.#options;
     for await (const { path, content } of recovery.files()) await this.#generate(path, content).finish();
     const settings = await aimAtBackupEnd(recovery.settings, this.#options);
-    const { files, warnings } = await planClusterSettings({ ...this.#options, settings });
+    const limits = await this.#neededLimits();
+    const { files, warnings } = await planClusterSettings({ ...this.#options, settings, limits });
     for (const { path, content } of files) {
       await this.#generate(path, content).finish();
       this.#heldBack.set(path, {
@@ -98,6 +97,13 @@ export class ClusterFinisher {
 
   close(): Promise<void> {
     return this.#manifest.close();
+  }
+
+  async #neededLimits(): Promise<ControlFile['limits'] | undefined> {
+    const { dir, io, recovery } = this.#options;
+    if (!recovery.outline.standby && recovery.outline.restoreCommand === null) return undefined;
+    const location = join(dir, CONTROL_FILE_PATH) + WAITING_SUFFIX;
+    return parseControlFile(await readWholeFile(location, { maxBytes: CONTROL_FILE_MAX_BYTES, io }))?.limits;
   }
 
   #list(line: ManifestLine): Promise<void> {

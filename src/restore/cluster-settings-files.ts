@@ -1,7 +1,8 @@
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path';
 import { isWithin } from '../io/path-bytes.js';
+import { realPathOf } from '../io/real-path.js';
 import { parseAuthFields } from '../postgres/config-auth-syntax.js';
-import { realPathOf, SAVED_CONFIG_DIRECTORY } from '../postgres/config-discovery.js';
+import { SAVED_CONFIG_DIRECTORY } from '../postgres/config-discovery.js';
 import {
   type ConfigFile,
   type ConfigLine,
@@ -96,9 +97,10 @@ export class RestoredConfig {
   #reader(onUnreadable: ConfigReader['onUnreadable']): ConfigReader {
     const locate = async (path: string): Promise<string> => {
       const restored = join(this.#dir, relative(this.#sourceDir, path));
-      const isInPlace = isWithin(path, this.#sourceDir) && (await realPathOf(restored)) === restored;
+      // Resolved first, or `..` would lead out of the restore to this host's own files.
+      const isInPlace = isWithin(resolve(path), this.#sourceDir) && (await realPathOf(restored)) === restored;
       if (isInPlace) this.#inPlace.add(path);
-      const location = isInPlace ? restored : join(this.#dir, SAVED_CONFIG_DIRECTORY, path);
+      const location = isInPlace ? restored : join(this.#dir, SAVED_CONFIG_DIRECTORY, resolve(path));
       await this.#beforeRead(location);
       return location;
     };

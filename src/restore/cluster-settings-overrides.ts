@@ -1,7 +1,8 @@
 import { isAbsolute, join, relative, resolve } from 'node:path';
 import { isWithin } from '../io/path-bytes.js';
-import { realPathOf } from '../postgres/config-discovery.js';
+import { realPathOf } from '../io/real-path.js';
 import { isOff } from '../postgres/config-syntax.js';
+import type { ControlFile } from '../postgres/control-file.js';
 
 /** What tied the source to a primary, an archive or an earlier recovery, each with PostgreSQL's default. */
 const RECOVERY_DEFAULTS: Readonly<Record<string, string>> = {
@@ -38,18 +39,28 @@ const TLS_FILES: Readonly<Record<string, string>> = {
   ssl_dh_params_file: '',
 };
 
+/** PostgreSQL's defaults for the limits that pg_control records. */
+const LIMIT_DEFAULTS: Readonly<Record<string, number>> = {
+  max_connections: 100,
+  max_worker_processes: 8,
+  max_wal_senders: 10,
+  max_prepared_transactions: 0,
+  max_locks_per_transaction: 64,
+};
+
 interface Context {
   readonly dir: string;
   readonly sourceDir: string;
   readonly keepArchiving: boolean;
+  readonly limits?: ControlFile['limits'] | undefined;
   /** What the restored files set. */
   readonly current: ReadonlyMap<string, string>;
   readonly warn: (warning: string) => void;
 }
 
 /**
- * The settings that cut a restored cluster loose from its source. Apart from `archive_mode` only those that the source
- * set are named, so none is unknown to its version of PostgreSQL.
+ * The settings that cut a restored cluster loose from its source. Apart from `archive_mode` and the limits, only those
+ * that the source set are named, so none is unknown to its version of PostgreSQL.
  */
 export async function chooseOverrides(context: Context): Promise<Map<string, string>> {
   const { current, warn } = context;
@@ -58,6 +69,7 @@ export async function chooseOverrides(context: Context): Promise<Map<string, str
     ...outputOverrides(context),
     ...(await tlsOverrides(context)),
     ...archiveOverrides(context),
+    ...limitOverrides(context),
   ]);
   if (current.get('synchronous_standby_names')) {
     warn(
@@ -80,6 +92,20 @@ function archiveOverrides({ current, keepArchiving, warn }: Context): Override[]
     );
   }
   return [['archive_mode', 'off']];
+}
+
+// The files say less than the server ran with if it got a limit on its command line, or one awaited a restart.
+function limitOverrides({ current, limits = {}, warn }: Context): Override[] {
+  const raised = Object.entries(limits)
+    .filter(([name, needed]) => Number(current.get(name) ?? LIMIT_DEFAULTS[name]) < needed)
+    .map(([name, needed]): Override => [name, String(needed)]);
+  if (raised.length > 0) {
+    warn(
+      'recovery needs the limits that the original ran with, which are higher than its configuration files say, so ' +
+        `postgresql.auto.conf now sets ${raised.map((setting) => setting.join(' = ')).join(', ')}`,
+    );
+  }
+  return raised;
 }
 
 function outputOverrides({ current, dir, sourceDir, warn }: Context): Override[] {

@@ -4,6 +4,7 @@ import { encodePath } from '../io/path-bytes.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatSetting, parseSetting } from '../postgres/config-syntax.js';
 import { effectiveSettings } from '../postgres/config-tree.js';
+import type { ControlFile } from '../postgres/control-file.js';
 import { RestoredConfig } from './cluster-settings-files.js';
 import { chooseOverrides } from './cluster-settings-overrides.js';
 
@@ -24,6 +25,8 @@ export async function planClusterSettings(options: {
   readonly sourceDir: string;
   readonly cluster: ClusterInfo;
   readonly keepArchiving: boolean;
+  /** What the server needs at least, if it is to recover from an archive or as a standby. */
+  readonly limits?: ControlFile['limits'] | undefined;
   /** Further settings for postgresql.auto.conf. They win over all others. */
   readonly settings?: Readonly<Record<string, string>>;
   /** For a caller that fetches each file of `dir` only when it is wanted. */

@@ -1,16 +1,18 @@
 import { dirname } from 'node:path';
+import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import type { FileEntry } from '../repository/file-list.js';
 import type { JointBackup } from './joint-backup.js';
 import type { JointEntry } from './joint-list.js';
 
-/** The files that a backup read after its tree, such as pg_control and the WAL that it carries. */
+/** Of the files that a backup read after its tree, pg_control and the WAL that it carries. */
 export class ClosingFiles {
   readonly #files: ReadonlyMap<string, JointEntry & FileEntry>;
   readonly #backup: JointBackup;
 
   static async of(backup: JointBackup): Promise<ClosingFiles> {
     const files = new Map<string, JointEntry & FileEntry>();
-    for await (const entry of backup.entries(['closing'])) if (entry.type === 'file') files.set(entry.path, entry);
+    for await (const entry of backup.entriesIn(['closing']))
+      if (entry.type === 'file' && isWanted(entry)) files.set(entry.path, entry);
     return new ClosingFiles(files, backup);
   }
 
@@ -28,4 +30,8 @@ export class ClosingFiles {
     const file = this.#files.get(path);
     return file ? this.#backup.read(file) : null;
   }
+}
+
+function isWanted({ path }: FileEntry): boolean {
+  return path === CONTROL_FILE_PATH || dirname(path) === 'pg_wal';
 }

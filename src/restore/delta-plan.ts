@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { BackupError } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import type { IoChoice } from '../io/direct-file.js';
@@ -6,10 +6,9 @@ import { linkStatus } from '../io/live-files.js';
 import { isWithin } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
-import type { Tablespace } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, parseControlFile } from '../postgres/control-file.js';
 import { versionDirectoryName } from '../postgres/tablespace-links.js';
-import type { Entry, FileEntry } from '../repository/file-list.js';
+import type { Entry } from '../repository/file-list.js';
 import type { Summary } from '../repository/manifest.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
 import { ClosingFiles } from './delta-closing-files.js';
@@ -18,24 +17,7 @@ import { inspectTarget } from './delta-target.js';
 import { checkTargetWal } from './delta-wal.js';
 import { chooseDestination, type Destination } from './destination.js';
 import type { JointBackup } from './joint-backup.js';
-
-/** What a delta restore may overwrite and delete. Every path is real. */
-export interface DeltaPlan {
-  readonly dir: string;
-  /** The backup's tree, without what was read after it. */
-  tree(): AsyncIterable<Entry>;
-  /** Null for a plain directory. */
-  readonly cluster: {
-    /** The one subdirectory of a tablespace that is this cluster's. */
-    readonly versionName: string;
-    readonly tablespaces: readonly Tablespace[];
-    /** Tablespaces of the cluster that the backup has no files for. */
-    readonly obsolete: readonly string[];
-    /** Where a link at pg_wal leads, if it stays. */
-    readonly linkedWal: string | null;
-    readonly carriedWal: readonly FileEntry[];
-  } | null;
-}
+import { outOfPlace } from './tree-builder.js';
 
 interface DeltaOptions {
   readonly dir: string;
@@ -57,14 +39,19 @@ export async function planDelta(
   const { postgres } = summary;
   const target = await inspectTarget(options.dir, summary, io);
   const { dir } = target;
-  const tree = (): AsyncIterable<Entry> => backup.entries(['tree']);
+  const tree = (): AsyncIterable<Entry> => backup.entriesIn(['tree']);
   // A damaged list or a lost pack must come to light while the directory is still whole.
-  for await (const _ of tree()) job.signal.throwIfAborted();
+  const tablespacePaths = new Set(postgres?.tablespaces.map(({ oid }) => `pg_tblspc/${oid}`));
+  const versionPaths: string[] = [];
+  for await (const { path } of backup.entries()) {
+    job.signal.throwIfAborted();
+    if (tablespacePaths.has(dirname(path))) versionPaths.push(path);
+  }
   await backup.requirePacks();
   if (!postgres) {
     const nowhere = { tablespaces: [], requireOwn: async (): Promise<void> => {} };
     const destination = await chooseDestination(options.dir, summary, tablespaceMap, nowhere);
-    await refuseRepositoryIn([dir], opened);
+    await refuseRepositoryOrKeyIn([dir], opened);
     return { ...destination, delta: { dir, tree, cluster: null } };
   }
 
@@ -77,6 +64,9 @@ export async function planDelta(
   }
   const expected = { dir, version: postgres.version, control, io };
   const versionName = versionDirectoryName(expected);
+  // Any other directory in a tablespace's location is another cluster's.
+  const foreign = versionPaths.find((path) => basename(path) !== versionName);
+  if (foreign !== undefined) throw outOfPlace(foreign);
   const links = new TargetLinks(target, versionName, summary.dir);
   const destination = await chooseDestination(options.dir, summary, tablespaceMap, links);
   const placed = await Promise.all(
@@ -95,7 +85,7 @@ export async function planDelta(
     job.warn(`${join(location, versionName)} is left as it is, and the restored cluster does not use it`);
   }
   const spaces = [...tablespaces.map(({ location }) => location), ...obsolete];
-  await refuseRepositoryIn([dir, ...spaces.map((location) => join(location, versionName))], opened);
+  await refuseRepositoryOrKeyIn([dir, ...spaces.map((location) => join(location, versionName))], opened);
 
   const linkedWal = links.linkedWal();
   if (!target.unfinished && (linkedWal !== null || linkStatus(join(dir, 'pg_wal'))?.isDirectory())) {
@@ -105,17 +95,24 @@ export async function planDelta(
   return { ...destination, delta: { dir, tree, cluster } };
 }
 
-async function refuseRepositoryIn(directories: readonly string[], opened: readonly OpenedRepository[]): Promise<void> {
-  for (const { description } of opened) {
-    const path = description && localDirectoryOf(description.url);
-    if (!path) continue;
+async function refuseRepositoryOrKeyIn(
+  directories: readonly string[],
+  opened: readonly OpenedRepository[],
+): Promise<void> {
+  const refuse = async (path: string, what: string, code: BackupError['code']): Promise<void> => {
     const { real } = await resolveExisting(path);
     const directory = directories.find((each) => isWithin(real, each));
-    if (directory === undefined) continue;
-    throw new BackupError(
-      'REPOSITORY_UNSUITABLE',
-      `a delta restore into ${directory} would delete the repository ${path}`,
-      { hint: 'move the repository out of that directory first' },
-    );
+    if (directory === undefined) return;
+    throw new BackupError(code, `a delta restore into ${directory} would delete ${what} ${path}`, {
+      hint: `move ${what} out of that directory first`,
+    });
+  };
+  for (const {
+    description,
+    repository: { secret },
+  } of opened) {
+    const path = description && localDirectoryOf(description.url);
+    if (path) await refuse(path, 'the repository', 'REPOSITORY_UNSUITABLE');
+    if (secret && 'keyFile' in secret) await refuse(secret.keyFile, 'the key file', 'KEY_UNUSABLE');
   }
 }

@@ -2,8 +2,8 @@ import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { linkStatus } from '../io/live-files.js';
 import { isWithin } from '../io/path-bytes.js';
-import type { DeltaPlan } from './delta-plan.js';
 import { namesIn } from './delta-sweep.js';
+import type { DeltaPlan } from './destination.js';
 
 const BLOCK_BYTES = 512;
 

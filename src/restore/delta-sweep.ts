@@ -8,7 +8,7 @@ import { syncDirectory } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
-import type { DeltaPlan } from './delta-plan.js';
+import type { DeltaPlan } from './destination.js';
 import { outOfPlace } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 

@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { BackupError, hasCode } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import type { IoChoice } from '../io/direct-file.js';
-import { listNames } from '../io/live-files.js';
+import { linkStatus, listNames } from '../io/live-files.js';
+import { exists, readIfPresent } from '../io/optional-file.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../postgres/control-file.js';
-import { exists, readIfPresent } from '../postgres/data-directory.js';
 import { isAlive, readPostmaster } from '../postgres/postmaster-pid.js';
 import type { Summary } from '../repository/manifest.js';
 import { type Claim, readMarker, refuseRunning, UNFINISHED_MARKER } from './unfinished-marker.js';
@@ -38,8 +38,7 @@ export async function inspectTarget(dirAsGiven: string, summary: Summary, io: Io
   const cluster = summary.postgres;
   const found = control ?? unfinished;
   if (found && found.systemId !== (cluster?.systemId ?? null)) refuseOther(dir, found.systemId, cluster);
-  const isEmpty = (listNames(dir) ?? []).every((name) => name === 'lost+found' || name === UNFINISHED_MARKER);
-  if (!isEmpty && !unfinished) {
+  if (!unfinished && !holdsNoFiles(dir)) {
     if (cluster) await requireVersion(dir, cluster);
     else requireOriginal(dir, summary);
   }
@@ -62,6 +61,13 @@ export function refuseOther(dir: string, systemId: string | null, cluster: Clust
   const describe = (id: string | null): string =>
     id === null ? 'a plain directory' : `the cluster with system identifier ${id}`;
   return refuse(dir, `it holds ${describe(systemId)}, and the backup is of ${describe(cluster?.systemId ?? null)}`);
+}
+
+// A restore makes the directory of a tablespace, which may lie inside, before it has written its marker.
+function holdsNoFiles(dir: string): boolean {
+  return (listNames(dir) ?? [])
+    .filter((name) => name !== 'lost+found' && name !== UNFINISHED_MARKER)
+    .every((name) => linkStatus(join(dir, name))?.isDirectory() && holdsNoFiles(join(dir, name)));
 }
 
 async function requireVersion(dir: string, { version }: ClusterInfo): Promise<void> {

@@ -5,6 +5,8 @@ import { readWholeFile } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseLsn } from '../postgres/lsn.js';
+import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from '../postgres/wal-page-header.js';
+import { RECORD_HEADER } from '../postgres/wal-record.js';
 import { summarizeSegment } from '../postgres/wal-scan.js';
 import { isHistoryName, parseSegmentName, segmentState, type WalSegment } from '../postgres/wal-segment.js';
 import type { Summary } from '../repository/manifest.js';
@@ -16,11 +18,6 @@ import { describeWal, unarchivedWal } from './delta-wal-refusal.js';
 import { JointBackup } from './joint-backup.js';
 import type { Repositories } from './repositories.js';
 
-const WAL_PAGE_BYTES = 8192;
-const PAGE_HEADER_BYTES = 24;
-/** It ends with the CRC of the whole record. */
-const RECORD_HEADER_BYTES = 24;
-const SYSTEM_ID_OFFSET = 24;
 /** The high byte of every version's page magic. */
 const MAGIC_FAMILY = 0xd1;
 
@@ -135,8 +132,9 @@ function contains(copy: Buffer, local: Buffer, { version }: DataDirectory, { sta
   const { lastRecordLsn } = summarizeSegment(local, { version, startLsn });
   if (lastRecordLsn === null) return false;
   const start = Number(parseLsn(lastRecordLsn) - startLsn);
-  const crossesPage = (start % WAL_PAGE_BYTES) + RECORD_HEADER_BYTES > WAL_PAGE_BYTES;
-  const end = start + RECORD_HEADER_BYTES + (crossesPage ? PAGE_HEADER_BYTES : 0);
+  // A record's header ends with the CRC of the whole record.
+  const crossesPage = (start % USUAL_WAL_PAGE_BYTES) + RECORD_HEADER.bytes > USUAL_WAL_PAGE_BYTES;
+  const end = start + RECORD_HEADER.bytes + (crossesPage ? PAGE_HEADER.bytes : 0);
   return copy.subarray(0, end).equals(local.subarray(0, end));
 }
 
@@ -150,7 +148,7 @@ function mayCarry({ postgres }: Summary, { startLsn }: WalSegment): boolean {
 async function refuseForeign(cluster: DataDirectory, { name }: LocalSegment, summary: Summary): Promise<void> {
   if (linkStatus(pathOf(cluster, name))?.size !== BigInt(cluster.control.walSegmentSize)) return;
   const content = await readSegment(cluster, name);
-  const systemId = content.readBigUInt64LE(SYSTEM_ID_OFFSET).toString();
+  const systemId = content.readBigUInt64LE(LONG_HEADER.systemIdAt).toString();
   if (content[1] !== MAGIC_FAMILY || systemId === cluster.control.systemId) return;
   refuseOther(join(cluster.dir, 'pg_wal'), systemId, summary.postgres);
 }

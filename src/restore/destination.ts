@@ -4,8 +4,8 @@ import { BackupError, fileError, hasCode } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import { encodePath, isWithin } from '../io/path-bytes.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
+import type { Entry, FileEntry } from '../repository/file-list.js';
 import type { Summary } from '../repository/manifest.js';
-import type { DeltaPlan } from './delta-plan.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 
 const PINNED_HINT =
@@ -17,6 +17,24 @@ export interface Destination {
   readonly tablespaces: readonly Tablespace[];
   /** Null unless it is a delta restore. */
   readonly delta: DeltaPlan | null;
+}
+
+/** What a delta restore may overwrite and delete. Every path is real. */
+export interface DeltaPlan {
+  readonly dir: string;
+  /** The backup's tree, without what was read after it. */
+  tree(): AsyncIterable<Entry>;
+  /** Null for a plain directory. */
+  readonly cluster: {
+    /** The one subdirectory of a tablespace that is this cluster's. */
+    readonly versionName: string;
+    readonly tablespaces: readonly Tablespace[];
+    /** Tablespaces of the cluster that the backup has no files for. */
+    readonly obsolete: readonly string[];
+    /** Where a link at pg_wal leads, if it stays. */
+    readonly linkedWal: string | null;
+    readonly carriedWal: readonly FileEntry[];
+  } | null;
 }
 
 /** How a delta restore takes directories that are not empty. */
@@ -36,6 +54,7 @@ export async function chooseDestination(
 ): Promise<Destination> {
   const dir = resolve(dirAsGiven);
   const pinned = summary.postgres?.newTablespaces ?? [];
+  for (const tablespace of pinned) requireAbsolute(tablespace);
   const movable = (summary.postgres?.tablespaces ?? []).filter(({ oid }) => !pinned.some((other) => other.oid === oid));
   const moves = new Map(
     Object.entries(tablespaceMap).map(([old, to]) => [findTablespace([...movable, ...pinned], old), checkAbsolute(to)]),
@@ -83,6 +102,18 @@ export function locate(destination: Destination, path: string): string {
   const tablespace = tablespaceOf(destination, path);
   if (!tablespace) return join(destination.dir, path);
   return tablespace.location + path.slice(`pg_tblspc/${tablespace.oid}`.length);
+}
+
+// It may come from archived WAL, and PostgreSQL accepts no other kind.
+function requireAbsolute({ oid, location }: Tablespace): void {
+  if (isAbsolute(location) && !location.includes('\0')) return;
+  throw new BackupError(
+    'OBJECT_DAMAGED',
+    `the WAL creates tablespace ${oid} at ${JSON.stringify(location)}, which is no absolute path`,
+    {
+      hint: 'the repository was damaged or altered; recover to an earlier point, or from a later backup',
+    },
+  );
 }
 
 function refuseToMove({ oid, location }: Tablespace, to = location): void {

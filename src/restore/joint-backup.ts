@@ -1,12 +1,13 @@
 import { FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import { MERGE_ROOMS } from '../pipeline/budget.js';
-import type { DamageError } from '../repository/damage.js';
+import { DamageError } from '../repository/damage.js';
 import { extentsOf, type Layer } from '../repository/file-list.js';
 import type { FrameFetcher } from '../repository/frame-fetcher.js';
 import { packIdOf, SPAN_BYTES, spanBytes } from '../repository/layout.js';
 import type { Manifest, Summary } from '../repository/manifest.js';
 import { MergeRooms } from '../repository/merge-rooms.js';
+import { inTheirPlaces } from '../repository/outline.js';
 import type { ListedBackup } from '../repository/repository.js';
 import { SpanReader } from '../repository/span-reader.js';
 import { checkPacks, listPacks } from '../repository/stored-packs.js';
@@ -42,8 +43,13 @@ export class JointBackup {
     this.#manifests = manifests;
   }
 
-  /** Everything in these lists, each directory before its contents. */
-  async *entries(lists: readonly ListName[] = ['tree', 'closing']): AsyncGenerator<JointEntry> {
+  /** Everything in the backup, each directory before its contents. */
+  entries(): AsyncGenerator<JointEntry> {
+    return inTheirPlaces(this.entriesIn(['tree', 'closing']), this.#name, this.summary.postgres);
+  }
+
+  /** Some of it, for a caller that has seen `entries` to its end. */
+  async *entriesIn(lists: readonly ListName[]): AsyncGenerator<JointEntry> {
     const { failover } = this.repositories;
     // With several, each list is a fresh start for a repository whose last one was damaged.
     for (const names of failover.isSingle ? [lists] : lists.map((list) => [list])) {
@@ -58,8 +64,10 @@ export class JointBackup {
     }
   }
 
-  /** The whole of a small file, checked. */
+  /** The whole of a file of at most one WAL segment, checked. */
   async read(file: JointEntry & { readonly size: number }): Promise<Buffer> {
+    if (file.size > (this.summary.postgres?.walSegmentSize ?? 0))
+      throw new DamageError(this.#name, `its file list has ${JSON.stringify(file.path)} with ${file.size} bytes`);
     const content = Buffer.alloc(file.size);
     const decoded = new BufferPool({ capacity: 2, bufferBytes: FRAME_BYTES_MAX });
     const [codec, rooms] = [new FrameCodec(), new MergeRooms(MERGE_ROOMS)];

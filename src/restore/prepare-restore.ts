@@ -22,7 +22,7 @@ import { Repositories } from './repositories.js';
 import { requireRoom } from './room.js';
 import type { RestoreLanes } from './write-files.js';
 
-export interface RestoreOptions extends JobOptions, KeyOptions, Restraint, Tuning, RecoveryOptions {
+export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tuning, RecoveryOptions {
   /** An empty directory, or one that does not exist yet; with `delta`, also an earlier state of the same cluster. */
   readonly dir: string;
   /** Of several, each piece comes from the first that has it, sound, and answers. */
@@ -64,7 +64,7 @@ export interface Setup {
 }
 
 /** Finds the backup and checks every place that it will go to. Changes nothing. */
-export async function prepareRestore(job: Job, options: RestoreOptions, place?: Placer): Promise<Setup> {
+export async function prepareRestore(job: Job, options: PrepareOptions, place?: Placer): Promise<Setup> {
   const { io = 'auto' } = options;
   if (!options.dir) throw new BackupError('USAGE', 'no directory was given', { hint: 'name the one to restore into' });
   if (options.discardWal && !options.delta) {

@@ -2,29 +2,40 @@ import { join } from 'node:path';
 import type { IoChoice } from '../io/direct-file.js';
 import { readWholeFile } from '../io/whole-file.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { parseLsn } from '../postgres/lsn.js';
-import { summarizeSegment } from '../postgres/wal-scan.js';
-import { segmentName } from '../postgres/wal-segment.js';
+import { formatLsn, parseLsn } from '../postgres/lsn.js';
+import { SegmentRecords } from '../postgres/wal-record-walk.js';
+import { segmentName, segmentsBetween } from '../postgres/wal-segment.js';
 
 type Settings = Readonly<Record<string, string>>;
 
+interface Restored {
+  readonly dir: string;
+  readonly cluster: ClusterInfo;
+  readonly io: IoChoice;
+}
+
 /**
- * Names a standby backup's last record as the target, in place of `immediate`. The server notices that target only at
- * a commit or at the next record, and fails if there is none. A primary's backup is followed by a segment switch, but
- * a standby's may be followed by nothing. Call it when the backup's WAL is in `dir`.
+ * Names a hot backup's last record as the target, in place of `immediate`. The server notices that target only at a
+ * commit or at the next record, and fails if there is none. A standby's backup may be followed by nothing, and a
+ * primary's by a record that ends in a segment which was never archived. Call it when the backup's WAL is in `dir`.
  */
-export async function aimAtBackupEnd(
-  settings: Settings,
-  { dir, cluster, io }: { readonly dir: string; readonly cluster: ClusterInfo; readonly io: IoChoice },
-): Promise<Settings> {
+export async function aimAtBackupEnd(settings: Settings, restored: Restored): Promise<Settings> {
   const { recovery_target: target, ...others } = settings;
-  if (target !== 'immediate' || cluster.role !== 'standby') return settings;
-  const { version, timeline, walSegmentSize } = cluster;
-  const beforeLsn = parseLsn(cluster.stopLsn);
-  const startLsn = beforeLsn - 1n - ((beforeLsn - 1n) % BigInt(walSegmentSize));
-  const path = join(dir, 'pg_wal', segmentName({ timeline, startLsn }, walSegmentSize));
-  const segment = await readWholeFile(path, { maxBytes: walSegmentSize, io });
-  // Null when that record began in the segment before.
-  const { lastRecordLsn } = summarizeSegment(segment, { version, startLsn, beforeLsn });
-  return lastRecordLsn === null ? settings : { ...others, recovery_target_lsn: lastRecordLsn };
+  if (target !== 'immediate' || restored.cluster.role === 'stopped') return settings;
+  const lsn = await findLastRecord(restored);
+  return lsn === null ? settings : { ...others, recovery_target_lsn: formatLsn(lsn) };
+}
+
+/** Where it begins, which can be any number of segments before the one in which it ends. */
+async function findLastRecord({ dir, cluster, io }: Restored): Promise<bigint | null> {
+  const { timeline, walSegmentSize } = cluster;
+  const stopLsn = parseLsn(cluster.stopLsn);
+  for (const segment of segmentsBetween(timeline, parseLsn(cluster.startLsn), stopLsn, walSegmentSize).reverse()) {
+    const path = join(dir, 'pg_wal', segmentName(segment, walSegmentSize));
+    const records = new SegmentRecords(await readWholeFile(path, { maxBytes: walSegmentSize, io }), segment.startLsn);
+    const { tail, lastAt } = records.walk(Number(stopLsn - segment.startLsn), () => {});
+    const at = tail?.at ?? lastAt;
+    if (at !== null) return segment.startLsn + BigInt(at);
+  }
+  return null;
 }

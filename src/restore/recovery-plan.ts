@@ -6,6 +6,7 @@ import { parseLsn } from '../postgres/lsn.js';
 import { isMissing } from '../repository/damage.js';
 import type { ListedBackup } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
+import { formatTime } from '../time-text.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
 import type { Lineage } from '../wal/lineage.js';
 import { describeGap, type NamedSegment, type Timelines } from '../wal/timelines.js';
@@ -104,7 +105,9 @@ export async function planRecovery(
     job.warn(`recovery will stop where the archive lacks ${describeGap(gap)}; all later changes are left out`);
   }
   if (asked.kind === 'end' && isTrimmed(backup)) {
-    const reached = endsWithBackup ? `the backup's own end, ${backup.cluster.stopTime}` : 'the end of what is left';
+    const reached = endsWithBackup
+      ? `the backup's own end, ${formatTime(backup.cluster.stopTime)}`
+      : 'the end of what is left';
     job.warn(`prune has deleted WAL that followed backup ${backup.id}, so recovery goes only to ${reached}`);
   }
   if (target.kind === 'time') await warnOfOtherPast(job, history, lineage, attempt, target.timeUs);

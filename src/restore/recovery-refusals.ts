@@ -1,7 +1,8 @@
 import { BackupError } from '../errors.js';
 import { parseLsn } from '../postgres/lsn.js';
+import { formatTime } from '../time-text.js';
 import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
-import { formatMoment, momentOf } from '../wal/moments.js';
+import { describeMoment, momentOf } from '../wal/moments.js';
 import { recoverableStretches } from '../wal/recoverable.js';
 import { describeGap, type Gap } from '../wal/timelines.js';
 import type { Survey } from './recovery-survey.js';
@@ -31,7 +32,7 @@ export function lastMoment({ backup, survey }: Attempt): number {
 
 export function stopsAtGap(attempt: Attempt, gap: Gap): BackupError {
   const { backup } = attempt;
-  const reached = formatMoment(lastMoment(attempt));
+  const reached = describeMoment(lastMoment(attempt));
   return new BackupError(
     'WAL_GAP',
     `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${reached} and lose what follows`,
@@ -47,7 +48,7 @@ export function stopsAtGap(attempt: Attempt, gap: Gap): BackupError {
 export function noBackupBefore(request: Request, named: ClusterBackup | null): Promise<BackupError> {
   const ending =
     named &&
-    `backup ${named.id} ended at ${named.cluster.stopTime} (LSN ${named.cluster.stopLsn}) on timeline ${named.cluster.timeline}`;
+    `backup ${named.id} ended at ${formatTime(named.cluster.stopTime)} (LSN ${named.cluster.stopLsn}) on timeline ${named.cluster.timeline}`;
   return unreachable(request, ending ? `${ending}, which is not on the way there` : 'no backup ended before it', null);
 }
 
@@ -100,8 +101,8 @@ async function nearest({ history, target, timeline }: Request, survey: Survey | 
     (other) => other.timeline !== timeline && other.fromUs <= timeUs && timeUs < other.toUs,
   );
   return [
-    ...(before ? [`the nearest moment before it that can be recovered is ${formatMoment(before.toUs)}`] : []),
-    ...(after ? [`the nearest after it is ${formatMoment(after.fromUs)}`] : []),
+    ...(before ? [`the nearest moment before it that can be recovered is ${describeMoment(before.toUs)}`] : []),
+    ...(after ? [`the nearest after it is ${describeMoment(after.fromUs)}`] : []),
     ...(elsewhere ? [`--timeline ${elsewhere.timeline} covers it`] : []),
   ];
 }

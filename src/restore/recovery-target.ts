@@ -1,6 +1,7 @@
 import { BackupError } from '../errors.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
-import { formatMoment, parseMoment } from '../wal/moments.js';
+import { formatTime } from '../time-text.js';
+import { describeMoment, parseMoment } from '../wal/moments.js';
 
 /** PostgreSQL's limit for a restore point's name. */
 const NAME_BYTES_MAX = 63;
@@ -54,7 +55,7 @@ export function describeTarget({ kind, value }: Target): string {
   const words = {
     end: 'the end of the archive',
     'backup-end': 'the end of the backup',
-    time: value,
+    time: formatTime(value ?? ''),
     lsn: `LSN ${value}`,
     name: `the restore point ${JSON.stringify(value)}`,
     xid: `transaction ${value}`,
@@ -66,7 +67,7 @@ export function describeTarget({ kind, value }: Target): string {
 export function targetSettings(target: Target): Record<string, string> {
   if (target.kind === 'time') {
     // A zone's name or `Z` cannot be looked up as early as PostgreSQL reads this setting.
-    return { recovery_target_time: formatMoment(target.timeUs).replace('T', ' ').replace('Z', '+00') };
+    return { recovery_target_time: describeMoment(target.timeUs) };
   }
   if (target.value !== null) return { [`recovery_target_${target.kind}`]: target.value };
   return target.kind === 'backup-end' ? { recovery_target: 'immediate' } : {};

@@ -2,7 +2,7 @@ import { BackupError } from '../errors.js';
 import { historyName } from '../postgres/timeline-history.js';
 import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
 import type { Lineage } from '../wal/lineage.js';
-import { formatMoment, momentOf } from '../wal/moments.js';
+import { describeMoment, momentOf } from '../wal/moments.js';
 import type { NamedSegment } from '../wal/timelines.js';
 
 /** The timeline to follow: the one asked for; else the highest, of those that `named` lies on if it is given. */
@@ -33,10 +33,10 @@ export async function chooseTimeline(
     const otherUs = await lastSignOfLife(history, timeline, strays, strayBackups);
     if (otherUs <= highestUs) continue;
     // A test copy that was promoted with archiving on has the highest timeline, while production goes on.
-    const until = highestUs > 0 ? `only to ${formatMoment(highestUs)}` : 'to nothing of its own';
+    const until = highestUs > 0 ? `only to ${describeMoment(highestUs)}` : 'to nothing of its own';
     throw new BackupError(
       'TIMELINE_AMBIGUOUS',
-      `timeline ${highest.timeline} is the highest but goes ${until}, while timeline ${timeline} goes on to ${formatMoment(otherUs)}`,
+      `timeline ${highest.timeline} is the highest but goes ${until}, while timeline ${timeline} goes on to ${describeMoment(otherUs)}`,
       {
         hint: `choose with --timeline ${timeline} or --timeline ${highest.timeline}; a promoted test copy is the usual cause of a stray timeline`,
       },

@@ -1,7 +1,7 @@
 import { BackupError, toBackupError } from '../errors.js';
 import { BRIEF_PATIENCE, Failover, newStanding } from '../pipeline/failover.js';
 import type { Job } from '../pipeline/job.js';
-import { type OpenedRepository, openRepository, refuseRepeat } from '../pipeline/open-repository.js';
+import { type OpenedRepository, openDistinct, openRepository } from '../pipeline/open-repository.js';
 import type { RepositoryInput } from '../pipeline/repository-input.js';
 import type { Repository } from '../repository/repository.js';
 
@@ -25,25 +25,17 @@ export class Repositories {
   readonly #job: Job;
   readonly #errors = new Map<number, BackupError>();
 
-  /** Sends nothing, so what fails here is a mistake in the command. */
+  /** Sends nothing. */
   static async open(
     job: Job,
     given: RepositoryInput | readonly RepositoryInput[] | undefined,
     options: Parameters<typeof openRepository>[2],
   ): Promise<Repositories> {
     const inputs = [given ?? []].flat();
-    const opened: OpenedRepository[] = [];
-    for (const input of inputs.length > 0 ? inputs : [undefined]) {
-      const next = await openRepository(job, input, options, {
-        ...(inputs.length > 1 && BRIEF_PATIENCE),
-        caps: job.caps,
-      });
-      refuseRepeat(
-        next.repository,
-        opened.map(({ repository }) => repository),
-      );
-      opened.push(next);
-    }
+    const conduct = { ...(inputs.length > 1 && BRIEF_PATIENCE), caps: job.caps };
+    const opened = await openDistinct(inputs.length > 0 ? inputs : [undefined], (input) =>
+      openRepository(job, input, options, conduct),
+    );
     return new Repositories(job, opened);
   }
 

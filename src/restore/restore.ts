@@ -4,22 +4,23 @@ import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
 import { type AttributePolicy, attributePolicy } from './attributes.js';
+import { BulkSync } from './bulk-sync.js';
 import { Claims } from './claims.js';
 import { ClusterFinisher } from './cluster-finisher.js';
 import { sweepTarget } from './delta-sweep.js';
+import { directoriesOf } from './destination.js';
 import type { JointEntry } from './joint-list.js';
-import { type Placer, type RestoreOptions as PlanOptions, prepareRestore, type Setup } from './prepare-restore.js';
-import { passphrasesOf } from './recovery-command.js';
+import { type Placer, type PrepareOptions, prepareRestore, type Setup } from './prepare-restore.js';
 import type { Recovery } from './recovery-setup.js';
 import { readTarget } from './recovery-target.js';
-import { ABSENT_NAME, tryRestoreCommand } from './recovery-trial.js';
+import { tryRestoreCommand } from './recovery-trial.js';
 import type { RepositoryUse } from './repositories.js';
 import { TreeBuilder } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
 
 /** Which backup `restore` writes, where to, and how far it is to recover. */
-export interface RestoreOptions extends PlanOptions, LockOptions {}
+export interface RestoreOptions extends PrepareOptions, LockOptions {}
 
 /** The backup that `restore` wrote. */
 export interface RestoreResult {
@@ -106,7 +107,7 @@ async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   const aboutSettings = (await finisher?.writeOwnFiles()) ?? [];
   if (!setup.isScratch) for (const warning of aboutSettings) job.warn(warning);
   await tree.finish(job.signal, () => claims.release(async () => finisher?.makeStartable()));
-  await tryCommand(job, setup, site);
+  await tryRestoreCommand(job, setup, site.attributesOf(setup.root).owner);
   return totals;
 }
 
@@ -143,7 +144,14 @@ async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
 async function copyFiles(job: Job, setup: Setup, site: Site): Promise<Totals> {
   const { io, lanes, summary, destination, entries } = setup;
   const { source, postgres } = summary;
-  const options = { source: source.id, io, keepHoles: postgres === null, delta: destination.delta !== null };
+  const bulk = await BulkSync.open(job, directoriesOf(destination), summary.files);
+  const options = {
+    source: source.id,
+    io,
+    keepHoles: postgres === null,
+    delta: destination.delta !== null,
+    syncedLater: bulk.devices,
+  };
   const totals = { files: 0, bytesTotal: 0, bytesWritten: 0 };
   const bytesFrom: number[] = [];
   const onSpan = (repository: number, bytes: number): void => {
@@ -157,37 +165,10 @@ async function copyFiles(job: Job, setup: Setup, site: Site): Promise<Totals> {
     mode = worseMode(mode, file.mode);
     await site.finisher?.note(file);
   }
+  await bulk.finish();
   const warning = fallbackWarning(destination.dir, io, mode);
   if (warning) job.warn(warning);
   return { ...totals, bytesFrom, io: { mode } };
-}
-
-// The restore is whole either way, and a server whose command fails stops rather than goes on without its WAL.
-async function tryCommand(
-  job: Job,
-  { recovery, repositories, destination: { dir }, root }: Setup,
-  { attributesOf }: Site,
-): Promise<void> {
-  const command = recovery?.outline.restoreCommand;
-  if (!command || !recovery.trialName) return;
-  const { owner } = attributesOf(root);
-  const { forRecovery, opened, failover } = repositories;
-  const trial = { command, dir, owner, passphrase: passphrasesOf(forRecovery)[0], signal: job.signal };
-  const lost = opened
-    .filter((one, number) => forRecovery.includes(one) && !failover.isLive(number))
-    .map(({ repository }) => repository.storage.url);
-  for (const url of lost) {
-    job.warn(
-      `the restore_command names ${url} too, and the server will stop rather than finish recovery while that fails; ` +
-        `to do without what only it has, take its --repo out of ${dir}/postgresql.auto.conf`,
-    );
-  }
-  let failure = await tryRestoreCommand({ ...trial, name: recovery.trialName });
-  if (forRecovery.length > 1 && lost.length === 0) failure ??= await tryRestoreCommand({ ...trial, name: ABSENT_NAME });
-  if (failure === null || job.signal.aborted) return;
-  job.warn(
-    `a trial of the restore_command FAILED for the directory's owner, so the server will stop until that is mended: ${failure}`,
-  );
 }
 
 /** Makes the directories as they come, and passes on the files. */

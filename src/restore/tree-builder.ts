@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, lchownSync, lutimesSync, mkdirSync, symlinkSync } from 'node:fs';
+import { chmodSync, existsSync, lchownSync, lstatSync, lutimesSync, mkdirSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
@@ -17,12 +17,11 @@ interface Late {
 }
 
 /**
- * Makes the directories and links of a restore. Every entry must lie in a directory that the backup listed before
+ * Makes the directories and links of a restore. Every entry lies in a directory that the backup listed before
  * it, and links are made last, so that nothing is ever written through one.
  */
 export class TreeBuilder {
   readonly #destination: Destination;
-  readonly #directories = new Set<string>();
   /** Attributes that would get in the way if they were set at once. Children come after their parents. */
   readonly #late: Late[] = [];
   readonly #links: { location: string; target: string; attributes: Attributes }[] = [];
@@ -50,9 +49,6 @@ export class TreeBuilder {
   /** Takes in an entry, and returns where it goes. A file is left for the caller to write. */
   add(entry: Entry, attributes: Attributes): string {
     const { path } = entry;
-    const parent = path.slice(0, Math.max(0, path.lastIndexOf('/')));
-    const fits = path === '' ? entry.type === 'directory' : this.#directories.has(parent);
-    if (!fits || this.#directories.has(path)) throw outOfPlace(path);
     const location = locate(this.#destination, path);
     if (entry.type === 'symlink') this.#links.push({ location, target: entry.target, attributes });
     if (entry.type === 'directory') this.#addDirectory(path, location, attributes);
@@ -84,15 +80,15 @@ export class TreeBuilder {
   }
 
   #addDirectory(path: string, location: string, attributes: Attributes): void {
-    const { dir, tablespaces } = this.#destination;
+    const { dir, tablespaces, delta } = this.#destination;
     const isTablespace = tablespaces.some(({ oid }) => path === `pg_tblspc/${oid}`);
+    const mayBeLink = path === '' || isTablespace || (path === 'pg_wal' && Boolean(delta?.cluster?.linkedWal));
     try {
-      makeDirectory(location);
+      makeDirectory(location, mayBeLink);
     } catch (error) {
       throw fileError(error, `make the directory ${location}`);
     }
     if (isTablespace) this.#links.push({ location: `${dir}/${path}`, target: location, attributes });
-    this.#directories.add(path);
     this.setLater(location, attributes);
   }
 
@@ -115,11 +111,17 @@ export function outOfPlace(path: string): BackupError {
 }
 
 // It exists already when it is one of the roots, lies on the way to one, or was kept by a delta restore.
-function makeDirectory(location: string): void {
+function makeDirectory(location: string, mayBeLink: boolean): void {
   try {
     mkdirSync(encodePath(location), { mode: 0o700 });
   } catch (error) {
     if (!hasCode(error, 'EEXIST')) throw error;
+    // A delta restore leaves alone what is not the cluster's, such as a link among the files of a linked pg_wal.
+    if (!mayBeLink && !lstatSync(encodePath(location)).isDirectory()) {
+      throw new BackupError('TARGET_NOT_EMPTY', `cannot make the directory ${location}: something else has that name`, {
+        hint: 'move that away, and resume the restore with --delta',
+      });
+    }
   }
   chmodSync(encodePath(location), 0o700);
 }

@@ -1,11 +1,10 @@
-import { readlinkSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import * as v from 'valibot';
-import { BackupError, hasCode } from '../errors.js';
-import { readKernelFile } from '../io/kernel-file.js';
+import { BackupError } from '../errors.js';
 import { linkStatus } from '../io/live-files.js';
-import { readIfPresent } from '../postgres/data-directory.js';
+import { readIfPresent } from '../io/optional-file.js';
+import { isProcessGone, isProcessVisible, ownProcessMark } from '../io/process-mark.js';
 
 /**
  * Lies in the directory and in each tablespace from the first change until the restore is complete. Each restore that
@@ -19,10 +18,9 @@ const SILENCE_MS_MAX = 60_000;
 
 const Holder = v.object({
   host: v.string(),
-  /** The boot and the PID namespace, in which alone `pid` means something. Empty when unknown. */
-  pidScope: v.string(),
   pid: v.pipe(v.number(), v.integer(), v.minValue(1)),
-  startTicks: v.string(),
+  /** From `ownProcessMark`. Empty when unknown. */
+  mark: v.optional(v.string(), ''),
 });
 type Holder = v.InferOutput<typeof Holder>;
 
@@ -59,8 +57,8 @@ export async function readMarker(directory: string): Promise<Marker | null> {
 export function refuseRunning(directory: string, marker: Marker | null): void {
   for (const { holder, hasEnded } of marker?.claims ?? []) {
     if (hasEnded) continue;
-    const isVisible = holder.pidScope !== '' && holder.pidScope === pidScope();
-    if (isVisible ? !isRunning(holder) : Date.now() - (marker?.touchedAtMs ?? 0) > SILENCE_MS_MAX) continue;
+    const isVisible = isProcessVisible(holder.mark);
+    if (isVisible ? isProcessGone(holder.mark) : Date.now() - (marker?.touchedAtMs ?? 0) > SILENCE_MS_MAX) continue;
     const who = `process ${holder.pid} on ${holder.host}`;
     throw new BackupError(
       'TARGET_IN_USE',
@@ -75,8 +73,7 @@ export function refuseRunning(directory: string, marker: Marker | null): void {
 }
 
 export function thisProcess(): Holder {
-  const { pid } = process;
-  return { host: hostname(), pidScope: pidScope(), pid, startTicks: statusOf(pid)?.startTicks ?? '' };
+  return { host: hostname(), pid: process.pid, mark: ownProcessMark() ?? '' };
 }
 
 // The line for people, and one that a crash has cut short, are no claims.
@@ -85,34 +82,5 @@ function parseClaim(line: string): Claim[] {
     return [v.parse(Claim, JSON.parse(line))];
   } catch {
     return [];
-  }
-}
-
-function isRunning({ pid, startTicks }: Holder): boolean {
-  const status = statusOf(pid);
-  // Process ids are reused, and a killed process stays a zombie until its parent asks after it.
-  if (status) return status.startTicks === startTicks && status.state !== 'Z';
-  try {
-    return process.kill(pid, 0);
-  } catch (error) {
-    // With hidepid, /proc leaves out the processes of other users.
-    return hasCode(error, 'EPERM');
-  }
-}
-
-// Fields 3 and 22 of proc_pid_stat(5). The second is a name in brackets, which may hold anything.
-function statusOf(pid: number): { state: string; startTicks: string } | null {
-  const text = readKernelFile(`/proc/${pid}/stat`);
-  const fields = text.slice(text.lastIndexOf(')') + 2).split(' ');
-  const [state, startTicks] = [fields[0], fields[19]];
-  return state && startTicks ? { state, startTicks } : null;
-}
-
-function pidScope(): string {
-  const bootId = readKernelFile('/proc/sys/kernel/random/boot_id');
-  try {
-    return bootId && `${bootId} ${readlinkSync('/proc/self/ns/pid')}`;
-  } catch {
-    return '';
   }
 }

@@ -17,7 +17,7 @@ export interface PlacedFile {
   readonly attributes: Attributes;
 }
 
-/** A file that is complete and durable. */
+/** A file that is complete, and durable unless its device is one that is synced later. */
 export interface WrittenFile extends PlacedFile, RestoredSpan {}
 
 /** Has the lanes write `files`, and gives each back, in order, when all its spans are done. */
@@ -42,7 +42,9 @@ export async function* writeFiles(
         mode: worseMode(sum.mode, result.mode),
       };
       if (item.offset + item.bytes < item.fileBytes) continue;
-      yield { ...file, ...sum };
+      // Spelled out, because V8 takes microseconds to add to an object that begins with a spread.
+      const { entry, location, attributes } = file;
+      yield { entry, location, attributes, ...sum };
       sum = nothing;
     }
   }

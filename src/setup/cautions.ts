@@ -4,7 +4,8 @@ import { resolveRepository } from '../pipeline/repository-input.js';
 import { launcherPath } from '../restore/recovery-command.js';
 import type { CommandLines } from './command-lines.js';
 import { flagsOf } from './flags.js';
-import { DEFAULT_RULES, hasRule, INIT, PRUNE, RULES } from './jobs.js';
+import { DEFAULT_RULES, hasRule, INIT, PRUNE } from './jobs.js';
+import { RETENTION_OPTIONS } from './option-names.js';
 import type { ServerSetting } from './server-settings.js';
 import type { SetupOptions } from './setup-options.js';
 import type { Owner, Site } from './site.js';
@@ -36,7 +37,7 @@ function aboutRetention(commands: CommandLines, options: SetupOptions): string[]
   if (hasRule(options) || hasRule(configured)) return [];
   const { reposWithRules = [] } = configured;
   if (reposWithRules.length === 0) {
-    const rules = flagsOf(DEFAULT_RULES, RULES).join(' ');
+    const rules = flagsOf(DEFAULT_RULES, RETENTION_OPTIONS).join(' ');
     return [`no --keep rule was given, so the prune timer deletes whatever of this cluster ${rules} does not keep`];
   }
   const unruled = commands.settingsOf(PRUNE).repos?.filter((repo) => !reposWithRules.includes(repo)) ?? [];

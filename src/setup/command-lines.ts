@@ -1,17 +1,15 @@
 import { dirname, join, resolve } from 'node:path';
 import { BackupError } from '../errors.js';
-import { resolveRepository } from '../pipeline/repository-input.js';
+import { UNPRINTABLE } from '../io/unprintable.js';
+import { locationOf } from '../pipeline/repository-input.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
 import { launcherPath } from '../restore/recovery-command.js';
-import { parseStorageUrl } from '../storage/storage-url.js';
 import { storeVariables } from './environment.js';
 import { flagsOf } from './flags.js';
 import { INIT, type Job } from './jobs.js';
+import { BACKPRESSURE_OPTIONS } from './option-names.js';
 import type { CarriedOptions, ConfiguredSettings, SetupOptions } from './setup-options.js';
 import type { Site } from './site.js';
-
-// Line breaks of every kind, what a terminal would not show as it is, and bytes that are not UTF-8.
-const UNWRITABLE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/u;
 
 /** Our commands for one cluster, as words that need no PATH, no working directory and no shell. */
 export class CommandLines {
@@ -46,7 +44,7 @@ export class CommandLines {
   }
 
   backpressure(): string[] {
-    const flags = flagsOf(this.#given, ['baseline', 'tiers', 'interval', 'floor', 'exemptUser']);
+    const flags = flagsOf(this.#given, BACKPRESSURE_OPTIONS);
     return this.#words('backpressure', [this.#site.dir, ...flags], []);
   }
 
@@ -95,7 +93,7 @@ export class CommandLines {
 
 /** Refuses text that one of the files could not hold. */
 export function checkWritable(text: string): string {
-  if (!UNWRITABLE.test(text)) return text;
+  if (!text.match(UNPRINTABLE)) return text;
   throw new BackupError(
     'USAGE',
     `cannot write ${JSON.stringify(text)} into a unit or a setting: it has a line break, a control character, or bytes that are not UTF-8`,
@@ -114,7 +112,7 @@ function launch(variables: readonly string[], args: readonly string[]): string[]
 }
 
 function absoluteRepository(repo: string): string {
-  const location = parseStorageUrl(String(resolveRepository(repo, {}).place));
+  const location = locationOf(repo);
   if (location.kind === 'directory' && !/^file:\/\//i.test(repo)) return location.path;
   return repo.replace(/(?<=[?&](?:key|ca)-file=)(?!\/|none(?:&|$))[^&]*/g, (path) =>
     encodeURIComponent(resolve(decodeURIComponent(path))).replaceAll('%2F', '/'),

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import type { Floor, Tier } from '../backpressure/policy.js';
 import { type Duration, parseWait, readDuration } from '../duration.js';
 import { NO_KEY } from '../pipeline/repository-input.js';
+import { flagName } from './option-names.js';
 import type { CarriedOptions } from './setup-options.js';
 
 export type CarriedName = keyof CarriedOptions;
@@ -33,7 +34,7 @@ export function flagsOf(options: CarriedOptions, names: readonly CarriedName[]):
   return names.flatMap((name) => {
     const value = options[name];
     if (value === undefined) return [];
-    const flag = name === 'repos' ? '--repo' : `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
+    const flag = flagName(name === 'repos' ? 'repo' : name);
     const spell = SPELLINGS[name];
     const texts = spell ? [spell(value as never, name)] : [value].flat().map(String);
     return texts.flatMap((text) => (text.startsWith('-') ? [`${flag}=${text}`] : [flag, text]));

@@ -1,10 +1,10 @@
 import { type CarriedName, millisecondsOf } from './flags.js';
+import { RETENTION_OPTIONS } from './option-names.js';
 import type { CarriedOptions, ConfiguredSettings } from './setup-options.js';
 
 const HOUR_MS = 3_600_000;
 const PUSH_TIMEOUT_MS = 6 * HOUR_MS;
 
-export const RULES = ['keepLast', 'keepDaily', 'keepWeekly', 'keepMonthly', 'keepWithin', 'keepWal'] as const;
 export const DEFAULT_RULES: CarriedOptions = { keepWithin: '35d', keepMonthly: 12, keepWal: '35d' };
 const READING = ['io', 'readSize', 'readers', 'maxMemory', 'pace', 'maxReadRate', 'maxReadIops'] as const;
 
@@ -31,7 +31,7 @@ export const PRUNE: TimedJob = {
   description: 'Delete the backups and WAL that no rule keeps',
   // Well after the push, beside which it could free nothing.
   calendar: '*-*-* 12:00',
-  options: ['source', ...RULES],
+  options: ['source', ...RETENTION_OPTIONS],
   picksSource: true,
   defaults: (told) => (hasRule(told) || told.reposWithRules?.length ? {} : DEFAULT_RULES),
 };
@@ -86,5 +86,5 @@ export const WAL_FETCH: Job = { command: 'wal-fetch', options: ['source'] };
 export const RESTORE: Job = { command: 'restore', takesDir: true, options: ['source', 'io'], picksSource: true };
 
 export function hasRule(options: CarriedOptions): boolean {
-  return RULES.some((rule) => options[rule] !== undefined);
+  return RETENTION_OPTIONS.some((rule) => options[rule] !== undefined);
 }

@@ -1,6 +1,6 @@
 import { BackupError } from '../errors.js';
 import { readKernelFile } from '../io/kernel-file.js';
-import { realPathOf } from '../postgres/config-discovery.js';
+import { realPathOf } from '../io/real-path.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
 
 const SERVICE_NAME = /^\w[\w:.\\-]{0,120}(@[\w:.\\-]{1,120})?\.service$/;

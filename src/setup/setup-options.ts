@@ -1,9 +1,11 @@
 import type { PolicyOptions } from '../backpressure/policy.js';
 import type { Duration } from '../duration.js';
 import type { IoChoice } from '../io/direct-file.js';
+import type { PruneOptions } from '../maintain/prune/prune.js';
+import type { RETENTION_OPTIONS } from './option-names.js';
 
 /** Each goes into the commands that take it, as the flag of the same name. */
-export interface CarriedOptions extends PolicyOptions {
+export interface CarriedOptions extends PolicyOptions, Pick<PruneOptions, (typeof RETENTION_OPTIONS)[number]> {
   /** URLs, paths, or names from the configuration file. */
   readonly repos?: readonly string[] | undefined;
   readonly keyFile?: string | undefined;
@@ -26,12 +28,6 @@ export interface CarriedOptions extends PolicyOptions {
   readonly maxUploadRate?: number | undefined;
   readonly timeout?: Duration | undefined;
   readonly lockWait?: Duration | undefined;
-  readonly keepLast?: number | undefined;
-  readonly keepDaily?: number | undefined;
-  readonly keepWeekly?: number | undefined;
-  readonly keepMonthly?: number | undefined;
-  readonly keepWithin?: Duration | undefined;
-  readonly keepWal?: Duration | undefined;
   readonly exemptUser?: readonly string[] | undefined;
 }
 

@@ -1,12 +1,14 @@
-import { realpath, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
-import { BackupError, fileError } from '../errors.js';
+import { BackupError } from '../errors.js';
 import { accountHome, accountName } from '../io/accounts.js';
-import { decodePath, encodePath } from '../io/path-bytes.js';
+import { exists } from '../io/optional-file.js';
+import { encodePath } from '../io/path-bytes.js';
+import { resolveGiven } from '../io/real-path.js';
 import { discoverConfig } from '../postgres/config-discovery.js';
 import { type ConfigReader, effectiveSettings, readConfigTree } from '../postgres/config-tree.js';
-import { exists, inspectDataDirectory } from '../postgres/data-directory.js';
+import { inspectDataDirectory } from '../postgres/data-directory.js';
 import { findServerUnit, type ServerUnit } from './server-unit.js';
 import type { SetupOptions } from './setup-options.js';
 
@@ -39,9 +41,7 @@ export interface Owner {
 }
 
 export async function surveySite(options: SetupOptions, warn: (warning: string) => void): Promise<Site> {
-  const dir = await realpath(encodePath(options.dir), 'buffer').then(decodePath, (error: unknown) => {
-    throw fileError(error, `open ${options.dir}`);
-  });
+  const dir = await resolveGiven(options.dir);
   const cluster = await inspectDataDirectory(dir);
   if (!cluster) {
     throw new BackupError('USAGE', `${dir} is not a PostgreSQL data directory`, {

@@ -1,3 +1,4 @@
+import { JOB_WEIGHT } from '../host/systemd.js';
 import type { CommandLines } from './command-lines.js';
 import { environmentFileOf } from './environment.js';
 import { millisecondsOf, spellDuration } from './flags.js';
@@ -8,8 +9,6 @@ import type { Site } from './site.js';
 const UNIT_DIRECTORY = '/etc/systemd/system';
 /** After the job's own --timeout, so that its clean stop comes first. */
 const CLEAN_STOP_MS = 5 * 60_000;
-/** Against the default of 100: a tenth of a busy host, so that the job still ends. */
-const WEIGHT = 10;
 
 export function unitFiles(site: Site, commands: CommandLines): SetupFile[] {
   return [
@@ -44,8 +43,8 @@ function jobService(job: TimedJob, site: Site, commands: CommandLines): SetupFil
     `ExecStart=${execLine(commands.of(job))}`,
     `TimeoutStartSec=${limit ?? 'infinity'}`,
     'SyslogIdentifier=direct-backup',
-    `CPUWeight=${WEIGHT}`,
-    `IOWeight=${WEIGHT}`,
+    `CPUWeight=${JOB_WEIGHT}`,
+    `IOWeight=${JOB_WEIGHT}`,
     '# Lets a job that has lowered its priority raise it again when it starves.',
     'LimitNICE=+0',
   ]);
@@ -80,7 +79,7 @@ function backpressureService(site: Site, commands: CommandLines): SetupFile {
     `ExecStart=${execLine(commands.backpressure())}`,
     '# Runs after a crash too, so that no cap is left behind.',
     `ExecStopPost=${execLine(commands.release())}`,
-    'SuccessExitStatus=130 143',
+    'SuccessExitStatus=129 130 143',
     'Restart=always',
     'RestartSec=5s',
     'SyslogIdentifier=direct-backup',

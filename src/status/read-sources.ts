@@ -7,7 +7,7 @@ import { latestDrill } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
 import { matchSources } from '../repository/source-identity.js';
 import { chooseTimeline } from '../restore/recovery-timeline.js';
-import { type ClusterHistory, describeBackups, loadHistories } from '../wal/cluster-history.js';
+import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
 import { describeGap } from '../wal/timelines.js';
 import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
 import { secondsSince } from './ages.js';
@@ -59,7 +59,8 @@ export async function readSources(
 
   const facts: SourceFacts[] = [];
   for (const source of sources) {
-    const backup = described.findLast((one) => one.source === source)?.summary;
+    const last = described.findLast((one) => one.source === source);
+    const backup = last?.summary;
     const history = histories.find((one) => one.source === source);
     const archive = history
       ? { version: backup?.postgres?.version ?? 0, files: history.timelines.files }
@@ -71,9 +72,7 @@ export async function readSources(
     );
     facts.push({
       source,
-      lastBackup: backup
-        ? { id: backup.id, finishedAt: backup.finishedAt, ageSeconds: secondsSince(backup.finishedAt, nowMs) }
-        : null,
+      lastBackup: last ? ageOfBackup(last, nowMs) : null,
       lastWal: wal ? { ...wal, ageSeconds: secondsSince(wal.archivedAt, nowMs) } : null,
       lastDrill: drill && { ...drill, ageSeconds: secondsSince(drill.finishedAt, nowMs) },
       ...(await describeRecovery(history ? [history] : [], warn)),
@@ -136,4 +135,13 @@ async function missingWal(
     if (await timelines.archive.readInfo(gap.first.name).catch(onlyDamage)) return null;
   }
   return describeGap(gap);
+}
+
+/** By whichever clock makes it older. One from a host whose clock is days ahead would pass for new all that time. */
+function ageOfBackup(
+  { id, summary: { finishedAt }, committedAt }: DescribedBackup,
+  nowMs: number,
+): SourceFacts['lastBackup'] {
+  const ages = [finishedAt, committedAt.toISOString()].map((time) => secondsSince(time, nowMs));
+  return { id, finishedAt, ageSeconds: Math.max(...ages) };
 }

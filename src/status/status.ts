@@ -1,12 +1,12 @@
 import { hostname } from 'node:os';
 import { toBackupError } from '../errors.js';
+import { resolveGiven } from '../io/real-path.js';
 import { runJob } from '../pipeline/job.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
 import type { JobOptions } from '../progress.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
 import { checkSourceName, identifySource } from '../repository/source-identity.js';
-import { realPath } from '../wal/wal-command.js';
 import { openWalRepositories, type WalRepository, workingRepository } from '../wal/wal-repositories.js';
 import { checkBacklog } from './check-backlog.js';
 import { judgeSource } from './judge-source.js';
@@ -56,7 +56,7 @@ async function chooseSource({
   source,
 }: StatusOptions): Promise<{ cluster: DataDirectory | null; wanted: string | undefined }> {
   if (given === undefined) return { cluster: null, wanted: source };
-  const dir = await realPath(given);
+  const dir = await resolveGiven(given);
   const cluster = await inspectDataDirectory(dir);
   const place = { systemId: cluster?.control.systemId ?? null, dir };
   const { id } = identifySource(place, hostname(), undefined);

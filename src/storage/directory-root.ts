@@ -2,6 +2,7 @@ import type { Stats } from 'node:fs';
 import { lchown, mkdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { BackupError, hasCode } from '../errors.js';
+import { syncAncestors } from '../io/ancestor-sync.js';
 import { encodePath } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
 
@@ -20,7 +21,7 @@ export class DirectoryRoot {
   async create(): Promise<void> {
     const parent = dirname(this.path);
     try {
-      if (await makeDirectory(this.path)) await syncDirectory(parent);
+      await makeDirectory(this.path);
     } catch (cause) {
       if (!hasCode(cause, 'ENOENT', 'ENOTDIR')) throw cause;
       throw new BackupError('STORAGE_NOT_FOUND', `cannot create ${this.path}: there is no directory ${parent}`, {
@@ -29,6 +30,7 @@ export class DirectoryRoot {
       });
     }
     await this.check();
+    await syncAncestors(this.path);
   }
 
   /** Fails unless the directory is still there. Returns the owner that new entries need, if that is not this user. */
@@ -75,6 +77,16 @@ export interface Owner {
 /** What root leaves in the repository of the postgres user must not lock that user out. */
 function ownerBelow({ uid, gid }: Stats): Owner | null {
   return process.geteuid?.() === 0 && uid !== 0 ? { uid, gid } : null;
+}
+
+/**
+ * A writer removes a file's temporary name only once the real one is durable. So one with two names may have been left
+ * by a writer that was killed, and whoever finds it must sync `directory` before relying on it. True if it did.
+ */
+export async function syncIfUnsettled(directory: string, { nlink }: Stats): Promise<boolean> {
+  if (nlink < 2) return false;
+  await syncDirectory(directory).catch((error: unknown) => hasCode(error, 'EROFS') || nullIfAbsent(error));
+  return true;
 }
 
 export function statIfPresent(path: string): Promise<Stats | null> {

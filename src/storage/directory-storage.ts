@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { fchown } from 'node:fs';
+import { fchown, fstat } from 'node:fs';
 import { link, rename, rmdir, unlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -11,7 +11,7 @@ import { syncDirectory } from '../io/whole-file.js';
 import { BounceReader, ONE_READ_BYTES } from './bounce-reader.js';
 import type { PacedPutOptions, UploadPace } from './capped-put.js';
 import type { ObjectStart, ReadsInParts } from './capped-reads.js';
-import { DirectoryRoot, nullIfAbsent, type Owner } from './directory-root.js';
+import { DirectoryRoot, nullIfAbsent, type Owner, syncIfUnsettled } from './directory-root.js';
 import { walkFiles } from './directory-walk.js';
 import { type Claims, isStored, type Put, putUnderClaim } from './exclusive-put.js';
 import {
@@ -60,6 +60,8 @@ export class DirectoryStorage implements Storage, ReadsInParts {
         await this.#write(temporary, data, owner, options?.pace);
         options?.signal?.throwIfAborted();
         await this.#publish(temporary, { storage: this, name, data, signal: options?.signal }, options?.exclusive);
+        // While the temporary name is there, readers know that this one may not be durable.
+        await syncDirectory(dirname(path));
       } catch (error) {
         // The caller may settle for what is there, and whoever linked it may have died before the sync.
         if (hasCode(error, 'OBJECT_EXISTS')) await syncDirectory(dirname(path));
@@ -67,7 +69,6 @@ export class DirectoryStorage implements Storage, ReadsInParts {
       } finally {
         await unlink(encodePath(temporary)).catch(() => {});
       }
-      await syncDirectory(dirname(path));
     });
   }
 
@@ -131,6 +132,7 @@ export class DirectoryStorage implements Storage, ReadsInParts {
         if (!options.dryRun) await unlink(encodePath(join(this.url, file.name))).catch(nullIfAbsent);
         found.push(file);
       }
+      if (!options.dryRun) await syncDirectory(join(this.url, prefix)).catch(nullIfAbsent);
       return found;
     });
   }
@@ -200,6 +202,7 @@ export class DirectoryStorage implements Storage, ReadsInParts {
         throw objectNotFound(this.url, name);
       }
       try {
+        await syncIfUnsettled(dirname(path), await promisify(fstat)(file.fd));
         const target = targetFor(file.size);
         const isFull = await this.#reader.fill(file, offset, target, options?.signal);
         if (!isFull) throw objectTooShort(this.url, name, offset + target.length);

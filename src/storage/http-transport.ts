@@ -159,7 +159,7 @@ function sendBody(
     const slice = body.subarray(at, end);
     const onSent = (error?: Error | null): void => {
       if (error) return;
-      noteTraffic(outgoing.socket, slice.length);
+      noteTraffic(outgoing.socket, 'sent', slice.length);
       // A write that the kernel takes at once calls back without a turn of the event loop, where a refusal may wait.
       if (end < body.length) setImmediate(sendFrom, end);
     };

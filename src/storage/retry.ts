@@ -22,8 +22,10 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & Rea
         closing.signal.throwIfAborted();
         return await call();
       } catch (thrown) {
-        const error = toBackupError(thrown, closing.signal.aborted ? closing.signal : options?.signal);
-        if (error.code !== 'STORAGE_UNAVAILABLE') throw error;
+        const stop = closing.signal.aborted ? closing.signal : options?.signal;
+        const error = toBackupError(thrown, stop);
+        // The reason for an abort may itself be an outage, which another call of the same job has given up on.
+        if (stop?.aborted || error.code !== 'STORAGE_UNAVAILABLE') throw error;
         const nowMs = performance.now();
         failedAtMs ??= nowMs;
         const answered = policy.hasAnswered();

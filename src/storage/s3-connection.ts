@@ -2,9 +2,13 @@ import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
 import type * as Sdk from '@aws-sdk/client-s3';
 import { HttpTransport, type SdkRequest } from './http-transport.js';
-import { type StoreHistory, s3FailureOf } from './s3-errors.js';
+import { S3Clients } from './s3-clients.js';
+import { isAboutKeys, type StoreHistory, s3FailureOf } from './s3-errors.js';
 import { resolveS3Settings, type S3Settings, type WriteSettings } from './s3-settings.js';
 import type { S3Location } from './storage-url.js';
+
+/** A source may make new keys whenever it is asked, and the store refuse them all. */
+const REPEATS_MAX = 3;
 
 export async function openS3Connection(location: S3Location, options: ConnectionOptions): Promise<S3Connection> {
   const settings = await resolveS3Settings(location);
@@ -27,7 +31,7 @@ export class S3Connection implements StoreHistory {
   readonly writeSettings: WriteSettings;
   hasAnswered: boolean;
   hasSucceeded: boolean;
-  readonly #client: Sdk.S3;
+  readonly #clients: S3Clients;
   #region: string;
 
   constructor(sdk: typeof Sdk, location: S3Location, settings: S3Settings, options: ConnectionOptions) {
@@ -57,35 +61,48 @@ export class S3Connection implements StoreHistory {
         stallTimeoutMs: () => (this.hasAnswered ? stallTimeoutMs : Math.min(stallTimeoutMs, connectTimeoutMs)),
       }),
     };
-    this.#client = withoutNodeVersionNotice(() => new sdk.S3(config));
-    this.#client.middlewareStack.add(
-      (next, context) => (args) => {
-        addHeaders(args.request as SdkRequest, context.commandName);
-        return next(args);
-      },
-      { step: 'build' },
-    );
+    this.#clients = new S3Clients(stallTimeoutMs, (more) => {
+      const client = withoutNodeVersionNotice(() => new sdk.S3({ ...config, ...more }));
+      client.middlewareStack.add(
+        (next, context) => (args) => {
+          addHeaders(args.request as SdkRequest, context.commandName);
+          return next(args);
+        },
+        { step: 'build' },
+      );
+      return client;
+    });
   }
 
-  /** Makes one request, in the bucket's real region if the store names another. Rejects with the SDK's error. */
-  async send<Output>(signal: AbortSignal | undefined, request: Request<Output>, mayMove = true): Promise<Output> {
+  /**
+   * Makes one request; again if the store names another region, or refuses keys that have been replaced since.
+   * Rejects with the SDK's error.
+   */
+  async send<Output>(
+    signal: AbortSignal | undefined,
+    request: Request<Output>,
+    repeats = REPEATS_MAX,
+  ): Promise<Output> {
     const region = this.#region;
+    const signer = await untilAborted(this.#clients.current(), signal);
     try {
-      const output = await untilAborted(request(this.#client, { abortSignal: signal }), signal);
+      const output = await untilAborted(request(signer.client, { abortSignal: signal }), signal);
       this.hasAnswered = this.hasSucceeded = true;
       return output;
     } catch (error) {
       const failure = s3FailureOf(error);
       this.hasAnswered ||= failure.status !== undefined;
+      const hasNewKeys = isAboutKeys(error) && (await untilAborted(this.#clients.renew(signer), signal));
+      if (hasNewKeys && repeats > 0) return this.send(signal, request, repeats - 1);
       const isMisdirected = failure.status === 301 || failure.status === 307 || failure.status === 400;
-      if (!mayMove || !isMisdirected || !failure.region || failure.region === region) throw error;
+      if (repeats === 0 || !isMisdirected || !failure.region || failure.region === region) throw error;
       this.#region = failure.region;
-      return this.send(signal, request, false);
+      return this.send(signal, request, 0);
     }
   }
 
   close(): void {
-    this.#client.destroy();
+    this.#clients.close();
   }
 }
 

@@ -67,6 +67,12 @@ export function isUnsupported(error: unknown): boolean {
   return (status === 400 || status === 405 || status === 501) && !hasOtherCause;
 }
 
+/** True when the store will not take these keys, though it may take newer ones from the same place. */
+export function isAboutKeys(error: unknown): boolean {
+  const { name } = s3FailureOf(error);
+  return EXPIRED.test(name) || BAD_CREDENTIALS.test(name);
+}
+
 /** True when good credentials may not do this, or a lock on the object forbids it. */
 export function isDenial(error: unknown): boolean {
   const { status, name } = s3FailureOf(error);
@@ -122,6 +128,10 @@ function diagnoseReply({ name, message, status }: S3Failure, history: StoreHisto
   ) {
     const hint = name === 'RequestTimeTooSkewed' ? "correct this host's clock" : OUTAGE_HINT;
     return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, hint];
+  }
+  // A gateway may end a reply as if it were whole when its own connection breaks. A wrong endpoint never worked at all.
+  if (history.hasSucceeded && status === 200 && message.includes('XML parse error')) {
+    return ['STORAGE_UNAVAILABLE', `the reply is cut short (${said})`, OUTAGE_HINT];
   }
   if (BAD_SETTING.test(name) || (status !== 403 && /\bKMS\b|server.side.encryption/i.test(message))) {
     const hint = 'check storage-class, sse and sse-kms-key-id in the URL against what the store offers';

@@ -21,7 +21,7 @@ export function withReusedReadBuffer<Pool extends Agent>(agent: Pool): Pool {
     const data = batch.subarray(0, batchBytes);
     batchBytes = 0;
     if (data.length === 0) return;
-    noteTraffic(batchOwner, data.length);
+    noteTraffic(batchOwner, 'received', data.length);
     batchOwner?.emit('data', data);
   };
 

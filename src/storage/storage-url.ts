@@ -31,7 +31,7 @@ export interface S3Location {
   readonly settings: S3UrlSettings;
 }
 
-export const S3_SETTING_NAMES = [
+const S3_SETTING_NAMES = [
   'endpoint',
   'region',
   'profile',

@@ -31,7 +31,10 @@ export interface Storage {
   /** Removes these objects. One that is absent is no error. */
   delete(names: readonly string[], options?: DeleteOptions): Promise<void>;
 
-  /** For a store in which a killed `put` leaves something behind, unlisted: removes that, and returns what it was. */
+  /**
+   * For a store in which a killed `put` leaves something behind, unlisted: removes that, and returns what it was. What
+   * a killed `delete` took from directly below `prefix` is then gone for good.
+   */
   clearUnfinished?(prefix: string, options: ClearOptions): Promise<StoredObject[]>;
 
   /** Whether what is deleted still takes up space, as in a bucket with versioning. False where that is not known. */

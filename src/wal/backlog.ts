@@ -4,10 +4,11 @@ import { toBackupError } from '../errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import { encodePath } from '../io/path-bytes.js';
 import { usableMemoryBytes, usableVcpus } from '../io/vcpus.js';
-import type { Tuning } from '../pipeline/budget.js';
+import { PROCESS_BYTES, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { fromWire } from '../pipeline/wire-error.js';
+import { ARCHIVE_STATUS_PATH, readyNames } from '../postgres/archive-status.js';
 import { Acknowledgements } from './acknowledgements.js';
 import { type ArchiveWriters, countStored, isArchived } from './archive-writers.js';
 import type { ArchivingCluster } from './wal-command.js';
@@ -23,9 +24,7 @@ const LANES_DEFAULT_MAX = 4;
 /** For each lane: one being filled, and the others on their way to the store. */
 const OBJECTS_PER_LANE = 3;
 const MEMORY_DEFAULT = { shareOfHost: 0.05, bytesMin: 384 * 2 ** 20 };
-const PROCESS_BYTES = 112 * 2 ** 20;
 const LANE_OVERHEAD_BYTES = 16 * 2 ** 20;
-const READY_SUFFIX = '.ready';
 
 interface Backlog {
   /** Oldest first. */
@@ -51,10 +50,8 @@ export async function planBacklog(
 ): Promise<Backlog | null> {
   if (spoolKey === null) return null;
   try {
-    const statuses = await readdir(encodePath(join(cluster.dir, 'pg_wal/archive_status')), 'utf8');
-    const waiting = statuses
-      .filter((status) => status.endsWith(READY_SUFFIX))
-      .map((status) => status.slice(0, -READY_SUFFIX.length))
+    const statuses = await readdir(encodePath(join(cluster.dir, ARCHIVE_STATUS_PATH)), 'utf8');
+    const waiting = readyNames(statuses)
       .filter((name) => isWalName(name) && name !== basename(ownPath))
       .sort()
       .slice(0, FILES_MAX);

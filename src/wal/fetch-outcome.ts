@@ -1,6 +1,9 @@
 // The two ways in which a fetch can end well, for wal-fetch and its prefetcher alike.
 import { randomUUID } from 'node:crypto';
-import { rename, rm, writeFile } from 'node:fs/promises';
+import { writeFile } from 'node:fs';
+import { readdir, rename, rm } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import { BackupError, fileError } from '../errors.js';
 import { encodePath } from '../io/path-bytes.js';
 import { manifestName, walPrefix } from '../repository/layout.js';
@@ -8,6 +11,9 @@ import type { Repository } from '../repository/repository.js';
 import { listArchives } from './wal-archive.js';
 
 const SOURCES_SHOWN_MAX = 10;
+const DRAFT_SUFFIX = /^\.[0-9a-f-]{36}\.tmp$/;
+/** The one in fs/promises writes in slices, and each slice would wait for this thread to decode another segment. */
+const writeAtOnce = promisify(writeFile);
 
 /**
  * Gives `path` the whole content or leaves it alone. The write is buffered because PostgreSQL is about to read the
@@ -16,11 +22,20 @@ const SOURCES_SHOWN_MAX = 10;
 export async function deliver(content: Buffer, path: string): Promise<void> {
   const temporary = encodePath(`${path}.${randomUUID()}.tmp`);
   try {
-    await writeFile(temporary, content, { flag: 'wx', mode: 0o600, flush: true });
+    await writeAtOnce(temporary, content, { flag: 'wx', mode: 0o600, flush: true });
     await rename(temporary, encodePath(path));
   } catch (error) {
     await rm(temporary, { force: true }).catch(() => {});
     throw fileError(error, `write ${path}`);
+  }
+}
+
+/** Removes what a killed `deliver` to this path left. PostgreSQL never clears a name that it does not know from pg_wal. */
+export async function clearDrafts(path: string): Promise<void> {
+  const [directory, own] = [dirname(path), basename(path)];
+  for (const name of await readdir(encodePath(directory)).catch(() => [])) {
+    const isDraft = name.startsWith(own) && DRAFT_SUFFIX.test(name.slice(own.length));
+    if (isDraft) await rm(encodePath(join(directory, name))).catch(() => {});
   }
 }
 

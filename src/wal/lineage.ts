@@ -1,4 +1,5 @@
 import { parseLsn } from '../postgres/lsn.js';
+import type { Ancestor } from '../postgres/timeline-history.js';
 
 /** A stretch of one timeline. */
 interface Branch {
@@ -14,7 +15,7 @@ export class Lineage {
   readonly #branches: readonly Branch[];
 
   /** `ancestors` is oldest first, as in a history file. */
-  constructor(timeline: number, ancestors: readonly { readonly timeline: number; readonly endLsn: bigint }[]) {
+  constructor(timeline: number, ancestors: readonly Ancestor[]) {
     this.timeline = timeline;
     this.#branches = [...ancestors, { timeline, endLsn: null }].map((branch, i) => ({
       ...branch,

@@ -1,3 +1,5 @@
+import { formatTime } from '../time-text.js';
+
 // PostgreSQL keeps time in microseconds, and so does a recovery target. Date stops at milliseconds.
 const ISO_WITH_OFFSET = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d)?)(?:\.(\d+))? ?(Z|[+-]\d\d)(?::?(\d\d))?$/;
 
@@ -17,6 +19,11 @@ export function formatMoment(timeUs: number): string {
   const ms = Math.floor(timeUs / 1000);
   const micros = timeUs - ms * 1000;
   return new Date(ms).toISOString().replace('Z', `${micros > 0 ? String(micros).padStart(3, '0') : ''}Z`);
+}
+
+/** For a message or a setting, in the form that `list` prints. */
+export function describeMoment(timeUs: number): string {
+  return formatTime(formatMoment(timeUs));
 }
 
 /** A time that this program stored. */

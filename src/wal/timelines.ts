@@ -9,9 +9,13 @@ import {
   segmentsBetween,
   type WalSegment,
 } from '../postgres/wal-segment.js';
+import { Allowance } from '../repository/allowance.js';
 import { DamageError } from '../repository/damage.js';
 import { Lineage } from './lineage.js';
 import type { ArchivedFile, WalArchive, WalInfo } from './wal-archive.js';
+
+/** About what a parsed line of a history file takes. */
+const ANCESTOR_BYTES = 64;
 
 export interface NamedSegment extends WalSegment {
   readonly name: string;
@@ -48,6 +52,7 @@ export class Timelines {
   readonly #segmentBytes: number;
   readonly #lineages = new Map<number, Lineage>();
   readonly #infos = new Map<string, Promise<WalInfo>>();
+  readonly #allowance = new Allowance();
   /** By position. */
   #segments: NamedSegment[];
 
@@ -132,7 +137,7 @@ export class Timelines {
 
   /** What was noted about a listed file when it was archived. */
   info(name: string): Promise<WalInfo> {
-    const info = this.#infos.get(name) ?? this.archive.readInfo(name).then((found) => found ?? this.#vanished(name));
+    const info = this.#infos.get(name) ?? this.#readInfo(name);
     this.#infos.set(name, info);
     return info;
   }
@@ -150,10 +155,18 @@ export class Timelines {
     throw new DamageError(this.archive.objectOf(name), 'it is missing');
   }
 
+  async #readInfo(name: string): Promise<WalInfo> {
+    const info = (await this.archive.readInfo(name)) ?? this.#vanished(name);
+    this.#allowance.take(this.archive.objectOf(name), JSON.stringify(info).length);
+    return info;
+  }
+
   async #readHistory(name: string): Promise<void> {
     const timeline = Number.parseInt(name, 16);
     try {
-      this.#lineages.set(timeline, new Lineage(timeline, parseHistory(name, String(await this.content(name)))));
+      const ancestors = parseHistory(name, String(await this.content(name)));
+      this.#allowance.take(this.archive.objectOf(name), ANCESTOR_BYTES * ancestors.length);
+      this.#lineages.set(timeline, new Lineage(timeline, ancestors));
     } catch (error) {
       if (!hasCode(error, 'OBJECT_DAMAGED', 'WAL_INVALID')) throw error;
       this.#lineages.set(timeline, new Lineage(timeline, []));

@@ -1,8 +1,7 @@
 // What wal-push and wal-fetch both begin with.
-import { realpath } from 'node:fs/promises';
-import { BackupError, fileError } from '../errors.js';
+import { BackupError } from '../errors.js';
 import type { IoChoice } from '../io/direct-file.js';
-import { decodePath, encodePath } from '../io/path-bytes.js';
+import { resolveGiven } from '../io/real-path.js';
 import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
 import { checkSourceName, identifySource } from '../repository/source-identity.js';
 
@@ -23,7 +22,7 @@ export async function inspectArchivingCluster(options: {
   readonly io?: IoChoice | undefined;
 }): Promise<ArchivingCluster> {
   checkSourceName(options.source);
-  const dir = await realPath(options.dir ?? '.');
+  const dir = await resolveGiven(options.dir ?? '.');
   const cluster = await inspectDataDirectory(dir, options.io);
   if (!cluster) {
     throw new BackupError('USAGE', `${dir} is not a PostgreSQL data directory`, {
@@ -32,13 +31,5 @@ export async function inspectArchivingCluster(options: {
   }
   const { id } = identifySource({ systemId: cluster.control.systemId, dir }, '', options.source);
   const key = process.env.DIRECT_BACKUP_SPOOL_KEY;
-  return { cluster, source: id, spoolKey: key && dir === (await realPath('.')) ? key : null };
-}
-
-export async function realPath(path: string): Promise<string> {
-  try {
-    return decodePath(await realpath(encodePath(path), 'buffer'));
-  } catch (error) {
-    throw fileError(error, `open ${path}`);
-  }
+  return { cluster, source: id, spoolKey: key && dir === (await resolveGiven('.')) ? key : null };
 }

@@ -1,11 +1,11 @@
 import { join, resolve } from 'node:path';
 import { BackupError, toBackupError } from '../errors.js';
+import { exists } from '../io/optional-file.js';
 import { runJob } from '../pipeline/job.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from '../pipeline/repository-input.js';
-import { exists } from '../postgres/data-directory.js';
 import type { JobOptions } from '../progress.js';
 import { ArchiveReaders } from './archive-readers.js';
-import { deliver } from './fetch-outcome.js';
+import { clearDrafts, deliver } from './fetch-outcome.js';
 import { Laggards } from './laggards.js';
 import { startPrefetcher } from './prefetch-spool.js';
 import { inspectArchivingCluster } from './wal-command.js';
@@ -43,9 +43,11 @@ export interface WalFetchResult {
 /** Fetches one archived file and verifies it. Whenever there is doubt whether it exists, the call rejects. */
 export function walFetch(options: WalFetchOptions): Promise<WalFetchResult> {
   return runJob(options, async (job) => {
-    const { name, path } = options;
+    const { name } = options;
     const inputs = checkOptions(options);
     const { cluster, source, spoolKey } = await inspectArchivingCluster(options);
+    const path = resolve(cluster.dir, options.path);
+    await clearDrafts(path);
     const { version, control } = cluster;
     const segmentBytes = control.walSegmentSize;
     const window =
@@ -67,7 +69,7 @@ export function walFetch(options: WalFetchOptions): Promise<WalFetchResult> {
     const readers = new ArchiveReaders(all, { source, version, laggards, warn: job.warn });
     const content = await readers.read(name);
     if (isStandby && content?.length === segmentBytes) await prefetch();
-    if (content) await deliver(content, resolve(cluster.dir, path));
+    if (content) await deliver(content, path);
     else await readers.confirmMiss(name);
     return { name, found: content !== null, seconds: job.seconds, warnings: job.warnings };
   });

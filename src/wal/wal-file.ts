@@ -9,9 +9,9 @@ import { summarizeSegment, type WalSummary } from '../postgres/wal-scan.js';
 import { headerFault, parseSegmentName } from '../postgres/wal-segment.js';
 
 const NAME = /^[A-Za-z0-9][A-Za-z0-9.]{0,63}$/;
-const SEGMENT_OR_PARTIAL = /^([0-9A-F]{24})(?:\.partial)?$/;
+export const SEGMENT_OR_PARTIAL = /^([0-9A-F]{24})(?:\.partial)?$/;
 /** History and backup label files are a few lines. This is also the smallest segment. */
-const OTHER_FILE_BYTES_MAX = 2 ** 20;
+export const OTHER_FILE_BYTES_MAX = 2 ** 20;
 
 /** A file of pg_wal, read and checked. */
 export interface WalFile {

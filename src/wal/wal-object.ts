@@ -1,3 +1,4 @@
+import { basename } from 'node:path';
 import * as v from 'valibot';
 import type { MasterKey } from '../codec/cipher.js';
 import { FRAME_BYTES_MAX, FrameCodec } from '../codec/frame-codec.js';
@@ -6,7 +7,7 @@ import { DamageError } from '../repository/damage.js';
 import { Count } from '../repository/fields.js';
 import { parseStored } from '../repository/parse-stored.js';
 import { encodeObject, framesOf, objectRoomFor } from '../repository/whole-object.js';
-import type { WalFile } from './wal-file.js';
+import { OTHER_FILE_BYTES_MAX, SEGMENT_OR_PARTIAL, type WalFile } from './wal-file.js';
 import { WalSummary } from './wal-summary-schema.js';
 
 /** PostgreSQL's largest segment. */
@@ -52,7 +53,9 @@ export function walObjectRoomFor(contentBytes: number): number {
 export function decodeWalInfo(object: string, key: MasterKey | null, start: Buffer): WalInfo {
   const [frame] = framesOf(object, key, start);
   const text = frame?.decodeInto(Buffer.allocUnsafe(frame.plainBytes), new FrameCodec());
-  return parseStored(object, WalInfo, text?.toString() ?? '');
+  const info = parseStored(object, WalInfo, text?.toString() ?? '');
+  if (info.bytes <= OTHER_FILE_BYTES_MAX || SEGMENT_OR_PARTIAL.test(basename(object))) return info;
+  throw new DamageError(object, `it claims ${info.bytes} bytes, and is no segment`);
 }
 
 export function decodeWalObject(

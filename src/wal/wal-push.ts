@@ -1,11 +1,12 @@
 import { join, resolve } from 'node:path';
 import { FrameCodec } from '../codec/frame-codec.js';
 import { BackupError, toBackupError } from '../errors.js';
+import { exists } from '../io/optional-file.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
 import { runJob } from '../pipeline/job.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
-import { type DataDirectory, exists } from '../postgres/data-directory.js';
+import type { DataDirectory } from '../postgres/data-directory.js';
 import { historyName } from '../postgres/timeline-history.js';
 import { parseSegmentName } from '../postgres/wal-segment.js';
 import type { JobOptions } from '../progress.js';

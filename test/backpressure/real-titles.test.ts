@@ -27,6 +27,7 @@ test.each(POSTGRES_VERSIONS)(
   "PostgreSQL %i's processes are told from clients that are named like them",
   async (version) => {
     const cluster = await startCluster({
+      templates: true,
       version,
       settings: {
         cluster_name: 'a: checkpointer b',

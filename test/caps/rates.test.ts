@@ -49,7 +49,9 @@ test('a rate may come from a flag, the environment or the configuration file', (
   });
   const bytes = Buffer.from('max-read-rate = 20_000_000\nmax-upload-rate = "5 mb/s"\nmax-read-iops = 200');
   const push = COMMANDS.find(({ name }) => name === 'push');
-  expect(applyConfig([{ path: '/c.toml', bytes }], push, {}, {}).settings).toEqual({
+  expect(
+    applyConfig(push, { files: [{ path: '/c.toml', bytes }], given: {}, flags: {}, commands: COMMANDS }).settings,
+  ).toEqual({
     maxReadRate: 20e6,
     maxUploadRate: 5e6,
     maxReadIops: 200,

@@ -1,11 +1,15 @@
 import { spawnSync } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { COMMANDS } from '../../src/cli/commands/index.js';
 import { completionScript } from '../../src/cli/completion/script.js';
 import { runCli } from '../support/cli.js';
+import { tempDir } from '../support/temp.js';
 
 /** What bash offers for the last word. Paths show as the request to readline. */
 function complete(words: string[]): string {
-  const input = `${completionScript('bash')}
+  const input = `${completionScript('bash', COMMANDS)}
     compopt() { echo "$2"; }
     COMP_WORDS=(direct-backup "$@") COMP_CWORD=$#
     _direct_backup
@@ -35,9 +39,12 @@ test.each([
 
 test.for(['bash', 'zsh', 'fish'])('the command prints a script that %s can parse', async (shell, { skip }) => {
   const { stdout } = await runCli(['completion', shell]);
-  expect(stdout).toBe(`${completionScript(shell)}\n`);
-  const { error, status, stderr } = spawnSync(shell, ['-n'], { input: stdout, encoding: 'utf8' });
-  if (error?.code === 'ENOENT') skip();
+  expect(stdout).toBe(`${completionScript(shell, COMMANDS)}\n`);
+  // fish cannot read a script from the socket that Node gives a child for its input.
+  const script = join(await tempDir(), 'script');
+  writeFileSync(script, stdout);
+  const { error, status, stderr } = spawnSync(shell, ['-n', script], { encoding: 'utf8' });
+  if (error?.code === 'ENOENT' && !process.env.CI) skip();
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
 });
 

@@ -15,7 +15,7 @@ import { refusal } from './refusal.js';
 function configure(name, texts, given = {}, flags = {}) {
   const files = [texts].flat().map((text, index) => ({ path: `/etc${index}/c.toml`, bytes: Buffer.from(text) }));
   const command = COMMANDS.find((one) => one.name === name);
-  return applyConfig(files, command, given, flags);
+  return applyConfig(command, { files, given, flags, commands: COMMANDS });
 }
 
 const TWO = '[repo.near]\nurl = "near"\n[repo.far]\nurl = "s3://b/p"\nkey-file = "far.key"\n';

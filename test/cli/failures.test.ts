@@ -109,6 +109,7 @@ describe('push ends with the cause and the next step, no backup and no slot, aft
   });
 
   test.each([
+    ['SIGHUP', 129],
     ['SIGINT', 130],
     ['SIGTERM', 143],
   ])('%s in the middle of an upload', async (signal, exitCode) => {

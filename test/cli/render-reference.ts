@@ -78,7 +78,8 @@ any failure, wrong usage included:
 ${table(['Code', 'Meaning'], EXIT_MEANINGS)}
 
 A second signal ends the process at once, without cleaning up. A job that was already complete when the signal came
-prints its result and exits as usual. A closed pipe (\`| head\`) neither stops a job nor changes its exit code.
+prints its result and exits as usual. A closed pipe (\`| head\`) neither stops a job nor changes its exit code,
+except that it fails an \`export\`.
 
 PostgreSQL acts on the exit codes of \`wal-push\` and \`wal-fetch\`, so both refuse \`--help\` and \`--version\` beside
 other arguments. The \`direct-backup\` launcher also turns a failure of Node itself during \`wal-fetch\` into a code above

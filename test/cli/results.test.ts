@@ -1,4 +1,5 @@
 import { expect, test, vi } from 'vitest';
+import { printable } from '../../src/cli/escape.js';
 import { parseCommandLine } from '../../src/cli/parse-command-line.js';
 import { list, push, restore, verify } from '../../src/index.js';
 
@@ -8,7 +9,7 @@ vi.mock('../../src/index.js', () => ({ push: vi.fn(), restore: vi.fn(), list: vi
 async function render(args, result, env = {}) {
   ({ list, push, restore, verify })[args[0]].mockResolvedValue(result);
   const { lines } = await parseCommandLine(args, env)({}, () => {});
-  return lines.join('\n');
+  return lines.map(printable).join('\n');
 }
 
 const RECOVERY = {

@@ -18,8 +18,11 @@ export async function startOver(library: string, args: string[], { env = {}, wit
     'dist/duration.js',
     'dist/errors.js',
     'dist/io/shell-word.js',
+    'dist/io/unprintable.js',
     'dist/secrets.js',
+    'dist/setup/option-names.js',
     'dist/status/ages.js',
+    'dist/time-text.js',
     'package.json',
   ]) {
     await cp(join(project, path), join(root, path), { recursive: true });

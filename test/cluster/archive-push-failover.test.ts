@@ -1,7 +1,7 @@
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { push, restore } from '../../src/index.js';
-import { startClusterAt } from '../support/cluster.js';
+import { SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { treeOf } from '../support/trees.js';
 import {
   archivedFiles,
@@ -9,7 +9,6 @@ import {
   expectRestorable,
   finishSegment,
   newRepository,
-  OLDEST_AND_NEWEST,
   setArchiveCommand,
   startArchiving,
   walPush,
@@ -18,7 +17,7 @@ import { catchUp, createNumbers, expectNumbers, newPath, restoreAndStart, valueI
 
 const settings = { wal_keep_size: '32MB' };
 
-describe.each(OLDEST_AND_NEWEST)('PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
   test("a standby's backup uses the archived segments and carries the one that an idle primary keeps", async () => {
     const repo = await newRepository();
     const primary = await startArchiving(walPush(repo), { version, settings });

@@ -3,13 +3,11 @@ import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect } from 'vitest';
 import { init } from '../../src/index.js';
-import { type Cluster, POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { type Cluster, startCluster } from '../support/cluster.js';
 import type { Settings } from '../support/servers/postgres-server.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { expectNumbers, restoreAndStart, valueIn, waitUntil } from './scenario.js';
-
-export const OLDEST_AND_NEWEST = [...new Set([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])];
 
 const LAUNCHER = fileURLToPath(new URL('../../bin/direct-backup', import.meta.url));
 
@@ -26,9 +24,13 @@ export async function newRepository() {
   return (await init({ repo: await ownedDir() })).url;
 }
 
-export function startArchiving(command: string, { version = undefined, settings = {} as Settings } = {}) {
+export function startArchiving(
+  command: string,
+  { version = undefined, templates = false, settings = {} as Settings } = {},
+) {
   return startCluster({
     version,
+    templates,
     initdbArgs: ['--wal-segsize=1'],
     settings: { archive_mode: 'on', archive_command: command, autovacuum: 'off', ...settings },
   });

@@ -2,14 +2,13 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { list, push } from '../../src/index.js';
-import type { Cluster } from '../support/cluster.js';
+import { type Cluster, SAMPLED_VERSIONS } from '../support/cluster.js';
 import {
   archivedFiles,
   archiveSegment,
   expectRestorable,
   finishSegment,
   newRepository,
-  OLDEST_AND_NEWEST,
   ownedDir,
   setArchiveCommand,
   startArchiving,
@@ -28,7 +27,7 @@ async function createOperator(cluster: Cluster) {
   return 'user=operator';
 }
 
-describe.each(OLDEST_AND_NEWEST)('a primary of PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('a primary of PostgreSQL %i', (version) => {
   test('that archives here is backed up under load without a slot, and restores from the archive', async () => {
     const repo = await newRepository();
     const cluster = await startArchiving(walPush(repo), { version, settings: { max_replication_slots: 0 } });

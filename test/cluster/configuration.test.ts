@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { push } from '../../src/index.js';
 import { writeFiles } from '../postgres/config-files.js';
-import { type Cluster, POSTGRES_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
+import { type Cluster, POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
 import { createNumbers, expectNumbers, newPath, restoreAndStart, restoreVerified, valueIn } from './scenario.js';
 
 /** A running cluster laid out and started as Debian's pg_createcluster and pg_ctlcluster do. */
@@ -44,7 +44,7 @@ async function expectSelfContained(cluster: Cluster) {
   expect(outside).toEqual([]);
 }
 
-test.each([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])(
+test.each(SAMPLED_VERSIONS)(
   "Debian's layout of PostgreSQL %i restores to a directory that stands alone, and so does its own backup",
   async (version) => {
     const { source, pidFile } = await startDebianCluster(version);

@@ -2,15 +2,16 @@ import { chown, open, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { list, push } from '../../src/index.js';
-import { type Cluster, startCluster } from '../support/cluster.js';
+import { type Cluster, POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
 import { createNumbers, newPath, restoreVerified, valueIn } from './scenario.js';
 
 const PAGE_BYTES = 8192;
 const PAGES_PER_SEGMENT = 2 ** 30 / PAGE_BYTES;
+const HAS_SUMMARIES = Math.max(...POSTGRES_VERSIONS) >= 17;
 
 /** A stopped cluster, and the path in it of a table's file. */
 async function stoppedClusterWithTable() {
-  const source = await startCluster();
+  const source = await startCluster({ settings: HAS_SUMMARIES ? { summarize_wal: 'on' } : {} });
   await createNumbers(source, 'numbers');
   const path: string = await valueIn(source, "pg_relation_filepath('numbers')");
   await source.stop();
@@ -31,12 +32,16 @@ test.each(['running', 'stopped'])('junk in a %s cluster is reported by file and 
   if (state === 'running') await source.start();
   const repo = await newPath();
 
-  const { id, damagedPages } = await push({ dir: source.dir, repos: [repo] });
+  const { id, damagedPages, warnings } = await push({ dir: source.dir, repos: [repo] });
 
   expect(damagedPages).toEqual([{ path, count: 2, blocks: [3, 4] }]);
+  expect(warnings).toEqual([`${path} has a bad page checksum in blocks 3, 4; it was backed up as it is`]);
   expect((await list({ repo })).backups).toMatchObject([{ id }]);
   const { dir } = await restoreVerified(source, repo);
   expect(damaged.equals(await readFile(join(dir, path)))).toBe(true);
+  const next = await push({ dir: source.dir, repos: [repo] });
+  expect(next).toMatchObject({ parent: id, damagedPages });
+  if (state === 'running' && HAS_SUMMARIES) expect(next.changes.method).toBe('wal');
 });
 
 test('past the first segment, sound pages pass and junk is reported', async () => {

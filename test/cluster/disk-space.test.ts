@@ -1,7 +1,9 @@
-import { existsSync } from 'node:fs';
+import { existsSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, expect, test, vi } from 'vitest';
 import { push, restore } from '../../src/index.js';
+import { Stage } from '../prune/stage.js';
 import { failureOf, open } from '../sources/copy-source.js';
 import { startCluster } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
@@ -50,6 +52,26 @@ test("a nearly full WAL disk fails a backup only once the backup's slot holds ba
   await cluster.sql(WRITE_WAL);
 
   expect(await failureOf(source)).toMatchObject({ code: 'DISK_FULL', message: expect.stringContaining('held back') });
+});
+
+test('a push that a full WAL disk stops keeps what it has uploaded elsewhere', async () => {
+  const cluster = await startCluster({ initdbArgs: ['--wal-segsize=1'] });
+  disks.set(cluster.dir, { freeBytes: 20 * MIB, type: EXT4 });
+  // Minutes of reading, after everything else.
+  writeFileSync(join(cluster.dir, 'zeros'), '');
+  truncateSync(join(cluster.dir, 'zeros'), 2048 * MIB);
+  const stage = new Stage();
+  const options = { dir: cluster.dir, dbname: cluster.conninfo, repos: [stage], readers: 1, maxReadRate: 8 * MIB };
+  const outcome = push(options).catch((error) => error);
+  const hasNoted = () => stage.names('jobs/').some((name) => name.includes('note-'));
+  await vi.waitUntil(() => hasNoted() && stage.names('meta/').length > 0, { timeout: 60_000 });
+  const uploaded = stage.names('meta/');
+
+  await cluster.sql(WRITE_WAL);
+
+  expect(await outcome).toMatchObject({ code: 'DISK_FULL', message: expect.stringContaining('held back') });
+  expect(stage.names('meta/')).toEqual(expect.arrayContaining(uploaded));
+  expect(hasNoted()).toBe(true);
 });
 
 test('a backup is told to hurry, once, when the WAL that it holds has taken much of the room', async () => {

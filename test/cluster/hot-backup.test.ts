@@ -8,7 +8,7 @@ import { expectSoundBank, newPath, openBank, restoreAndStart, transfersIn, under
 const CHURN = { shared_buffers: '1MB' };
 
 test.each(POSTGRES_VERSIONS)('a backup of PostgreSQL %i under load, to S3, restores soundly', async (version) => {
-  const source = await startCluster({ version, settings: CHURN });
+  const source = await startCluster({ version, templates: true, settings: CHURN });
   const { url: repo } = await s3Bucket();
   await openBank(source);
 

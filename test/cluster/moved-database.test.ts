@@ -7,7 +7,7 @@ import { postgresProgram } from '../support/servers/tools.js';
 import { newPath, restoreAndStart } from './scenario.js';
 
 test('a backup fails when a database moves meanwhile, and not when a table does or a database comes or goes', async () => {
-  const [source, repo] = [await startCluster(), await newPath()];
+  const [source, repo] = [await startCluster({ templates: true }), await newPath()];
   const location = await source.ownedDir();
   await source.sql(`CREATE TABLESPACE space LOCATION '${location}'`);
   for (const name of ['nomad', 'doomed']) await source.sql(`CREATE DATABASE ${name}`);

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { push } from '../../src/index.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
 import {
   catchUp,
   createNumbers,
@@ -13,9 +13,7 @@ import {
   valueIn,
 } from './scenario.js';
 
-const OLDEST_AND_NEWEST = [...new Set([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])];
-
-describe.each(OLDEST_AND_NEWEST)('a standby of PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('a standby of PostgreSQL %i', (version) => {
   test('backed up while it replays, restores to a sound server of its own', async () => {
     const primary = await startCluster({ version, settings: { shared_buffers: '1MB' } });
     await openBank(primary);

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { push, restore } from '../../src/index.js';
 import { copySource, open } from '../sources/copy-source.js';
 import { runCli } from '../support/cli.js';
-import { type Cluster, POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { type Cluster, SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
 import { catchUp, createNumbers, expectNumbers, newPath, restoreAndStart } from './scenario.js';
 
 async function addTablespace(cluster: Cluster, name = 'space') {
@@ -29,7 +29,7 @@ async function backUpWithTablespace() {
   return { source, location, repo };
 }
 
-describe.each([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])('PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
   test('a tablespace created during the backup is restored only to its own place, when that is empty', async () => {
     const source = await startCluster({ version });
     const [location, repo] = [await source.ownedDir(), await newPath()];

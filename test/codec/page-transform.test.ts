@@ -5,11 +5,14 @@ import fc from 'fast-check';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { Codec, FrameCodec } from '../../src/codec/frame-codec.js';
 import { pageTransform, TRANSFORMED_BYTES_MAX } from '../../src/codec/page-transform.js';
+import { untransform as untransformAsSpecified } from '../format/reader/page-transform.js';
 import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { useOptimiser } from '../support/optimiser.js';
 import { tempDir } from '../support/temp.js';
 import { MIB, noise } from '../support/trees.js';
 import { realPages } from './real-pages.js';
-import { untransformAsSpecified } from './specified-decoder.js';
+
+useOptimiser();
 
 const PAGE = 8192;
 const out = Buffer.alloc(TRANSFORMED_BYTES_MAX);

@@ -59,14 +59,15 @@ export async function newHost(sockets: string, port: number) {
     async startCluster(settings: string[] = []) {
       const dir = join(root, 'data');
       await shell(`mkdir -m 700 ${dir}`);
-      await copyDataDirectory(dir, { version: VERSION, initdbArgs: ['--wal-segsize=1'] }, inject('scratch'));
+      await copyDataDirectory(
+        dir,
+        { version: VERSION, templates: false, initdbArgs: ['--wal-segsize=1'] },
+        inject('scratch'),
+      );
       const quick = ['fsync = off', 'autovacuum = off', 'shared_buffers = 16MB', 'wal_retrieve_retry_interval = 100ms'];
       const lines = ["listen_addresses = ''", `unix_socket_directories = '${sockets}'`, ...quick, ...settings];
       await appendFile(join(dir, 'postgresql.conf'), `${lines.join('\n')}\n`);
       await shell(`pg_ctl start -D ${dir} -l server.log`);
-      // The templates are two thirds of the files that every restore has to write.
-      const drops = "-c 'DROP DATABASE template0' -c 'DROP DATABASE template1'";
-      await shell(`psql -c 'UPDATE pg_database SET datistemplate = false' ${drops}`);
     },
   };
 }

@@ -25,8 +25,8 @@ let pushed: { id: string; source: string };
 
 beforeAll(async () => {
   [source, publisher] = await Promise.all([
-    startCluster({ settings: { archive_mode: 'on', autovacuum: 'off', max_connections: '150' } }),
-    startCluster({ settings: { wal_level: 'logical' } }),
+    startCluster({ templates: true, settings: { archive_mode: 'on', autovacuum: 'off', max_connections: '150' } }),
+    startCluster({ templates: true, settings: { wal_level: 'logical' } }),
   ]);
   [repo, tablespace, outside] = await Promise.all([source.ownedDir(), source.ownedDir(), source.ownedDir()]);
   [{ setting: pgBin }] = await source.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
@@ -171,7 +171,7 @@ test('a drill needs the right PostgreSQL, and never replays the creation of a ta
 });
 
 test('a damaged table or pack fails the drill, whose records are encrypted and trouble no other command', async () => {
-  const cluster = await startCluster();
+  const cluster = await startCluster({ templates: true });
   await cluster.sql('CREATE TABLE u AS SELECT 1 AS n; CREATE INDEX broken ON u (n)');
   const [{ path }] = await cluster.sql("SELECT pg_relation_filepath('broken') AS path");
   await cluster.sql(`UPDATE pg_authid SET rolname = 'another', rolcanlogin = false WHERE oid = 10`);

@@ -1,6 +1,6 @@
 import { chmod, mkdir, readFile, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { deviceNumberOf } from '../../src/io/stripe.js';
+import { deviceNumberOf } from '../../src/io/device-number.js';
 import { writeTree } from '../io/files.js';
 import { tempDir } from '../support/temp.js';
 

@@ -8,9 +8,7 @@ import { planReads } from '../../dist/io/read-plan.js';
 import { detectStripe } from '../../dist/io/stripe.js';
 import { usableMemoryBytes, usableVcpus } from '../../dist/io/vcpus.js';
 import { timeReads } from '../../dist/maintain/read-bench-run.js';
-import { MIB, run, writeColdFile } from './guest.mjs';
-
-const MOUNT_POINT = '/run/checked';
+import { MIB, mounted, run, writeColdFile } from './guest.mjs';
 
 export const deviceChecks = {
   async 'the stripe of a RAID0 is found unaided'() {
@@ -89,13 +87,4 @@ function firstSpare() {
 function onExt4(device, options, use) {
   run('mkfs.ext4', '-q', '-F', '-E', 'nodiscard', device, '8M');
   return mounted(['-t', 'ext4', '-o', options, device], use);
-}
-
-async function mounted(mountArguments, use) {
-  run('mount', '--mkdir', ...mountArguments, MOUNT_POINT);
-  try {
-    return await use(MOUNT_POINT);
-  } finally {
-    run('umount', MOUNT_POINT);
-  }
 }

@@ -4,6 +4,7 @@ import { openDirect } from '../../dist/io/direct-file.js';
 
 export const MIB = 2 ** 20;
 const BLOCK_BYTES = 8 * MIB;
+const MOUNT_POINT = '/run/checked';
 
 /** Runs a program and returns its output. A failure throws with what it wrote to standard error. */
 export function run(program, ...args) {
@@ -19,5 +20,15 @@ export async function writeColdFile(path, bytes) {
     await file.sync();
   } finally {
     await file.close();
+  }
+}
+
+/** Gives `use` the mount point, for as long as it runs. */
+export async function mounted(mountArguments, use) {
+  run('mount', '--mkdir', ...mountArguments, MOUNT_POINT);
+  try {
+    return await use(MOUNT_POINT);
+  } finally {
+    run('umount', MOUNT_POINT);
   }
 }

@@ -5,13 +5,18 @@ import { backpressureChecks } from './backpressure-checks.mjs';
 import { cacheChecks } from './cache-checks.mjs';
 import { confineChecks } from './confine-checks.mjs';
 import { deviceChecks } from './device-checks.mjs';
+import { fileSystemChecks } from './file-system-checks.mjs';
 
 assert(existsSync('/run/vm/init'), 'these checks format drives, so they run only in the guest: npm run test:kernel');
 
 const filters = process.argv.slice(2);
-const checks = Object.entries({ ...deviceChecks, ...cacheChecks, ...confineChecks, ...backpressureChecks }).filter(
-  ([title]) => filters.length === 0 || filters.some((filter) => title.includes(filter)),
-);
+const checks = Object.entries({
+  ...deviceChecks,
+  ...fileSystemChecks,
+  ...cacheChecks,
+  ...confineChecks,
+  ...backpressureChecks,
+}).filter(([title]) => filters.length === 0 || filters.some((filter) => title.includes(filter)));
 let failed = 0;
 for (const [title, check] of checks) {
   const startedAtMs = performance.now();

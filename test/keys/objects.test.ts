@@ -11,7 +11,7 @@ import { MemoryStorage } from '../support/memory-storage.js';
 import { successOf } from '../support/servers/processes.js';
 import { describeTree, MIB, noise, treeOf } from '../support/trees.js';
 import { archivingCluster } from '../wal/scenario.js';
-import { framesIn, inPlain, unlock } from './reader.js';
+import { framesIn, inPlain, unlock } from './frames.js';
 import { cloneOf, encrypted } from './story.js';
 
 const flip = (data: Buffer, at: number) => Buffer.from(data).fill(data[at] ^ 1, at, at + 1);
@@ -128,8 +128,10 @@ test('no key and nonce are used twice across lanes, a resumed run and two hosts 
   );
 
   const used: string[] = [];
-  const note = (name: string, data: Buffer) =>
-    used.push(...framesIn(name, data, master).map((frame) => frame.keyAndNonce));
+  const note = (name: string, data: Buffer) => {
+    if (name.startsWith('committed/')) expect(String(data)).toBe('committed\n');
+    else used.push(...framesIn(name, data, master).map((frame) => frame.keyAndNonce));
+  };
   for (const line of hosts.flatMap(({ stdout }) => stdout.trim().split('\n'))) {
     note(line.split(' ')[0], Buffer.from(line.split(' ')[1], 'hex'));
   }

@@ -1,5 +1,5 @@
+import type { Dice } from '../support/dice.js';
 import { type Contents, createTableSql, insertSql, padOf, type Table, TEMPLATE } from './contents.js';
-import type { Dice } from './dice.js';
 
 export const TABLESPACES = ['near', 'far'];
 /** Longer than a span, and never emptied, so that its layers pile up. */

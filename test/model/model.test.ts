@@ -1,8 +1,9 @@
 import { expect, test } from 'vitest';
 import { verify } from '../../src/index.js';
 import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { Dice } from '../support/dice.js';
+import { SEEDS, sized, tally } from '../support/soak.js';
 import { CHANGES, type ChangeName } from './changes.js';
-import { Dice } from './dice.js';
 import { crash, failOver, goBack, interruptPush, pruneSome, stopForAWhile } from './events.js';
 import { expectLiveRows, prove } from './proof.js';
 import { backUp, MODES, methodsOf } from './pushes.js';
@@ -21,8 +22,7 @@ const DECK: ((world: World) => Promise<void>)[] = [
   pruneSome,
 ];
 
-const SEEDS = (process.env.DIRECT_BACKUP_TEST_SEEDS || '1').split(',');
-const STEPS = Number(process.env.DIRECT_BACKUP_TEST_STEPS || DECK.length);
+const STEPS = Number(process.env.DIRECT_BACKUP_TEST_STEPS || sized({ slice: DECK.length, soak: 200 }));
 const VERSION = Math.max(...POSTGRES_VERSIONS);
 const STEP_TIMEOUT_MS = 10_000;
 const JOURNAL_LINES = 80;
@@ -33,7 +33,7 @@ test.for(SEEDS)(
   `every backup restores to the right rows through ${STEPS} random steps on PostgreSQL ${VERSION}, seed %s`,
   { timeout: (STEPS + DECK.length) * STEP_TIMEOUT_MS },
   async (seed) => {
-    const world = await World.create(new Dice(seed), VERSION);
+    const world = await World.create(new Dice(String(seed)), VERSION);
     try {
       await live(world);
     } catch (error) {
@@ -42,6 +42,7 @@ test.for(SEEDS)(
       throw error;
     }
     console.info(`Seed ${seed}, PostgreSQL ${VERSION}, ${STEPS} steps:`, world.counts);
+    tally('model', { steps: STEPS, restores: world.counts.restores });
   },
 );
 

@@ -3,9 +3,9 @@ import type { PushResult } from '../../src/index.js';
 import { parseLsn } from '../../src/postgres/lsn.js';
 import { newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
 import type { Cluster } from '../support/cluster.js';
+import type { Dice } from '../support/dice.js';
 import { BIG, CHANGES, type ChangeName, INHERITED, TABLESPACES } from './changes.js';
 import { type Contents, createTableSql, sqlIn, TEMPLATE } from './contents.js';
-import type { Dice } from './dice.js';
 
 /** A restore point, and what the cluster held there. */
 export interface Moment {
@@ -42,8 +42,11 @@ export class World {
   static async create(dice: Dice, version: number): Promise<World> {
     const repo = await newRepository();
     const settings = { wal_keep_size: '64MB', ...(version >= 17 && { summarize_wal: 'on' }) };
-    const world = new World(dice, repo, await startArchiving(walPush(repo), { version, settings }));
+    const world = new World(dice, repo, await startArchiving(walPush(repo), { version, templates: true, settings }));
     const { server } = world;
+    // Nothing changes or checks it, and every restore would write its files.
+    await server.sql('ALTER DATABASE template0 IS_TEMPLATE false');
+    await server.sql('DROP DATABASE template0');
     for (const name of TABLESPACES) await server.sql(`CREATE TABLESPACE ${name} LOCATION '${await server.ownedDir()}'`);
     for (const table of [BIG, INHERITED]) {
       const extensions = 'CREATE EXTENSION amcheck; CREATE EXTENSION pg_visibility';

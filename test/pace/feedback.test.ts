@@ -10,14 +10,26 @@ const TICK = 0.1;
 
 /** A host with four CPUs. Each call passes one interval, in which these things happen. */
 function host() {
-  const sum = { cpu: 0, othersCpu: 0, asked: 0, read: 0, wrote: 0, written: 0, loopback: 0, dirty: 0, ticks: 0 };
+  const sum = {
+    cpu: 0,
+    othersCpu: 0,
+    asked: 0,
+    read: 0,
+    wrote: 0,
+    written: 0,
+    loopback: 0,
+    fetched: 0,
+    dirty: 0,
+    ticks: 0,
+  };
   const counters = (inFlight = 0) => ({
     atSeconds: sum.ticks * TICK,
     spareSecondsByCpu: new Map([0, 1, 2, 3].map((n) => [n, (sum.ticks - (sum.cpu + sum.othersCpu) / 4) * TICK])),
     ownCpuSeconds: sum.cpu * TICK,
     ownReadBytes: sum.asked,
     ownWriteBytes: sum.wrote,
-    loopbackBytes: sum.loopback,
+    loopbackBytes: sum.loopback + sum.fetched,
+    fetchedBytes: sum.fetched,
     dirtyBytes: 1000 * MIB + sum.dirty,
     ioStallSeconds: 0,
     disks: { readBytes: sum.read, writeBytes: sum.written, requests: 0, requestSeconds: 0, inFlight },
@@ -59,6 +71,23 @@ describe('telling our load from that of others', () => {
     const pass = host();
     expect(pass({ loopback: 16 * MIB, cpu: 2, othersCpu: 0.5 })).toMatchObject({ othersCpu: 0, othersUseDisk: false });
     expect(pass({ written: 16 * MIB, cpu: 2, othersCpu: 0.5 })).toMatchObject({ othersCpu: 0, othersUseDisk: false });
+  });
+
+  test('a store on this host may read ahead of our downloads, but reads that we never get are theirs', () => {
+    const pass = host();
+    for (const [read, fetched] of [
+      [30, 2],
+      [20, 10],
+      [8, 0],
+      [0, 30],
+      [25, 10],
+      [0, 31],
+    ])
+      expect(pass({ read: read * MIB, fetched: fetched * MIB }).othersUseDisk).toBe(false);
+    const sightings = Array.from({ length: 10 }, () => pass({ read: 30 * MIB, fetched: 10 * MIB }).othersUseDisk);
+    expect(sightings.slice(4)).toEqual(Array(6).fill(true));
+    for (let tick = 0; tick < 11; tick++) pass({});
+    expect(pass({ read: 8 * KIB }).othersUseDisk).toBe(true);
   });
 
   test("a commit's write and a query's CPU time are theirs", () => {

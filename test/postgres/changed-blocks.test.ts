@@ -30,7 +30,11 @@ async function backupOf(server: Cluster) {
 
 async function summarizing(version: number, settings = {}) {
   const summarize = version >= 17 ? { summarize_wal: 'on' } : {};
-  const server = await startCluster({ version, settings: { ...summarize, autovacuum: 'off', ...settings } });
+  const server = await startCluster({
+    version,
+    templates: true,
+    settings: { ...summarize, autovacuum: 'off', ...settings },
+  });
   const functions = version >= 15 ? 'pg_backup_start, pg_backup_stop' : 'pg_start_backup, pg_stop_backup(bool, bool)';
   await server.sql(`CREATE ROLE humble LOGIN; GRANT EXECUTE ON FUNCTION ${functions} TO humble`);
   await createPages(server, 'pages', 20);

@@ -31,7 +31,7 @@ async function admit(cluster: Cluster, rules: string) {
 }
 
 test('with nothing said, it finds the socket and a role, and falls back to template1', async () => {
-  const cluster = await startCluster({ initdbArgs });
+  const cluster = await startCluster({ initdbArgs, templates: true });
   expect(await logIn(cluster)).toMatchObject({ user: 'postgres', database: 'postgres', warnings: [] });
   await cluster.run('dropdb', ['--maintenance-db=template1', 'postgres']);
   expect(await logIn(cluster)).toMatchObject({
@@ -97,6 +97,8 @@ test('over TCP, sslmode decides whether TLS is used and what is verified', async
   for (const settings of ['sslmode=disable', 'sslmode=verify-full', `sslmode=verify-full sslrootcert=${cert}`]) {
     await expect(over(settings)).rejects.toMatchObject({ code: 'POSTGRES_CONNECTION' });
   }
+  await expect(over('sslrootcert=system')).rejects.toMatchObject({ code: 'POSTGRES_CONNECTION' });
+  await expect(over('sslrootcert=system sslmode=require')).rejects.toMatchObject({ code: 'USAGE' });
 });
 
 test('a server that never answers is left on a timeout or an abort', async () => {

@@ -24,6 +24,11 @@ test.each(POSTGRES_VERSIONS)('pg_control of PostgreSQL %i reads as pg_controldat
     'Database block size': `${control.pageSize}`,
     'Blocks per segment of large relation': `${control.blocksPerSegment}`,
     'Bytes per WAL segment': `${control.walSegmentSize}`,
+    'max_connections setting': `${control.limits.max_connections}`,
+    'max_worker_processes setting': `${control.limits.max_worker_processes}`,
+    'max_wal_senders setting': `${control.limits.max_wal_senders}`,
+    'max_prepared_xacts setting': `${control.limits.max_prepared_transactions}`,
+    'max_locks_per_xact setting': `${control.limits.max_locks_per_transaction}`,
     'Data page checksum version': `${Number(control.checksums)}`,
   });
   for (let at = 0; at < 292; at++) {

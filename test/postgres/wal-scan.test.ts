@@ -4,6 +4,7 @@ import fc from 'fast-check';
 import * as v from 'valibot';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { formatLsn, parseLsn } from '../../src/postgres/lsn.js';
+import { SegmentRecords } from '../../src/postgres/wal-record-walk.js';
 import { findTransactionEnd, joinSummaries, summarizeSegment } from '../../src/postgres/wal-scan.js';
 import { WalSummary } from '../../src/wal/wal-summary-schema.js';
 import { POSTGRES_VERSIONS } from '../support/cluster.js';
@@ -179,13 +180,11 @@ describe('one busy segment', () => {
     expect(summarize(segment.bytes, { listsAll: true })).toMatchObject({ restorePoints, isTruncated: false });
   });
 
-  test('leaves out the records from beforeLsn on', () => {
-    const { lsn } = records.filter((record) => record.end)[50];
-    expect(summarize(segment.bytes, { beforeLsn: lsn })).toMatchObject(
-      expectedOf(segment, endingBefore(offsetOf(lsn))),
-    );
-    expect(summarize(segment.bytes, { beforeLsn: lsn + 1n }).lastRecordLsn).toBe(formatLsn(lsn));
-    expect(summarize(segment.bytes, { beforeLsn: 0n }).lastRecordLsn).toBeNull();
+  test('is walked only as far as the records that begin before a given place', () => {
+    const at = offsetOf(records[50].lsn);
+    const lastBefore = (beforeAt) =>
+      new SegmentRecords(segment.bytes, segment.options.startLsn).walk(beforeAt, () => {}).lastAt;
+    expect([0, at, at + 1].map(lastBefore)).toEqual([null, offsetOf(records[49].lsn), at]);
   });
 
   test('holds nothing under the name of another segment', () => {

@@ -141,7 +141,11 @@ describe('which backups stay', () => {
   test("a host's wrong clock does not cost the newest backup, nor does a copy's order keep more", () => {
     const newest = backupAt(NOW);
     const stays = (others: Candidate[], own = newest) => [...plan([...others, own], { last: 1 }).keys()];
-    expect(stays([backupAt(NOW + 365 * DAY, { committedMs: NOW - DAY })])).toEqual([newest.id]);
+    const ahead = backupAt(NOW + 365 * DAY, { committedMs: NOW - DAY });
+    const following = { ...newest, id: backupAt(NOW + 365 * DAY + 1).id };
+    expect(stays([ahead], following)).toEqual([following.id]);
+    // Copied in from elsewhere, it is what `latest` names until the next push.
+    expect(stays([ahead])).toEqual([newest.id, ahead.id]);
     expect(stays([backupAt(NOW - DAY)], { ...newest, finishedMs: NOW - 365 * DAY })).toContain(newest.id);
     expect(stays([backupAt(NOW - DAY, { committedMs: NOW + 1000 })])).toEqual([newest.id]);
   });

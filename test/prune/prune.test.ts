@@ -65,7 +65,7 @@ test('each source is pruned by itself, and one with a damaged manifest not at al
   await expect(prune({ repo: stage, keepLast: 1 })).rejects.toMatchObject({
     code: 'OBJECT_DAMAGED',
     message: expect.stringContaining(`cannot prune ${source}`),
-    hint: expect.stringContaining(`deleting ${name}`),
+    hint: expect.stringContaining(`deleting committed/${source}/${damaged[0]} and, if it is there, ${name}`),
   });
   expect(itsNames()).toEqual(before);
   expect(await stage.ids()).toEqual([damaged[1], sound[1]]);

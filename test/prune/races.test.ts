@@ -131,7 +131,7 @@ test.each(PAUSES)('a resumed push keeps its packs, wherever a prune stands still
   const { id, source } = await story.backUp(finished, { full: true });
   const manifest = `backups/${source}/${id}`;
   const base = finished.clone();
-  base.objects.delete(manifest);
+  await base.delete([`committed/${source}/${id}`, manifest]);
   const asPush = (stage: Stage, work) =>
     runJob({}, async (job) => {
       const repository = new Repository(stage, job.signal);

@@ -2,6 +2,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { list, restore, verify } from '../../src/index.js';
+import { formatTime } from '../../src/time-text.js';
 import { parseMoment } from '../../src/wal/moments.js';
 import { newPath, waitUntil } from '../cluster/scenario.js';
 import { startClusterAt } from '../support/cluster.js';
@@ -42,7 +43,9 @@ test('a gap is shown by list, named by verify, and stops a restore unless it is 
   });
   await expect(dryRun({ toTime: steps[1].time })).rejects.toMatchObject({
     code: 'TARGET_UNREACHABLE',
-    hint: expect.stringMatching(`${recoverable[0].to}.*${recoverable[1].from}`),
+    hint: expect.stringContaining(
+      `${formatTime(recoverable[0].to)}; the nearest after it is ${formatTime(recoverable[1].from)}`,
+    ),
   });
   expect((await recover({ backup: first.id, allowGap: true })).notes).toEqual(['a']);
   expect((await recover()).notes).toEqual(['a', 'b', 'c']);

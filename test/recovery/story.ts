@@ -9,7 +9,7 @@ import { tempDir } from '../support/temp.js';
 const LAUNCHER = fileURLToPath(new URL('../../bin/direct-backup', import.meta.url));
 
 /** A cluster with a table of notes that archives to a new repository, with a verb for each step of a story. */
-export async function archivingCluster(options: { version?: number; repo?: string } = {}) {
+export async function archivingCluster(options: { version?: number; repo?: string; templates?: boolean } = {}) {
   const repo = options.repo ?? (await makeOwnedScratch("it's 100% a repo", await tempDir()));
   await init({ repo });
   const quoted = `'${repo.replaceAll("'", "'\\''").replaceAll('%', '%%')}'`;
@@ -18,7 +18,8 @@ export async function archivingCluster(options: { version?: number; repo?: strin
     archive_command: `${LAUNCHER} wal-push --repo ${quoted} %p`,
     autovacuum: 'off',
   };
-  const cluster = await startCluster({ version: options.version, initdbArgs: ['--wal-segsize=1'], settings });
+  const { version, templates = false } = options;
+  const cluster = await startCluster({ version, templates, initdbArgs: ['--wal-segsize=1'], settings });
   await cluster.sql('CREATE TABLE notes (id serial, note text)');
   return {
     cluster,

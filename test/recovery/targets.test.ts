@@ -1,12 +1,13 @@
 import { existsSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { list, restore, verify } from '../../src/index.js';
+import { formatTime } from '../../src/time-text.js';
 import { parseMoment } from '../../src/wal/moments.js';
 import { newPath, valueIn } from '../cluster/scenario.js';
-import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { SAMPLED_VERSIONS } from '../support/cluster.js';
 import { archived, archivingCluster, note } from './story.js';
 
-describe.each([...new Set([POSTGRES_VERSIONS[0], POSTGRES_VERSIONS.at(-1)])])('on PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
   let story: Awaited<ReturnType<typeof archivingCluster>>;
   const at: Record<string, Awaited<ReturnType<typeof note>>> = {};
   const ids: string[] = [];
@@ -71,7 +72,8 @@ describe.each([...new Set([POSTGRES_VERSIONS[0], POSTGRES_VERSIONS.at(-1)])])('o
   });
 
   test('an unreachable target is explained, with the nearest reachable one, before anything is written', async () => {
-    const [{ from, to }] = (await list({ repo: story.repo })).recoverable;
+    const [span] = (await list({ repo: story.repo })).recoverable;
+    const [from, to] = [span.from, span.to].map(formatTime);
     const dir = await newPath();
     for (const [options, why, nearest] of [
       [{ toTime: at.a.time }, 'no backup ended before it', from],

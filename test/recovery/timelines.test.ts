@@ -189,6 +189,9 @@ test('segments that only the history file tells of are a gap', async () => {
   await waitUntil(standby, "pg_stat_file('pg_wal/archive_status/00000002.history.done', true) IS DISTINCT FROM NULL");
   await standby.stop('immediate');
 
-  await expect(dryRun()).rejects.toMatchObject({ code: 'WAL_GAP' });
+  await expect(dryRun()).rejects.toMatchObject({
+    code: 'WAL_GAP',
+    message: expect.stringMatching(/would stop at [\d-]+ [\d:.]+\+00 and/),
+  });
   expect((await list({ repo })).gaps).toHaveLength(1);
 });

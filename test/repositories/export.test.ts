@@ -7,18 +7,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { tarHeader } from '../../src/export/tar-header.js';
+import { TarOutput } from '../../src/export/tar-output.js';
 import { exportBackup, push } from '../../src/index.js';
-import {
-  newRepository,
-  OLDEST_AND_NEWEST,
-  ownedDir,
-  startArchiving,
-  walPush,
-} from '../cluster/archive-push-scenario.js';
+import { Job } from '../../src/pipeline/job.js';
+import { newRepository, ownedDir, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
 import { catchUp, createNumbers, expectNumbers, newPath, valueIn } from '../cluster/scenario.js';
 import { latestIn, namesIn, writePages } from '../incremental/story.js';
 import { LAUNCHER_PATH, runCli, spawnCli } from '../support/cli.js';
-import { startCluster, startClusterAt } from '../support/cluster.js';
+import { SAMPLED_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { outcomeOf } from '../support/servers/processes.js';
 import { tempDir } from '../support/temp.js';
@@ -43,7 +39,7 @@ function tarList(input: Buffer, ...args: string[]) {
   return { status, stderr, names: stdout.trimEnd().split('\n') };
 }
 
-test.each(OLDEST_AND_NEWEST)('PostgreSQL %i starts from an export, cut loose from the original', async (version) => {
+test.each(SAMPLED_VERSIONS)('PostgreSQL %i starts from an export, cut loose from the original', async (version) => {
   const repo = await newRepository();
   const cluster = await startArchiving(walPush(repo), { version });
   const [space, outside] = [await ownedDir(), join(await ownedDir(), 'extra.conf')];
@@ -151,6 +147,30 @@ test.each([
   });
   expect(output.destroyed).toBe(true);
 });
+
+test.each([0, 512, 1024, 1536])(
+  'a failure that is noticed as a header begins, %i bytes before a write is due, leaves a stream that tar finds broken',
+  async (roomBytes) => {
+    const chunks = [];
+    const job = new Job({});
+    const tar = new TarOutput(job, new Writable({ write: (chunk, _, done) => void done(null, chunks.push(chunk)) }));
+    const add = async (path, size, mtimeNs) => {
+      await tar.begin({ type: 'file', path, size, mode: 0o600, uid: 0, gid: 0, mtimeNs });
+      await tar.write(noise(size));
+    };
+    await add('first', MIB - 512 - roomBytes, '0');
+    job.fail(new Error('a lane has died'));
+
+    // A fraction of a second takes a pax header.
+    await expect(add('second', 100, '1')).rejects.toThrow('a lane has died');
+    await tar.breakOff(undefined);
+    await job.end();
+    expect(tarList(Buffer.concat(chunks))).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining('Unexpected EOF'),
+    });
+  },
+);
 
 test('a reader that stalls holds the export up, and a signal still ends it', async () => {
   const repo = new MemoryStorage();

@@ -45,7 +45,7 @@ function pathsIn(dir: string) {
 }
 
 test('a cluster that has moved on becomes what a fresh restore gives', async () => {
-  const cluster = await startCluster({ initdbArgs });
+  const cluster = await startCluster({ initdbArgs, templates: true });
   const { dir } = cluster;
   await createNumbers(cluster, 'numbers');
   const repo = await backUp(cluster);
@@ -70,7 +70,7 @@ test('a cluster that has moved on becomes what a fresh restore gives', async () 
 });
 
 test('after 2% of the pages have changed, under 10% is written, on a disk with no room for a second copy', async () => {
-  const cluster = await startCluster({ initdbArgs });
+  const cluster = await startCluster({ initdbArgs, templates: true });
   const repo = await backUp(cluster);
   const { dir } = await restore({ dir: await newPath(), repo });
   let pagesSeen = 0;
@@ -94,7 +94,10 @@ test('after 2% of the pages have changed, under 10% is written, on a disk with n
 
 test('a stale postmaster.pid, another cluster and a directory that is no cluster are refused untouched', async () => {
   // Clusters that are made with the same options share a system identifier.
-  const [cluster, other] = [await startCluster({ initdbArgs }), await startCluster({ initdbArgs, checksums: false })];
+  const [cluster, other] = [
+    await startCluster({ initdbArgs }),
+    await startCluster({ initdbArgs, checksums: false, templates: true }),
+  ];
   const repo = await backUp(cluster);
   await Promise.all([cluster.stop(), other.stop()]);
   fs.writeFileSync(join(cluster.dir, 'postmaster.pid'), '99999999\n');

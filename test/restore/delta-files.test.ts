@@ -2,9 +2,10 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
-import { push, restore } from '../../src/index.js';
+import { init, push, restore } from '../../src/index.js';
 import { addon } from '../../src/io/addon.js';
 import { newPath } from '../cluster/scenario.js';
+import { keyFileOf } from '../keys/story.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { describeTree, KIB, MIB, noise, treeOf } from '../support/trees.js';
 
@@ -113,6 +114,16 @@ test('a directory that holds the repository is refused', async () => {
   await expect(restoring).rejects.toMatchObject({ code: 'REPOSITORY_UNSUITABLE' });
 });
 
+test("a directory that holds the repository's key is refused, and the key stays", async () => {
+  const [dir, repo, keyFile] = [await treeOf({ file: 'backed up' }), await newPath(), await keyFileOf()];
+  await init({ repo, keyFile });
+  await push({ dir, repos: [repo], keyFile });
+  fs.renameSync(keyFile, join(dir, 'key'));
+  const restoring = restore({ dir, repo, keyFile: join(dir, 'key'), delta: true });
+  await expect(restoring).rejects.toMatchObject({ code: 'KEY_UNUSABLE', message: expect.stringContaining('delete') });
+  expect(fs.readdirSync(dir)).toEqual(['file', 'key']);
+});
+
 test('a backup that has lost a pack is refused before anything is deleted', async () => {
   const { dir, repo } = await backUp(await treeOf({ file: 'backed up' }));
   fs.writeFileSync(join(dir, 'later'), '');
@@ -149,7 +160,7 @@ test('a restore that failed is resumed, but not while it runs', async () => {
 
 test('a restore on another host counts as running until its marker has been still for a minute', async () => {
   const { dir, repo, before } = await backUp(await treeOf({ file: 'backed up' }));
-  const holder = { host: 'elsewhere', pidScope: 'another boot', pid: 7, startTicks: '1' };
+  const holder = { host: 'elsewhere', pid: 7, mark: '0123456789abcdef.7.1' };
   const claim = { id: 'x', holder, backup: 'x', systemId: null, dir, tablespaces: [], hasEnded: false };
   fs.writeFileSync(join(dir, MARKER), JSON.stringify(claim));
   await expect(restore({ dir, repo, delta: true })).rejects.toMatchObject({ code: 'TARGET_IN_USE' });

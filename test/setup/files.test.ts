@@ -176,10 +176,12 @@ test('clones in directories of one name share no unit, and each version gets onl
 
 test('it warns of settings that it replaces or that would override its own', async () => {
   const used = await stoppedCluster();
-  await appendFile(join(used, 'postgresql.conf'), 'wal_level = minimal\n');
+  await appendFile(join(used, 'postgresql.conf'), 'wal_level = minimal\narchive_mode = always\n');
   await appendFile(join(used, 'postgresql.auto.conf'), "archive_command = 'other-tool %p'\n");
   const result = await setup({ dir: used, repos });
-  expect(result.warnings.join('\n')).toMatch(/REPLACE the present way.*ALTER SYSTEM RESET archive_command/s);
+  expect(result.warnings.join('\n')).toMatch(
+    /REPLACE the present way.*from always to on.*ALTER SYSTEM RESET archive_command/s,
+  );
   expect(contentOf(result, 'postgresql.conf')).toContain("\nwal_level = 'replica'\n");
 });
 

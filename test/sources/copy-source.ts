@@ -2,7 +2,8 @@ import { copyFileSync, mkdirSync, rmSync, statSync, symlinkSync, truncateSync, w
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import type { Source, SourceEntry } from '../../src/backup/source.js';
-import { openSource, type SourceOptions } from '../../src/backup/sources/open-source.js';
+import { openSource } from '../../src/backup/sources/open-source.js';
+import type { SourceOptions } from '../../src/backup/sources/source-options.js';
 import { encodePath } from '../../src/io/path-bytes.js';
 import { type Cluster, startClusterAt } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';

@@ -2,13 +2,13 @@ import { execFileSync } from 'node:child_process';
 import { copyFile, rm } from 'node:fs/promises';
 import { describe, expect, test } from 'vitest';
 import type { SourceFile } from '../../src/backup/source.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
 import { caughtUp, collect, failureOf, leftovers, open, scalar, until } from './copy-source.js';
 
 const initdbArgs = ['--wal-segsize=1'];
 
-describe.each([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])('PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
   test('an abort during a spread checkpoint leaves neither a slot nor a backend', async () => {
     const cluster = await startCluster({ version, initdbArgs, settings: { checkpoint_timeout: '1h' } });
     await cluster.sql('CREATE TABLE t AS SELECT generate_series(1, 200000) n');

@@ -2,7 +2,7 @@ import { mkdir, readdir, readFile, rename, symlink, writeFile } from 'node:fs/pr
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { parseLsn } from '../../src/postgres/lsn.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
 import { caughtUp, copySource, leftovers, open, scalar, until } from './copy-source.js';
 
 const SMALL_WAL = ['--wal-segsize=1'];
@@ -47,7 +47,31 @@ describe.each(POSTGRES_VERSIONS)('PostgreSQL %i', (version) => {
     ]);
   });
 
-  test('a standby restores by itself, when idle and after it followed a promotion', async () => {
+  test('a role without superuser is told what to be granted, and then outlasts its own timeouts', async () => {
+    const cluster = await startCluster({ version, initdbArgs: SMALL_WAL });
+    const timeouts = await cluster.sql(
+      `SELECT name FROM pg_settings WHERE name ~ '^(statement|lock|transaction|idle_.*session)_timeout'`,
+    );
+    await cluster.sql(
+      `CREATE ROLE "night shift" LOGIN; ALTER ROLE "night shift" SET default_transaction_read_only = on`,
+    );
+    const dbname = "user='night shift'";
+
+    const refusal = await open(cluster.dir, { dbname }).catch((error) => error);
+    expect(refusal.code).toBe('POSTGRES_PRIVILEGE');
+    await cluster.sql(refusal.hint.slice(refusal.hint.indexOf('GRANT')));
+    for (const { name } of timeouts)
+      await cluster.sql(`ALTER ROLE "night shift" SET ${name} = '${/^(statement|lock)/.test(name) ? 1 : 500}ms'`);
+
+    const backup = await copySource(cluster.dir, { dbname, meanwhile: () => cluster.sql('SELECT pg_sleep(0.7)') });
+    expect(backup.info?.config.configFile).toBe(join(cluster.dir, 'postgresql.conf'));
+    expect(backup.warnings).toEqual([]);
+  });
+});
+
+test.each(SAMPLED_VERSIONS)(
+  'a standby of PostgreSQL %i restores by itself, when idle and after a promotion',
+  async (version) => {
     const primary = await startCluster({
       version,
       initdbArgs: SMALL_WAL,
@@ -81,29 +105,8 @@ describe.each(POSTGRES_VERSIONS)('PostgreSQL %i', (version) => {
     await until(restored, 'SELECT NOT pg_is_in_recovery()');
     // The backup ends at the standby's last flushed page, which may be before the last transaction.
     expect([1002, 31_002]).toContain(await scalar(restored, 'SELECT count(*)::int FROM t'));
-  });
-
-  test('a role without superuser is told what to be granted, and then outlasts its own timeouts', async () => {
-    const cluster = await startCluster({ version, initdbArgs: SMALL_WAL });
-    const timeouts = await cluster.sql(
-      `SELECT name FROM pg_settings WHERE name ~ '^(statement|lock|transaction|idle_.*session)_timeout'`,
-    );
-    await cluster.sql(
-      `CREATE ROLE "night shift" LOGIN; ALTER ROLE "night shift" SET default_transaction_read_only = on`,
-    );
-    const dbname = "user='night shift'";
-
-    const refusal = await open(cluster.dir, { dbname }).catch((error) => error);
-    expect(refusal.code).toBe('POSTGRES_PRIVILEGE');
-    await cluster.sql(refusal.hint.slice(refusal.hint.indexOf('GRANT')));
-    for (const { name } of timeouts)
-      await cluster.sql(`ALTER ROLE "night shift" SET ${name} = '${/^(statement|lock)/.test(name) ? 1 : 500}ms'`);
-
-    const backup = await copySource(cluster.dir, { dbname, meanwhile: () => cluster.sql('SELECT pg_sleep(0.7)') });
-    expect(backup.info?.config.configFile).toBe(join(cluster.dir, 'postgresql.conf'));
-    expect(backup.warnings).toEqual([]);
-  });
-});
+  },
+);
 
 test('a stop position at a segment boundary needs only the segment before it', async () => {
   const primary = await startCluster({ initdbArgs: SMALL_WAL, settings: { autovacuum: 'off' } });
@@ -148,7 +151,7 @@ test('a page is excused only when its LSN lies between the start of the backup a
 });
 
 test('opening and estimating change nothing on the server', async () => {
-  const cluster = await startCluster({ initdbArgs: SMALL_WAL, settings: { log_checkpoints: 'on' } });
+  const cluster = await startCluster({ initdbArgs: SMALL_WAL, templates: true, settings: { log_checkpoints: 'on' } });
   const { source } = await open(cluster.dir);
   expect((await source.survey()).bytes).toBeGreaterThan(10_000_000);
   expect(await cluster.sql('SELECT FROM pg_replication_slots')).toEqual([]);

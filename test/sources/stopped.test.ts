@@ -2,13 +2,13 @@ import { spawnSync } from 'node:child_process';
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
 import { caughtUp, collect, copySource, failureOf, open, scalar, until } from './copy-source.js';
 
 const initdbArgs = ['--wal-segsize=1'];
 const isSegment = (path: string) => /(^|\/)[0-9A-F]{24}$/.test(path);
 
-describe.each(POSTGRES_VERSIONS)('PostgreSQL %i', (version) => {
+describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
   test('a stopped primary keeps its unlogged tables and sheds its recycled WAL; a stopped standby starts too', async () => {
     const primary = await startCluster({ version, initdbArgs });
     const standby = await primary.standby();

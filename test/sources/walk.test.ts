@@ -1,7 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { dirname, join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { ClusterRules } from '../../src/backup/sources/cluster-rules.js';
 import { walkTree } from '../../src/backup/sources/walk-tree.js';
 import { decodePath, encodePath } from '../../src/io/path-bytes.js';
@@ -45,7 +46,7 @@ describe('a plain directory', () => {
     expect([info, source.systemId, warnings]).toEqual([null, null, []]);
   });
 
-  test('keeps links as links, and warns of those that lead outside, of FIFOs and of clusters', async () => {
+  test('keeps links as links, and warns of those that lead outside, of FIFOs, sockets and clusters', async () => {
     const root = await tree(
       'data/f',
       'data/in -> f',
@@ -56,13 +57,16 @@ describe('a plain directory', () => {
       'data2/x',
     );
     execFileSync('mkfifo', [join(root, 'data/pipe')]);
+    const socket = createServer().listen(join(root, 'data/socket'));
+    onTestFinished(() => void socket.close());
     const { entries, warnings } = await copySource(join(root, 'data'));
     expect(entries.get('out')).toMatchObject({ type: 'symlink', target: '../data2' });
-    expect(entries.has('pipe')).toBe(false);
+    expect([entries.has('pipe'), entries.has('socket')]).toEqual([false, false]);
     expect(warnings).toEqual([
       expect.stringContaining('data/out is stored as a link'),
       expect.stringContaining('data/pg is a PostgreSQL cluster'),
-      expect.stringContaining('FIFO'),
+      expect.stringContaining('data/pipe is not backed up'),
+      expect.stringContaining('data/socket is not backed up'),
     ]);
   });
 

@@ -1,4 +1,4 @@
-import { mkdir, readdir, rename, writeFile } from 'node:fs/promises';
+import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
 import { push } from '../../src/index.js';
@@ -163,8 +163,7 @@ test('--prometheus is refused with --json, also when the configuration file asks
 test('a newest backup whose manifest is damaged is ill health, although an older one is sound', async () => {
   const repo = await tempDir();
   const dir = await plainBackup(repo);
-  const { id } = await push({ dir, repos: [repo] });
-  const manifest = (await readdir(repo, { recursive: true })).find((name) => name.includes(id));
-  await writeFile(join(repo, manifest), Buffer.alloc(4096, 1));
+  const { id, source } = await push({ dir, repos: [repo] });
+  await writeFile(join(repo, 'backups', source, id), Buffer.alloc(4096, 1));
   expect(await failingIn(0, { repo })).toEqual(['restore-refused']);
 });

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { getEventListeners } from 'node:events';
 import pLimit from 'p-limit';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { BackupError } from '../../src/errors.js';
 import type { Fault } from '../support/fault-proxy.js';
 import { ANY_SIZE, MIB, namesIn, proxied } from './helpers.js';
 
@@ -166,6 +167,17 @@ test('an outage is given up after the budget, with the cause', async () => {
     code: 'STORAGE_UNAVAILABLE',
     message: expect.stringMatching(/SlowDown: injected\) \(tried \d+ times in \d+ s\)$/),
   });
+});
+
+test('a call ends at once when its job has given up on the outage', async () => {
+  const { proxy, storage } = await proxied({ retryBudgetMs: 2000 });
+  const job = new AbortController();
+  const reason = new BackupError('STORAGE_UNAVAILABLE', 'another call gave up', { hint: 'none' });
+  proxy.rule = () => {
+    if (proxy.requests.length === 2) job.abort(reason);
+    return SLOW_DOWN;
+  };
+  await expect(storage.put('a', Buffer.of(1), { signal: job.signal })).rejects.toBe(reason);
 });
 
 test.each<Fault>([SLOW_DOWN, 'stall', 'stall-reply'])('an abort ends a call held up by %j', async (fault) => {

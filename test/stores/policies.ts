@@ -13,7 +13,7 @@ const ROLES = ['read', 'append', 'prune'] as const;
 /** The bucket's URL for each policy in the manual, with a profile whose keys MinIO holds to that policy. */
 export async function urlsByPolicy(bucket: Bucket): Promise<Record<(typeof ROLES)[number], string>> {
   const file = join(await tempDir(), 'credentials');
-  const profiles = ROLES.map(async (role) => `[${role}]\n${await keysFor(bucket, policyOf(role, bucket))}`);
+  const profiles = ROLES.map(async (role) => profileOf(role, await keysFor(bucket, policyOf(role, bucket))));
   await writeFile(file, (await Promise.all(profiles)).join('\n'));
   vi.stubEnv('AWS_SHARED_CREDENTIALS_FILE', file);
   onTestFinished(() => void vi.unstubAllEnvs());
@@ -25,7 +25,8 @@ function policyOf(role: string, { bucket, prefix }: Bucket): string {
   return json.replaceAll('BUCKET', bucket).replaceAll('PREFIX', prefix);
 }
 
-async function keysFor(bucket: Bucket, Policy: string): Promise<string> {
+/** Temporary keys from MinIO, named as a `credential_process` prints them. */
+export async function keysFor(bucket: Bucket, Policy: string): Promise<Record<string, string>> {
   const body = String(new URLSearchParams({ Action: 'AssumeRole', Version: '2011-06-15', Policy }));
   const headers = {
     host: new URL(bucket.endpoint).host,
@@ -38,9 +39,15 @@ async function keysFor(bucket: Bucket, Policy: string): Promise<string> {
   const text = await reply.text();
   if (!reply.ok) throw new Error(`MinIO refused the policy: ${text}`);
   const field = (name: string) => new RegExp(`<${name}>(.*)</${name}>`).exec(text)[1];
+  return Object.fromEntries(['AccessKeyId', 'SecretAccessKey', 'SessionToken'].map((name) => [name, field(name)]));
+}
+
+/** A section of a credentials file. */
+export function profileOf(name: string, keys: Record<string, string>): string {
   return [
-    `aws_access_key_id = ${field('AccessKeyId')}`,
-    `aws_secret_access_key = ${field('SecretAccessKey')}`,
-    `aws_session_token = ${field('SessionToken')}`,
+    `[${name}]`,
+    `aws_access_key_id = ${keys.AccessKeyId}`,
+    `aws_secret_access_key = ${keys.SecretAccessKey}`,
+    `aws_session_token = ${keys.SessionToken}`,
   ].join('\n');
 }

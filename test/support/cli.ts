@@ -18,6 +18,8 @@ interface CliOptions {
   cwd?: string;
   /** Start Node on the bundle, without the launcher that users run. */
   withoutLauncher?: boolean;
+  /** Give it a process group of its own. */
+  detached?: boolean;
 }
 
 /** Runs the built command to its end. */
@@ -32,11 +34,11 @@ export function spawnCli(
   args: string[],
   options: CliOptions = {},
 ): ChildProcessWithoutNullStreams & { outcome: Promise<Outcome> } {
-  const { uid, cwd } = options;
+  const { uid, cwd, detached } = options;
   const user = uid === undefined || uid === process.getuid?.() ? undefined : otherUser(uid);
   const env = { ...process.env, DIRECT_BACKUP_NODE: process.execPath, ...user?.env, ...options.env };
   const [program, ...lead] = options.withoutLauncher ? [process.execPath, CLI_PATH] : [LAUNCHER_PATH];
-  const child = spawn(program, [...lead, ...args], { ...user, cwd, env });
+  const child = spawn(program, [...lead, ...args], { ...user, cwd, env, detached });
   cleanUpLater(() => stopProcess(child, 'SIGKILL'));
   return Object.assign(child, { outcome: outcomeOf(child) });
 }

@@ -3,6 +3,7 @@ import { cleanUpLater } from './cleanup.js';
 import { copyDataDirectory, type InitOptions, initDataDirectory } from './servers/data-directory.js';
 import { PostgresServer, type Settings } from './servers/postgres-server.js';
 import { makeOwnedScratch } from './servers/scratch.js';
+import { sized } from './soak.js';
 import { tempDir } from './temp.js';
 
 export type Cluster = PostgresServer;
@@ -10,16 +11,24 @@ export type Cluster = PostgresServer;
 /** The major versions under test, oldest first. */
 export const POSTGRES_VERSIONS: number[] = inject('postgresVersions');
 
+/** For a test that the versions in between would only repeat. The long run takes them all. */
+export const SAMPLED_VERSIONS: number[] = sized({
+  slice: [...new Set([Math.min(...POSTGRES_VERSIONS), Math.max(...POSTGRES_VERSIONS)])],
+  soak: POSTGRES_VERSIONS,
+});
+
 const QUICK_SETTINGS = { fsync: 'off' };
 
 /**
  * Starts a new cluster, by default of the newest version, with `settings` in its postgresql.conf.
  * Clusters made with the same options are clones with one system identifier, unless `distinct` is set.
+ * template0 and template1 are two thirds of what a backup would copy, so they are there only with `templates: true`.
+ * CREATE DATABASE and a drill need that.
  */
 export async function startCluster(
   options: Partial<InitOptions> & { settings?: Settings; distinct?: boolean } = {},
 ): Promise<Cluster> {
-  const init = { ...options, version: options.version ?? Math.max(...POSTGRES_VERSIONS) };
+  const init = { templates: false, ...options, version: options.version ?? Math.max(...POSTGRES_VERSIONS) };
   const scratch = await tempDir();
   const dir = await makeOwnedScratch('data', scratch);
   // A copy of a template would share its linked WAL directory with every other copy.

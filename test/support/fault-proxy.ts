@@ -17,6 +17,8 @@ export type Fault =
   /** Sends half of the reply's body, then cuts the connection or falls silent. */
   | 'truncate'
   | 'stall-reply'
+  /** Passes on half of the request's body, then cuts both connections. */
+  | 'truncate-upload'
   /** Flips a bit of the request's body. */
   | 'corrupt'
   /** Answers at once in the store's place: with S3's XML for a `code`, else with `body`. */
@@ -103,7 +105,13 @@ async function serve(
 
   const { method, url: path, headers } = forwarded(incoming, bucket, details);
   const upstream = request(bucket.endpoint, { method, path, headers, agent: false });
-  upstream.on('error', () => {}).end(body);
+  upstream.on('error', () => {});
+  if (fault === 'truncate-upload') {
+    await new Promise((sent) => upstream.write(body.subarray(0, body.length / 2), sent));
+    upstream.destroy();
+    return void incoming.socket.resetAndDestroy();
+  }
+  upstream.end(body);
   const [reply] = (await once(upstream, 'response')) as [IncomingMessage];
   const { connection: _, ...replyHeaders } = reply.headers;
   const seen = { status: reply.statusCode ?? 502, headers: replyHeaders, body: await buffer(reply) };

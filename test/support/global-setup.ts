@@ -22,6 +22,8 @@ export default async function setup(project: TestProject): Promise<() => Promise
   // vitest exits on Ctrl-C without running the teardown.
   process.once('exit', () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
   isolateEnvironment(scratch);
+  // With this set, Node parses every root certificate as it starts, which triples the time. Tests stay on loopback.
+  delete process.env.NODE_EXTRA_CA_CERTS;
   const [plain, tls] = await Promise.all([startMinio({ scratch, tls: false }), startMinio({ scratch, tls: true })]);
   // Even a URL that names no endpoint stays on loopback.
   process.env.AWS_ENDPOINT_URL = plain.address.endpoint;

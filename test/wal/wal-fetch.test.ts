@@ -1,8 +1,9 @@
 import { spawn } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { trapLibrary } from '../faults/kills/trap.js';
 import { startFaultProxy } from '../support/fault-proxy.js';
 import { s3Bucket } from '../support/s3.js';
 import { outcomeOf } from '../support/servers/processes.js';
@@ -94,6 +95,24 @@ test('a missing mount and a damaged object exit above 125 and deliver nothing', 
   await flipBit(join(s.repo, s.archive.objectOf(name)));
   expect(await s.fetch(name)).toMatchObject({ status: 126, stderr: expect.stringContaining('damaged') });
   expect(existsSync(join(s.cluster.dir, RESTORED))).toBe(false);
+});
+
+test('what a killed fetch had written in pg_wal goes with the next one', async () => {
+  const s = await archivingCluster();
+  const [name = ''] = await s.finishSegments(1);
+  await s.push(name);
+  const drafts = () => readdirSync(s.walPath('')).filter((entry) => entry.endsWith('.tmp'));
+  const node = join(s.scratch, 'doomed-node');
+  const trap = `LD_PRELOAD='${await trapLibrary()}' TRAP_AFTER='open64 /RECOVERYXLOG.'`;
+  await writeFile(node, `#!/bin/sh\nexec setsid env ${trap} '${process.execPath}' "$@"\n`, { mode: 0o755 });
+  const args = ['wal-fetch', '--repo', s.repo, '--prefetch', '0', name, RESTORED];
+  expect(await s.launch(args, { DIRECT_BACKUP_NODE: node })).toMatchObject({ status: 137 });
+  expect(drafts()).toHaveLength(1);
+  await writeFile(s.walPath('RECOVERYXLOG.mine.tmp'), '');
+
+  expect(await s.launch(args)).toMatchObject({ status: 0 });
+  expect(s.restoredIs(name)).toBe(true);
+  expect(drafts()).toEqual(['RECOVERYXLOG.mine.tmp']);
 });
 
 test('the launcher finds the program through the link that npm makes', async () => {

@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { cachedBytes, evictOwnFile } from '../../src/io/page-cache.js';
 import { listArchives } from '../../src/wal/wal-archive.js';
 import { walPush } from '../../src/wal/wal-push.js';
-import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { SAMPLED_VERSIONS } from '../support/cluster.js';
 import { s3Bucket } from '../support/s3.js';
 import { tempDir } from '../support/temp.js';
 import { archivingCluster, flipBit, PATIENTLY } from './scenario.js';
@@ -27,7 +27,7 @@ test('as archive_command it drains a backlog to S3 over TLS with one start of No
   expect(await s.cluster.sql('SELECT failed_count::int FROM pg_stat_archiver')).toEqual([{ failed_count: 0 }]);
 });
 
-test.each(POSTGRES_VERSIONS)('a segment of PostgreSQL %i is stored with its summary', async (version) => {
+test.each(SAMPLED_VERSIONS)('a segment of PostgreSQL %i is stored with its summary', async (version) => {
   const s = await archivingCluster({ version });
   const name = String((await s.finishSegments(1)).at(-1));
   const push = () => walPush({ dir: s.cluster.dir, path: `pg_wal/${name}`, repos: [s.repo] });

@@ -5,7 +5,7 @@ import type { FileEntry } from '../../repository/file-list.js';
 import type { RecordedJob } from '../../repository/job-records.js';
 import { spanBytes, spansIn } from '../../repository/layout.js';
 import type { ChangeMethod } from '../../repository/manifest.js';
-import type { Repository } from '../../repository/repository.js';
+import type { ListedBackup, Repository } from '../../repository/repository.js';
 import type { ClusterStart, Source, SourceEntry, SourceFile } from '../source.js';
 import { type ChangeFinder, chooseChanges } from './changes.js';
 import { PackHealth } from './pack-health.js';
@@ -17,6 +17,7 @@ import { TreeCursor } from './tree-cursor.js';
 
 /** Each attempt got further than the last or started over, so a few cover nearly all that was uploaded. */
 const ATTEMPTS_RESUMED_MAX = 4;
+const CLOCK_TOLERANCE_MS = 5 * 60_000;
 
 /** Gives the origin of each of a file's spans. It must hear of other entries too. */
 export type OriginFinder = (entry: SourceEntry) => Promise<SpanOrigin[]>;
@@ -26,6 +27,8 @@ export interface HeritageOptions {
   readonly sourceId: string;
   readonly source: Source;
   readonly start: ClusterStart | null;
+  /** The source's, oldest first. */
+  readonly backups: readonly ListedBackup[];
   /** The jobs that were found after this one had announced itself. */
   readonly others: readonly RecordedJob[];
   /** By the store's clock. */
@@ -58,10 +61,10 @@ export class Heritage {
   }
 
   static async find({ warn }: Job, options: HeritageOptions): Promise<Heritage> {
-    const { repository, sourceId, source, start, others, full } = options;
+    const { repository, sourceId, source, start, backups, others, full } = options;
     const onDamage = ({ message }: DamageError): void => warn(`${message}; this backup does without it`);
-    const backups = await repository.listBackups(sourceId);
     const parent = full ? null : await chooseParent(repository, backups, start, onDamage);
+    if (parent) warnOfClocks(parent, warn);
     const attempts = resumable(others, backups.at(-1)?.committedAt);
     if (!parent && attempts.length === 0) return new Heritage({ parent, changes: null, health: null, attempts: [] });
 
@@ -132,6 +135,13 @@ export class Heritage {
     const origin = originOf({ key: '', layers, bytesBefore, bytes, changed: null, isAtRest: true }, this.health);
     return origin.inheritance ? { ...origin, cause: 'resuming' } : otherwise;
   }
+}
+
+function warnOfClocks({ manifest: { summary } }: Parent, warn: Job['warn']): void {
+  if (Date.parse(summary.finishedAt) <= Date.now() + CLOCK_TOLERANCE_MS) return;
+  warn(
+    `the previous backup, from ${summary.host}, is dated ${summary.finishedAt}, which is in the future here; check the clocks`,
+  );
 }
 
 /** Oldest first. A prune that is under way may be deleting what they left. */

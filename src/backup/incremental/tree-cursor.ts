@@ -1,4 +1,4 @@
-import { encodePath } from '../../io/path-bytes.js';
+import { walkOrderOf } from '../../io/path-bytes.js';
 import { type DamageError, onlyDamage } from '../../repository/damage.js';
 
 /** Looks things up in a stream that is in the order of a walk, for a caller who asks in that order too. */
@@ -18,7 +18,7 @@ export class TreeCursor<Item extends { readonly path: string }> {
   async take(path: string): Promise<Item[]> {
     const found: Item[] = [];
     if (this.#head === undefined) this.#head = await this.#next();
-    while (this.#head && (this.#head.path === path || comesBefore(this.#head.path, path))) {
+    while (this.#head && walkOrderOf(this.#head.path) <= walkOrderOf(path)) {
       if (this.#head.path === path) found.push(this.#head);
       this.#head = await this.#next();
     }
@@ -33,9 +33,4 @@ export class TreeCursor<Item extends { readonly path: string }> {
       return null;
     }
   }
-}
-
-/** Depth first, names in byte order: `a/z` comes before `a.b`. */
-function comesBefore(a: string, b: string): boolean {
-  return encodePath(a.replaceAll('/', '\0')).compare(encodePath(b.replaceAll('/', '\0'))) < 0;
 }

@@ -1,11 +1,12 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { listNames } from '../../io/live-files.js';
+import { ARCHIVE_STATUS_PATH, readyNames } from '../../postgres/archive-status.js';
 import { type ArchiverState, readArchiver, switchSegment } from '../../postgres/archiver.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import type { Session } from '../../postgres/session.js';
 import type { ClusterArchives, HeldArchive } from './cluster-archives.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 
 const RECENT_SECONDS = 300;
 const EXPECTED_WAIT_MS = 10_000;
@@ -131,7 +132,7 @@ export function namesRepository(command: string, url: string): boolean {
 }
 
 function backlogOf({ dir }: DataDirectory): number {
-  return (listNames(join(dir, 'pg_wal/archive_status')) ?? []).filter((name) => name.endsWith('.ready')).length;
+  return readyNames(listNames(join(dir, ARCHIVE_STATUS_PATH)) ?? []).length;
 }
 
 function describeTrouble(

@@ -9,7 +9,7 @@ import { historyName, readAncestors } from '../../postgres/timeline-history.js';
 import { parseSegmentName, segmentName, segmentState, type WalSegment } from '../../postgres/wal-segment.js';
 import type { WalArchive } from '../../wal/wal-archive.js';
 import { copyWalFile } from '../../wal/wal-copy.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 
 /** An archiver that keeps up has stored the last segment by then. */
 const ARCHIVER_WAIT_MS = 2000;

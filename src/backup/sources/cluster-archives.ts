@@ -1,17 +1,10 @@
 import { BackupError } from '../../errors.js';
-import { type Branch, onEach } from '../../pipeline/branches.js';
+import { onEach } from '../../pipeline/branches.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import type { WalSegment } from '../../postgres/wal-segment.js';
 import type { WalArchive } from '../../wal/wal-archive.js';
 import { ClusterArchive } from './cluster-archive.js';
-import type { SourceOptions } from './open-source.js';
-
-/** The cluster's archive in one of a push's repositories. */
-export interface ArchiveBranch extends Branch {
-  readonly url: string;
-  readonly optional: boolean;
-  readonly archive: WalArchive;
-}
+import type { ArchiveBranch, SourceOptions } from './source-options.js';
 
 export interface HeldArchive extends ArchiveBranch {
   readonly held: ClusterArchive;

@@ -43,7 +43,8 @@ export class ClusterRules implements TreeRules {
     if (location === this.#walLocation && path !== 'pg_wal' && path !== '') return [];
     const isTablespace = names.includes(this.#versionName) && linkedTablespaces(this.#cluster.dir).includes(location);
     const readElsewhere = [path === 'global' && 'pg_control', isTablespace && this.#versionName];
-    return namesToBackUp(path, names, { isRunning: this.#isRunning }).filter((name) => !readElsewhere.includes(name));
+    const kept = namesToBackUp(path, names, { isRunning: this.#isRunning });
+    return readElsewhere.some(Boolean) ? kept.filter((name) => !readElsewhere.includes(name)) : kept;
   }
 
   link(link: TreeNode, warn: WarnOfKind): TreeNode | SourceEntry | null {
@@ -75,8 +76,8 @@ export class ClusterRules implements TreeRules {
 
   file(file: SourceFile): SourceFile {
     const { checksums, pageSize, blocksPerSegment } = this.#cluster.control;
-    const firstBlock = checksums ? firstBlockOf(file.path, blocksPerSegment) : null;
-    return firstBlock === null ? file : { ...file, checksums: { pageSize, firstBlock } };
+    const firstBlock = checksums && file.size > 0 ? firstBlockOf(file.path, blocksPerSegment) : null;
+    return firstBlock === null ? file : Object.assign(file, { checksums: { pageSize, firstBlock } });
   }
 }
 

@@ -3,29 +3,13 @@ import { BackupError, fileError, toBackupError } from '../../errors.js';
 import type { IoChoice } from '../../io/direct-file.js';
 import { decodePath, encodePath } from '../../io/path-bytes.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
-import { type DataDirectory, inspectDataDirectory } from '../../postgres/data-directory.js';
+import { inspectDataDirectory } from '../../postgres/data-directory.js';
 import { readPostmaster } from '../../postgres/postmaster-pid.js';
 import type { Source } from '../source.js';
-import type { ArchiveBranch } from './cluster-archives.js';
 import { plainSource } from './plain-source.js';
 import { runningSource } from './running-source.js';
+import type { SourceOptions } from './source-options.js';
 import { stoppedSource } from './stopped-source.js';
-
-export interface SourceOptions {
-  readonly dir: string;
-  /** A database name, a connection string or a URL. */
-  readonly dbname?: string | undefined;
-  readonly checkpoint?: 'fast' | 'spread' | undefined;
-  readonly io?: IoChoice | undefined;
-  /** The cluster's archive in each repository. None is touched before `begin`. Without them all WAL is carried. */
-  readonly archivesOf?: ((cluster: DataDirectory) => readonly ArchiveBranch[]) | undefined;
-  readonly signal: AbortSignal;
-  readonly warn: (warning: string) => void;
-  /** Resolves when it is time for the source itself to read a file of this size. */
-  readonly admit?: ((bytes: number) => Promise<void>) | undefined;
-  /** Called when a backup that goes on slowly might fill the server's disk. */
-  readonly hurry?: ((why: string) => void) | undefined;
-}
 
 /** Finds out what `dir` is, connects if a server runs on it, and makes every cheap check. Changes nothing. */
 export async function openSource(given: SourceOptions): Promise<Source> {

@@ -3,7 +3,7 @@ import { linkTarget, realPath } from '../../io/live-files.js';
 import { isWithin } from '../../io/path-bytes.js';
 import type { Source, SourceEntry } from '../source.js';
 import { metadataOf } from './entries.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 import { inTurns, type TreeRules, totalBytes, walkTree } from './walk-tree.js';
 
 /** A directory that is not a cluster: everything in it is copied as it is, links as links. */

@@ -24,7 +24,7 @@ import { ClusterFiles, type WalRange } from './cluster-files.js';
 import { watchDatabasePlaces } from './database-places.js';
 import { madeEntry, statOf } from './entries.js';
 import { NewTablespaces } from './new-tablespaces.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 import { WalKeeper } from './wal-keeper.js';
 
 const PING_INTERVAL_MS = 1000;

@@ -1,19 +1,20 @@
 import { join } from 'node:path';
 import { BackupError, toBackupError } from '../../errors.js';
 import { listNames } from '../../io/live-files.js';
+import { ARCHIVE_STATUS_PATH } from '../../postgres/archive-status.js';
 import { discoverConfig } from '../../postgres/config-discovery.js';
 import { readControlFile } from '../../postgres/control-file.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { laterLsn } from '../../postgres/lsn.js';
 import { readPostmaster } from '../../postgres/postmaster-pid.js';
+import { RECORD_HEADER } from '../../postgres/wal-record.js';
 import { isHistoryName, parseSegmentName, segmentState, segmentsBetween } from '../../postgres/wal-segment.js';
 import { markWal } from '../../wal/wal-mark.js';
 import type { Source, SourceEntry } from '../source.js';
 import { ClusterFiles, type WalRange } from './cluster-files.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 import { archiveStatusEntry, requireSegment, walFileEntry } from './wal-files.js';
 
-const RECORD_HEADER_BYTES = 24n;
 const WATCH_INTERVAL_MS = 1000;
 const CONTROL_TIME_RESOLUTION_MS = 1000;
 
@@ -68,7 +69,7 @@ export async function stoppedSource(cluster: DataDirectory, options: SourceOptio
         new Date(control.modifiedAt.getTime() + CONTROL_TIME_RESOLUTION_MS),
       );
       // The shutdown checkpoint may be the only record in its segment, so the mark takes in its header.
-      const endLsn = laterLsn(stopLsn, control.checkpointLsn + RECORD_HEADER_BYTES);
+      const endLsn = laterLsn(stopLsn, control.checkpointLsn + BigInt(RECORD_HEADER.bytes));
       return { ...info, walMark: await markWal(cluster, range.timeline, endLsn) };
     },
     close: async () => stopWatching(),
@@ -117,7 +118,7 @@ async function checkWal(cluster: DataDirectory, range: WalRange): Promise<void> 
 /** What the server needs to start, and what it has yet to archive; not the files that it keeps for reuse. */
 async function* walEntries(cluster: DataDirectory): AsyncGenerator<SourceEntry> {
   const { dir, control } = cluster;
-  const markers = new Set(listNames(join(dir, 'pg_wal/archive_status')));
+  const markers = new Set(listNames(join(dir, ARCHIVE_STATUS_PATH)));
   for (const name of listNames(join(dir, 'pg_wal')) ?? []) {
     const status = (['ready', 'done'] as const).find((suffix) => markers.has(`${name}.${suffix}`));
     const segment = parseSegmentName(name, control.walSegmentSize);

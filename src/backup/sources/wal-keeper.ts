@@ -9,7 +9,7 @@ import type { Archiving, SourceEntry } from '../source.js';
 import { proveArchiving, warnIfFailing } from './archive-proof.js';
 import { ClusterArchives } from './cluster-archives.js';
 import type { WalRange } from './cluster-files.js';
-import type { SourceOptions } from './open-source.js';
+import type { SourceOptions } from './source-options.js';
 import { archiveStatusEntry, requireSegment, walFileEntry } from './wal-files.js';
 import { LOST_WAL_HINT, WalSlot } from './wal-slot.js';
 

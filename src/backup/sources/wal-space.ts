@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { BackupError } from '../../errors.js';
 import { diskSpace, inMib } from '../../host/disk-space.js';
 import { listNames } from '../../io/live-files.js';
+import { ARCHIVE_STATUS_PATH, segmentStatuses } from '../../postgres/archive-status.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import type { Session } from '../../postgres/session.js';
 import { parseSegmentName } from '../../postgres/wal-segment.js';
@@ -66,8 +67,8 @@ async function bytesHeldOnlyBy(session: Session, { dir, control }: DataDirectory
   );
   if (heldFrom === null) return 0;
   let until = BigInt(keptFrom);
-  for (const name of listNames(join(dir, 'pg_wal/archive_status')) ?? []) {
-    const unarchived = name.endsWith('.ready') && parseSegmentName(name.replace('.ready', ''), control.walSegmentSize);
+  for (const { name, isReady } of segmentStatuses(listNames(join(dir, ARCHIVE_STATUS_PATH)) ?? [])) {
+    const unarchived = isReady && parseSegmentName(name, control.walSegmentSize);
     if (unarchived && unarchived.startLsn < until) until = unarchived.startLsn;
   }
   return Number(until - BigInt(heldFrom));

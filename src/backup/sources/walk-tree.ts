@@ -43,7 +43,7 @@ export function* walkTree(dir: string, rules: TreeRules, onWarning: (warning: st
     if (node.stats.isDirectory()) {
       const names = namesIn(node);
       if (!names) return null;
-      open.push({ directory: node, names: rules.select(node, names, warn).values() });
+      open.push({ directory: node, names: eachOf(rules.select(node, names, warn).join('/')) });
       return directoryEntry(node.path, node.stats);
     }
     if (node.stats.isSymbolicLink()) {
@@ -103,6 +103,11 @@ function namesIn(directory: TreeNode): string[] | null {
     if (isLostAndFound && hasCode(error, 'PERMISSION_DENIED')) return null;
     throw error;
   }
+}
+
+/** Joined, a million names take a quarter of the memory, and V8 allows garbage in proportion to what is held. */
+function* eachOf(joinedNames: string): Generator<string> {
+  for (const [name] of joinedNames.matchAll(/[^/]+/g)) yield name;
 }
 
 function bounded(onWarning: (warning: string) => void): WarnOfKind {

@@ -3,6 +3,7 @@ import { fileError } from '../../errors.js';
 import type { BackpressureReport } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration } from '../format.js';
+import { BACKPRESSURE_OPTIONS } from '../options.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
 
@@ -16,7 +17,7 @@ export const backpressureCommand: Command = {
     'grows. The archiver, the checkpointer, replication and Patroni are never slowed. It needs cgroup v2 and ' +
     "Delegate=yes on the server's unit, but neither the repository nor a connection. It runs until it is stopped.",
   arguments: [{ name: 'DIR', help: 'the data directory' }],
-  options: ['baseline', 'tiers', 'interval', 'floor', 'exemptUser', 'once', 'dryRun', 'release', 'trace'],
+  options: [...BACKPRESSURE_OPTIONS, 'once', 'dryRun', 'release', 'trace'],
   examples: [
     'backpressure /pg/data --baseline 500MB/s --exempt-user monitor',
     'backpressure /pg/data --dry-run',

@@ -17,10 +17,10 @@ export const completionCommand: Command = {
     'completion zsh > /usr/local/share/zsh/site-functions/_direct-backup',
     'completion fish > ~/.config/fish/completions/direct-backup.fish',
   ],
-  async run([typed = '']) {
+  async run([typed = ''], _settings, _job, _note, { commands }) {
     const shell = parseFrom('SHELL', typed, (text) => parseChoice(text, SHELLS));
     const { completionScript } = await import('../completion/script.js');
-    const script = completionScript(shell);
+    const script = completionScript(shell, commands);
     return { result: { shell, script: `${script}\n` }, lines: script.split('\n') };
   },
 };

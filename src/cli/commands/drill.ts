@@ -1,7 +1,8 @@
 import type { DrillResult } from '../../drill/drill.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatTime } from '../format.js';
-import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RECOVERY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
+import { targetTime } from '../parse-time.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
@@ -24,14 +25,7 @@ export const drillCommand: Command = {
     'dbname',
     'scratch',
     'pgBin',
-    'toTime',
-    'toLsn',
-    'toName',
-    'toXid',
-    'toEnd',
-    'toBackupEnd',
-    'timeline',
-    'allowGap',
+    ...RECOVERY_OPTIONS,
     ...TUNING_OPTIONS,
     ...RESTRAINT_OPTIONS,
   ],
@@ -42,11 +36,10 @@ export const drillCommand: Command = {
     "drill --dbname shop --query 'SELECT count(*) > 0 FROM orders'",
     'drill 20261018T010000 --to-backup-end --timeout 4h',
   ],
-  async run([id], { repo, toTime, dbname, ...settings }, job, note) {
+  async run([id], { repo, toTime: typedTime, dbname, ...settings }, job, note) {
     if (id !== undefined && settings.backup !== undefined && id !== settings.backup)
       throw usageError('two backups were named', 'give ID or --backup, not both');
-    if (toTime?.assumedZone)
-      note(`--to-time is read in the local zone (${toTime.assumedZone}): ${formatTime(toTime.iso)}`);
+    const toTime = targetTime(typedTime, note);
     const { drill } = await import('../../drill/drill.js');
     const { parseConninfo } = await import('../../postgres/conninfo.js');
     const database = dbname === undefined ? undefined : parseConninfo(dbname, {}).dbname;
@@ -56,7 +49,7 @@ export const drillCommand: Command = {
       repo: onlyRepository(repo),
       backup: id ?? settings.backup,
       database,
-      toTime: toTime?.iso,
+      toTime,
     });
     return { result, lines: describe(result), warnings: result.warnings, isSummary: true, damaged: !result.ok };
   },

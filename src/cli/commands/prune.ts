@@ -1,7 +1,7 @@
 import type { KeptBackup, PruneResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration } from '../format.js';
-import { KEY_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RETENTION_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 
@@ -16,6 +16,7 @@ const REASONS: Record<KeptBackup['reasons'][number], string> = {
   wal: 'a start for --keep-wal',
   timeline: 'the last on the way to a timeline in use',
   pinned: 'pinned',
+  running: 'its job has not ended',
   'no-rule': 'no rule for backups was given',
 };
 
@@ -27,19 +28,7 @@ export const pruneCommand: Command = {
     'left behind. Each source is pruned by itself. The newest backup and pinned ones always stay, and with no rule ' +
     'nothing is deleted. It is safe beside other jobs, on any host.',
   arguments: [],
-  options: [
-    'repo',
-    ...KEY_OPTIONS,
-    'source',
-    'keepLast',
-    'keepDaily',
-    'keepWeekly',
-    'keepMonthly',
-    'keepWithin',
-    'keepWal',
-    'dryRun',
-    'timeout',
-  ],
+  options: ['repo', ...KEY_OPTIONS, 'source', ...RETENTION_OPTIONS, 'dryRun', 'timeout'],
   defaults: { source: 'every source' },
   inEachRepository: 'alone',
   examples: [

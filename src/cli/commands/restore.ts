@@ -2,7 +2,8 @@ import type { RestoreResult } from '../../index.js';
 import type { Command } from '../command.js';
 import { shellWord } from '../escape.js';
 import { formatBytes, formatCount, formatDuration, formatTime } from '../format.js';
-import { KEY_OPTIONS, RESTRAINT_OPTIONS, type Settings, TUNING_OPTIONS } from '../options.js';
+import { KEY_OPTIONS, RECOVERY_OPTIONS, RESTRAINT_OPTIONS, type Settings, TUNING_OPTIONS } from '../options.js';
+import { targetTime } from '../parse-time.js';
 import { formatTable } from '../table.js';
 import { usageError } from '../usage-error.js';
 
@@ -22,14 +23,7 @@ export const restoreCommand: Command = {
     ...KEY_OPTIONS,
     'source',
     'backup',
-    'toTime',
-    'toLsn',
-    'toName',
-    'toXid',
-    'toEnd',
-    'toBackupEnd',
-    'timeline',
-    'allowGap',
+    ...RECOVERY_OPTIONS,
     'standby',
     'delta',
     'discardWal',
@@ -47,13 +41,11 @@ export const restoreCommand: Command = {
     'restore /pg/restored --repo /mnt/backups --repo s3://backups/main',
     'restore /pg/restored --backup latest --to-backup-end --tablespace-map /mnt/fast=/mnt/spare',
   ],
-  async run([dir = ''], { toTime, ...settings }, job, note) {
+  async run([dir = ''], { toTime: typedTime, ...settings }, job, note) {
     const tablespaceMap = toTablespaceMap(settings.tablespaceMap);
-    if (toTime?.assumedZone) {
-      note(`--to-time has no zone, so it is read in the local one (${toTime.assumedZone}): ${formatTime(toTime.iso)}`);
-    }
+    const toTime = targetTime(typedTime, note);
     const { restore } = await import('../../index.js');
-    const result = await restore({ ...settings, ...job, dir, tablespaceMap, toTime: toTime?.iso });
+    const result = await restore({ ...settings, ...job, dir, tablespaceMap, toTime });
     const lines = result.dryRun ? describePlan(result, settings) : describeRestore(result, settings);
     return { result, lines, warnings: result.warnings, isSummary: !result.dryRun };
   },

@@ -1,12 +1,13 @@
 import type { SetupResult } from '../../index.js';
 import type { Command } from '../command.js';
-import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
+import { BACKPRESSURE_OPTIONS, RETENTION_OPTIONS } from '../options.js';
+import { pushCommand } from './push.js';
 
 export const setupCommand: Command = {
   name: 'setup',
   summary: "write the server's settings and the systemd units for a cluster",
   description:
-    'Print the postgresql.conf lines that archive WAL, the systemd timers for push, prune and verify, the ' +
+    'Print the postgresql.conf lines that archive WAL, the systemd timers for push, prune, verify and drill, the ' +
     'backpressure service and the drop-in that it needs, and the commands that install them. It installs nothing ' +
     'itself and writes no secret. Its options go into the commands that take them; what the configuration file ' +
     'says is left to that file.',
@@ -15,29 +16,10 @@ export const setupCommand: Command = {
     'output',
     'patroni',
     'unit',
-    'repo',
-    ...KEY_OPTIONS,
-    'source',
-    'dbname',
-    'checkpoint',
-    'compressLevel',
-    'changes',
-    'maxPackAge',
-    'ifRole',
-    ...TUNING_OPTIONS,
-    ...RESTRAINT_OPTIONS.filter((name) => name !== 'confine'),
-    'lockWait',
-    'keepLast',
-    'keepDaily',
-    'keepWeekly',
-    'keepMonthly',
-    'keepWithin',
-    'keepWal',
-    'baseline',
-    'tiers',
-    'interval',
-    'floor',
-    'exemptUser',
+    // --full belongs to one run, and the push's own unit does the work of --confine.
+    ...pushCommand.options.filter((name) => name !== 'full' && name !== 'confine'),
+    ...RETENTION_OPTIONS,
+    ...BACKPRESSURE_OPTIONS,
   ],
   defaults: {
     checkpoint: 'spread',

@@ -43,10 +43,10 @@ export const statusCommand: Command = {
   },
 };
 
-async function wantsJson({ files, given, flags }: Origins): Promise<boolean> {
-  if (files.length === 0) return given.json === true;
+async function wantsJson(origins: Origins): Promise<boolean> {
+  if (origins.files.length === 0) return origins.given.json === true;
   const { applyConfig } = await import('../config/apply-config.js');
-  return applyConfig(files, statusCommand, given, flags).settings.json === true;
+  return applyConfig(statusCommand, origins).settings.json === true;
 }
 
 function describeStatus({ repos, backlog, problems }: StatusResult): string[] {

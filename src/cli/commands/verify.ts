@@ -45,27 +45,41 @@ function describeCheck(result: VerifyResult, quick: boolean): string[] {
     ]),
     '',
     `${checked}: ${formatCount(problems.length, 'problem')}`,
-    adviseOn(problems),
+    ...adviseOn(problems),
   ];
 }
 
-function adviseOn(problems: readonly Problem[]): string {
+function adviseOn(problems: readonly Problem[]): string[] {
   if (problems.every(({ object }) => object === 'direct-backup.json')) {
-    return 'Move that object away if it is there, and run direct-backup init with the same --repo and key to write it again.';
+    return [
+      'Move that object away if it is there, and run direct-backup init with the same --repo and key to write it again.',
+    ];
   }
   if (problems.every(({ object }) => object.startsWith('keys/'))) {
-    return 'With a key that still works, add the lost one again (direct-backup key add) and remove its damaged slot.';
+    return ['With a key that still works, add the lost one again (direct-backup key add) and remove its damaged slot.'];
+  }
+  if (problems.every(({ object }) => /^(drills|jobs|committed|damaged|pinned|trimmed)\//.test(object))) {
+    return [
+      'No backup needs those objects, but check the storage.',
+      'Delete a damaged record. A damaged mark still counts, so overwrite it by hand rather than delete it.',
+    ];
+  }
+  if (problems.every(({ object, message }) => object.startsWith('backups/') && message.endsWith('is missing'))) {
+    return [
+      'Find out what deleted it, and put it back from a copy. Until then prune deletes nothing of that source.',
+      'To give the backup up instead, delete the object of the same name under committed/.',
+    ];
   }
   const cures = problems.map(({ cure }) => cure);
   if (cures.includes('full push')) {
-    return (
-      'The damage could not be marked in the repository, so later backups would inherit it.\n' +
-      'Take a full backup now (direct-backup push DIR --full), and check the storage.'
-    );
+    return [
+      'The damage could not be marked in the repository, so later backups would inherit it.',
+      'Take a full backup now (direct-backup push DIR --full), and check the storage.',
+    ];
   }
   return cures.includes('push')
-    ? 'The next push will store those pages again. Run it now (direct-backup push DIR), and check the storage.'
-    : 'Take a new backup now (direct-backup push DIR --full), and check the storage.';
+    ? ['The next push will store those pages again. Run it now (direct-backup push DIR), and check the storage.']
+    : ['Take a new backup now (direct-backup push DIR --full), and check the storage.'];
 }
 
 function describeLostTime({ source, timeline, from, to }: Problem['times'][number]): string {

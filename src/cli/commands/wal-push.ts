@@ -15,7 +15,11 @@ export const walPushCommand: Command = {
     'PostgreSQL tries again.',
   arguments: [{ name: 'PATH', help: 'the file to archive: %p' }],
   options: ['repo', ...KEY_OPTIONS, 'source', 'compressLevel', ...TUNING_OPTIONS],
-  defaults: { repo: 'the configured ones; there must be one' },
+  defaults: {
+    repo: 'the configured ones; there must be one',
+    readers: 'from the usable vCPUs, and at most 4',
+    maxMemory: '5% of RAM, and at least 384MiB',
+  },
   serverExitCodes: ARCHIVE_COMMAND_EXIT,
   examples: [
     'wal-push --repo s3://backups/main %p',

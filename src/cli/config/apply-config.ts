@@ -1,16 +1,21 @@
-import { NO_KEY, resolveRepository } from '../../pipeline/repository-input.js';
-import { formatS3Url, parseStorageUrl, placeOf } from '../../storage/storage-url.js';
-import type { Command } from '../command.js';
-import type { Configured } from '../invoke.js';
+import { locationOf, NO_KEY } from '../../pipeline/repository-input.js';
+import { formatS3Url, placeOf } from '../../storage/storage-url.js';
+import type { Command, Origins } from '../command.js';
 import { OUTPUT_OPTIONS, type Settings } from '../options.js';
-import { type Flags, parseFrom } from '../settings.js';
-import type { ConfigFile } from './config-files.js';
+import { parseFrom } from '../settings.js';
 import { type NamedRepository, withoutKeyFile } from './named-repository.js';
 import { findNamed, readConfig } from './read-config.js';
 
+export interface Configured {
+  readonly settings: Settings;
+  /** For each of `settings.repo`: its name, and the settings that hold for it alone. */
+  readonly repositories?: readonly { readonly name: string | undefined; readonly settings: Settings }[];
+}
+
 /** Lays `given`, which the flags and the environment say, over the files, and turns names into URLs. */
-export function applyConfig(files: readonly ConfigFile[], command: Command, given: Settings, flags: Flags): Configured {
-  const config = readConfig(files, command.name);
+export function applyConfig(command: Command, origins: Origins): Configured {
+  const { given, flags } = origins;
+  const config = readConfig(origins, command.name);
   const taken: readonly string[] = [...command.options, ...OUTPUT_OPTIONS];
   const only = (all: Settings): Settings =>
     Object.fromEntries(Object.entries(all).filter(([name]) => taken.includes(name)));
@@ -53,7 +58,7 @@ export function applyConfig(files: readonly ConfigFile[], command: Command, give
 /** What a named repository keeps, it keeps when it is given by its URL too. */
 function rulesAt(url: string, repositories: readonly NamedRepository[]): Partial<Pick<NamedRepository, 'rules'>> {
   const where = (text: string): string => {
-    const location = parseStorageUrl(String(resolveRepository(text, {}).place));
+    const location = locationOf(text);
     return location.kind === 'directory' ? location.path : placeOf(formatS3Url(location));
   };
   const named = repositories.find((one) => where(one.url) === where(url));

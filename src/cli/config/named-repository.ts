@@ -1,14 +1,13 @@
 import { pathToFileURL } from 'node:url';
-import { resolveRepository } from '../../pipeline/repository-input.js';
-import { parseStorageUrl, URL_SETTING_NAMES } from '../../storage/storage-url.js';
-import type { Settings } from '../options.js';
+import { locationOf } from '../../pipeline/repository-input.js';
+import { URL_SETTING_NAMES } from '../../storage/storage-url.js';
+import { RETENTION_OPTIONS, type Settings } from '../options.js';
 import { parseSwitch } from '../parse-values.js';
 import { usageError } from '../usage-error.js';
 import { keyOf, OPTION_NAMES, pathOf, readOption, refuseSecret, unknownName } from './config-values.js';
 import { isTable, type TomlDocument, textOf } from './toml-document.js';
 
-const RULES = OPTION_NAMES.filter((name) => name.startsWith('keep') && name !== 'keepArchiving');
-export const REPOSITORY_KEYS: readonly string[] = ['url', ...URL_SETTING_NAMES, ...RULES.map(keyOf)];
+export const REPOSITORY_KEYS: readonly string[] = ['url', ...URL_SETTING_NAMES, ...RETENTION_OPTIONS.map(keyOf)];
 const SWITCHES = ['optional', 'path-style'];
 
 /** A `[repo.NAME]` section. */
@@ -34,7 +33,7 @@ export function readRepository(document: TomlDocument, name: string, table: unkn
   for (const [key, value] of Object.entries(table)) {
     const keys = [...section, key];
     refuseSecret(document, keys);
-    const rule = RULES.find((known) => keyOf(known) === key);
+    const rule = RETENTION_OPTIONS.find((known) => keyOf(known) === key);
     if (rule) rules[rule] = readOption(document, keys, rule, value);
     else if (!REPOSITORY_KEYS.includes(key)) throw strayKey(document, keys);
     else if (key !== 'url')
@@ -82,7 +81,7 @@ function withSettings(place: string, settings: ReadonlyMap<string, string>): str
 }
 
 function checked(url: string): string {
-  parseStorageUrl(String(resolveRepository(url, {}).place));
+  locationOf(url);
   return url;
 }
 

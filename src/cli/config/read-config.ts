@@ -1,8 +1,7 @@
-import { COMMANDS } from '../commands/index.js';
+import type { Command, Origins } from '../command.js';
 import { nearest } from '../nearest.js';
 import { flagName, OPTIONS, type OptionName, type OptionSpec, OUTPUT_OPTIONS, type Settings } from '../options.js';
 import { usageError } from '../usage-error.js';
-import type { ConfigFile } from './config-files.js';
 import { keyOf, OPTION_NAMES, readOption, refuseSecret, unknownName } from './config-values.js';
 import { type NamedRepository, REPOSITORY_KEYS, readLocation, readRepository } from './named-repository.js';
 import { isTable, parseDocuments, type Table, type TomlDocument } from './toml-document.js';
@@ -17,7 +16,7 @@ export interface Config {
 }
 
 /** What the files, weakest first, say for one command. All of each is checked, so that mistakes show early. */
-export function readConfig(files: readonly ConfigFile[], commandName: string): Config {
+export function readConfig({ files, commands }: Origins, commandName: string): Config {
   const documents = files.flatMap(parseDocuments);
   const named = new Map<string, NamedRepository>();
   for (const document of documents) {
@@ -27,14 +26,15 @@ export function readConfig(files: readonly ConfigFile[], commandName: string): C
     }
   }
   const repositories = [...named.values()];
+  const known = { repositories, commands };
   const settings = {};
   for (const document of documents) {
     const entries = Object.entries(document.root);
     const top = Object.fromEntries(entries.filter(([, value]) => !isTable(value)));
-    Object.assign(settings, readSection(document, [], top, OPTION_NAMES, repositories));
+    Object.assign(settings, readSection(document, [], top, OPTION_NAMES, known));
     for (const [section, table] of entries) {
       if (!isTable(table) || section === 'repo') continue;
-      const values = readSection(document, [section], table, optionsOf(document, section), repositories);
+      const values = readSection(document, [section], table, optionsOf(document, section, commands), known);
       if (section === commandName) Object.assign(settings, values);
     }
   }
@@ -53,10 +53,10 @@ export function findNamed(text: string, repositories: readonly NamedRepository[]
   );
 }
 
-function optionsOf(document: TomlDocument, section: string): OptionName[] {
-  const command = COMMANDS.find(({ name }) => name === section);
+function optionsOf(document: TomlDocument, section: string, commands: readonly Command[]): OptionName[] {
+  const command = commands.find(({ name }) => name === section);
   if (command) return [...command.options, ...OUTPUT_OPTIONS];
-  throw unknownName(document, [section], 'section', ['repo', ...COMMANDS.map(({ name }) => name)]);
+  throw unknownName(document, [section], 'section', ['repo', ...commands.map(({ name }) => name)]);
 }
 
 function readSection(
@@ -64,13 +64,13 @@ function readSection(
   section: readonly string[],
   table: Table,
   options: readonly OptionName[],
-  repositories: readonly NamedRepository[],
+  { repositories, commands }: Pick<Config, 'repositories'> & Pick<Origins, 'commands'>,
 ): Settings {
   const settings: Record<string, unknown> = {};
   const locate = (text: string): string => (findNamed(text, repositories) ? text : readLocation(document, text));
   for (const [key, written] of Object.entries(table)) {
     const keys = [...section, key];
-    const name = optionAt(document, keys, options);
+    const name = optionAt(document, keys, options, commands);
     const value = readOption(document, keys, name, written);
     settings[name] = LOCATIONS.includes(name)
       ? document.checking(keys, () => (Array.isArray(value) ? value.map(locate) : locate(String(value))))
@@ -79,7 +79,12 @@ function readSection(
   return settings;
 }
 
-function optionAt(document: TomlDocument, keys: readonly string[], options: readonly OptionName[]): OptionName {
+function optionAt(
+  document: TomlDocument,
+  keys: readonly string[],
+  options: readonly OptionName[],
+  commands: readonly Command[],
+): OptionName {
   refuseSecret(document, keys);
   const key = keys.at(-1) ?? '';
   const name = OPTION_NAMES.find((known) => keyOf(known) === key);
@@ -91,7 +96,7 @@ function optionAt(document: TomlDocument, keys: readonly string[], options: read
     throw document.refusal(keys, `${key} belongs to one run`, `give ${flagName(name)} on the command line`);
   }
   if (options.includes(name)) return name;
-  const owner = COMMANDS.find((command) => command.options.includes(name))?.name;
+  const owner = commands.find((command) => command.options.includes(name))?.name;
   throw document.refusal(
     keys,
     `${keys[0]} has no option ${key}`,

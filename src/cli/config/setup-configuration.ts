@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ConfiguredSettings, SetupConfiguration } from '../../setup/setup-options.js';
 import type { Origins } from '../command.js';
-import { COMMANDS } from '../commands/index.js';
 import type { Settings } from '../options.js';
 import { applyConfig } from './apply-config.js';
 import { readConfig } from './read-config.js';
 
 /** Parts what setup has to pass on as flags from what the other commands will find in the files themselves. */
-export function splitForSetup({ files, given, flags }: Origins): { own: Settings; configuration: SetupConfiguration } {
-  const { settings: top, repositories } = readConfig(files, '');
-  const section = Object.entries(readConfig(files, 'setup').settings).filter(
+export function splitForSetup(origins: Origins): { own: Settings; configuration: SetupConfiguration } {
+  const { files, given, flags, commands } = origins;
+  const { settings: top, repositories } = readConfig(origins, '');
+  const section = Object.entries(readConfig(origins, 'setup').settings).filter(
     ([name, value]) => !isDeepStrictEqual(value, top[name as keyof Settings]),
   );
   const { keyFile, ...rest }: Settings = { ...Object.fromEntries(section), ...given };
@@ -19,9 +19,9 @@ export function splitForSetup({ files, given, flags }: Origins): { own: Settings
   const isOverruled = !flags.keyFile && chosen.length === 1 && /[?&]key-file=/.test(urls[chosen[0] ?? ''] ?? '');
 
   const settingsOf = (name: string): ConfiguredSettings => {
-    const command = COMMANDS.find((one) => one.name === name);
+    const command = commands.find((one) => one.name === name);
     if (!command) return {};
-    const applied = applyConfig(files, command, rest.repo ? { repo: rest.repo } : {}, {});
+    const applied = applyConfig(command, { ...origins, given: rest.repo ? { repo: rest.repo } : {}, flags: {} });
     const { repo = [], ...settings } = applied.settings;
     const each = (applied.repositories ?? []).map((one, index) => ({ ...one, repo: one.name ?? repo[index] ?? '' }));
     return {

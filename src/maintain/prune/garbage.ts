@@ -1,6 +1,6 @@
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
 import { MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/layout.js';
-import { markName } from '../../repository/marks.js';
+import { markObject } from '../../repository/marks.js';
 import type { ListedBackup, Repository } from '../../repository/repository.js';
 import type { StoredObject } from '../../storage/storage.js';
 import { planWal } from '../../wal/wal-retention.js';
@@ -45,10 +45,11 @@ export class Needs {
     const isUnused = (name: string, id = packIdOf(name, source) ?? ''): boolean =>
       /^[0-9a-f]{32}$/.test(id) && !isNeeded(id) && PACK_KINDS.some((kind) => packName(kind, source, id) === name);
     const packs = [...stock.packs].flatMap(([name, bytes]) => (isUnused(name) ? [{ name, bytes }] : []));
-    const marks = MARK_KINDS.flatMap((kind) =>
+    // A `committed` mark goes before its manifest, or not at all.
+    const marks = MARK_KINDS.filter((kind) => kind !== 'committed').flatMap((kind) =>
       [...stock.marks[kind]]
         .filter((subject) => !(kind === 'damaged' ? isNeeded(subject) : this.#clusters.has(subject)))
-        .map((subject) => ({ name: markName(kind, source, subject), bytes: 0 })),
+        .map((subject) => markObject(kind, source, subject)),
     );
     return { packs, marks, ...this.#walIn(stock, kept) };
   }

@@ -10,7 +10,7 @@ import {
   packPrefix,
   WAL_PREFIX,
 } from '../../repository/layout.js';
-import { listMarks, setMark } from '../../repository/marks.js';
+import { listMarks, markObject, setMark } from '../../repository/marks.js';
 import type { Repository } from '../../repository/repository.js';
 import { Claim } from './claim.js';
 import { type Garbage, Needs, type Sized } from './garbage.js';
@@ -79,7 +79,10 @@ export class SourcePrune {
             isPinned: backup.isPinned || pins.has(backup.id),
           }));
           kept = planRetention({ ...input, backups });
-          await this.#delete('backups', doomed(), () => this.#claim.others().then(() => true));
+          const mayGoOn = (): Promise<boolean> => this.#claim.others().then(() => true);
+          // First, or a prune that is killed would leave what looks like a lost manifest.
+          await this.#delete(null, committedMarks(stock, doomed()), mayGoOn);
+          await this.#delete('backups', doomed(), mayGoOn);
         },
       );
     }
@@ -93,6 +96,8 @@ export class SourcePrune {
       await needs.add(listed);
       this.#staying = new Set(listed.map(({ id }) => id));
     }
+    // A manifest that a killed prune deleted must not come back, after a power loss, without its packs.
+    await this.#clearUnfinished(`${BACKUPS_PREFIX}${this.source}/`);
     if (await this.#collect(needs.garbageIn(stock, kept))) await this.#clearLeftovers(over);
   }
 
@@ -128,29 +133,24 @@ export class SourcePrune {
   }
 
   async #clearLeftovers(over: readonly RecordedJob[]): Promise<void> {
-    const { storage, signal } = this.#repository;
     const { source } = this;
-    const startedMs = this.#claim.startedAt?.getTime() ?? Date.now();
-    const announced = [
-      `${BACKUPS_PREFIX}${source}/`,
-      jobsPrefix(source),
-      ...PACK_KINDS.map((kind) => packPrefix(kind, source)),
-    ];
+    const announced = [jobsPrefix(source), ...PACK_KINDS.map((kind) => packPrefix(kind, source))];
     const unannounced = [`${WAL_PREFIX}${source}/`, ...MARK_KINDS.map((kind) => markPrefix(kind, source))];
-    for (const prefix of [...announced, ...unannounced]) {
-      const until = new Date(startedMs - (announced.includes(prefix) ? 0 : UNANNOUNCED_WRITE_MS_MAX));
-      this.#count(
-        'leftovers',
-        (await storage.clearUnfinished?.(prefix, { until, dryRun: this.#dryRun, signal })) ?? [],
-      );
-    }
+    for (const prefix of announced) await this.#clearUnfinished(prefix);
+    for (const prefix of unannounced) await this.#clearUnfinished(prefix, UNANNOUNCED_WRITE_MS_MAX);
     const records = over.flatMap((job) => (this.#claim.mayBePaused(job) ? [] : job.records));
     await this.#delete('leftovers', records, async () => true, true);
   }
 
+  async #clearUnfinished(prefix: string, ageMsMin = 0): Promise<void> {
+    const { storage, signal } = this.#repository;
+    const until = new Date((this.#claim.startedAt?.getTime() ?? Date.now()) - ageMsMin);
+    this.#count('leftovers', (await storage.clearUnfinished?.(prefix, { until, dryRun: this.#dryRun, signal })) ?? []);
+  }
+
   /** False if `mayGoOn`, which is asked before each batch, stopped it. */
   async #delete(
-    what: Counted,
+    what: Counted | null,
     objects: readonly Sized[],
     mayGoOn = async (): Promise<boolean> => this.#isClear(await this.#claim.others()),
     removesFolders = false,
@@ -169,8 +169,8 @@ export class SourcePrune {
     return true;
   }
 
-  #count(what: Counted, objects: readonly Sized[]): void {
-    this.counts[what] += objects.length;
+  #count(what: Counted | null, objects: readonly Sized[]): void {
+    if (what) this.counts[what] += objects.length;
     for (const { bytes } of objects) this.bytesFreed += bytes;
   }
 
@@ -200,6 +200,14 @@ export class SourcePrune {
     for (const { message } of timelines?.damagedHistories ?? [])
       this.#job.warn(`${message}; that timeline's WAL stays`);
   }
+}
+
+/** One may have been set since the marks were listed, so each is named, and only those that were seen have a size. */
+function committedMarks({ source, marks }: Stock, backups: readonly StockedBackup[]): Sized[] {
+  return backups.map(({ id }) => {
+    const mark = markObject('committed', source, id);
+    return marks.committed.has(id) ? mark : { ...mark, bytes: 0 };
+  });
 }
 
 /** Awaits a deletion. */

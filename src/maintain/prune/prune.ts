@@ -6,7 +6,8 @@ import type { KeyOptions, RepositoryInput } from '../../pipeline/repository-inpu
 import type { Restraint } from '../../pipeline/restraint.js';
 import type { JobOptions } from '../../progress.js';
 import { DamageError } from '../../repository/damage.js';
-import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, PACK_KINDS } from '../../repository/layout.js';
+import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, manifestName, PACK_KINDS } from '../../repository/layout.js';
+import { markName } from '../../repository/marks.js';
 import type { Repository } from '../../repository/repository.js';
 import { pickSources } from '../../repository/select-backup.js';
 import { SourcePrune } from './prune-source.js';
@@ -126,9 +127,16 @@ async function runAll(job: Job, prunes: readonly SourcePrune[], rules: Rules, dr
 function explain({ source }: SourcePrune, error: BackupError): BackupError {
   const hint =
     error instanceof DamageError
-      ? `nothing that it may need is deleted while it cannot be read; mend it from a copy, or give that backup up by deleting ${error.object}`
+      ? `nothing that it may need is deleted while it cannot be read; mend it from a copy, or give that backup up by deleting ${tracesOf(error.object, source)}`
       : error.hint;
   return new BackupError(error.code, `cannot prune ${source}: ${error.message}`, { hint, cause: error.cause });
+}
+
+/** A manifest that is deleted without its mark counts as lost. */
+function tracesOf(object: string, source: string): string {
+  const prefix = manifestName(source, '');
+  if (!object.startsWith(prefix)) return object;
+  return `${markName('committed', source, object.slice(prefix.length))} and, if it is there, ${object}`;
 }
 
 /** Those with a backup or with leftovers. One that has only WAL has nothing to prune. */

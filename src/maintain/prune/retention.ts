@@ -20,6 +20,8 @@ export interface Candidate {
   /** Null for a plain directory. */
   readonly end: { readonly timeline: number; readonly lsn: bigint } | null;
   readonly isPinned: boolean;
+  /** Its push or copy may yet mark it as committed, and that mark must not outlast it. */
+  readonly isUnconfirmed?: boolean;
   /** It has all that it needs, and its push cannot take it back. */
   readonly isSound: boolean;
 }
@@ -35,6 +37,7 @@ export interface Branch {
 /**
  * Why a backup stays. `before-window`: recovery to the start of `keepWithin` needs it. `wal`: the same for `keepWal`,
  * now or next. `timeline`: no later backup leads to a timeline that is in use. `no-rule`: only WAL is being pruned.
+ * `running`: the push or copy that stored it has not ended.
  */
 export type KeepReason =
   | 'newest'
@@ -47,6 +50,7 @@ export type KeepReason =
   | 'wal'
   | 'timeline'
   | 'pinned'
+  | 'running'
   | 'no-rule';
 
 export interface Kept {
@@ -101,7 +105,9 @@ function* pick(backups: readonly Candidate[], input: RetentionInput): Generator<
     return [older[0], ...used.map((branch) => older.find(({ id }) => branch.backups.has(id)))];
   };
 
-  const newest = [backups[0], lastToArrive(backups)];
+  // A push takes an id after every one that it finds, so this order holds even where no clock tells the truth.
+  const lastTaken = backups.toSorted((a, b) => (a.id < b.id ? 1 : -1));
+  const newest = [backups[0], lastTaken[0], lastToArrive(backups)];
   yield* all(newest, 'newest');
   const inUse = branches.filter((branch) => isInUse(branch, backups));
   const bases = inUse.map((branch) => backups.find(({ id }) => branch.backups.has(id)));
@@ -111,7 +117,7 @@ function* pick(backups: readonly Candidate[], input: RetentionInput): Generator<
   );
 
   const { last = 0, daily = 0, weekly = 0, monthly = 0, withinMs, walMs } = rules;
-  yield* all(backups.slice(0, last), 'last');
+  yield* all([...backups.slice(0, last), ...lastTaken.slice(0, last)], 'last');
   yield* all(newestOfEach(backups, dayOf, daily), 'daily');
   yield* all(newestOfEach(backups, weekOf, weekly), 'weekly');
   yield* all(newestOfEach(backups, monthOf, monthly), 'monthly');
@@ -129,6 +135,8 @@ function* pick(backups: readonly Candidate[], input: RetentionInput): Generator<
   }
   const pinned = backups.filter(({ isPinned }) => isPinned);
   yield* all(pinned, 'pinned');
+  const unconfirmed = backups.filter(({ isUnconfirmed }) => isUnconfirmed);
+  yield* all(unconfirmed, 'running');
 }
 
 /** A host whose clock is ahead cannot make its backup the newest for ever, and copying a repository changes no order. */

@@ -1,6 +1,7 @@
 import { parseLsn } from '../../postgres/lsn.js';
 import type { RecordedJob } from '../../repository/job-records.js';
 import { MARK_KINDS, type MarkKind, packIdOf } from '../../repository/layout.js';
+import { lostBackups } from '../../repository/lost-backups.js';
 import { listMarks } from '../../repository/marks.js';
 import type { Repository } from '../../repository/repository.js';
 import { checkPacks, listPacks } from '../../repository/stored-packs.js';
@@ -31,8 +32,12 @@ export async function takeStock(
   source: string,
   listJobs: () => Promise<readonly RecordedJob[]>,
 ): Promise<Stock> {
+  // It can be put back only while its packs are there.
+  const [lost] = await lostBackups(repository, source);
+  if (lost) throw lost.damage;
   // In this order: a mark's subject is older than the mark, and a backup's packs and WAL are older than its manifest.
-  const marks = { damaged: new Set<string>(), pinned: new Set<string>(), trimmed: new Set<string>() };
+  const none: ReadonlySet<string> = new Set();
+  const marks = { committed: none, damaged: none, pinned: none, trimmed: none };
   for (const kind of MARK_KINDS) marks[kind] = await listMarks(repository, kind, source);
   const listed = await repository.listBackups(source);
   const unconfirmed = (await listJobs()).flatMap(({ hasStopped, commits }) => (hasStopped ? [] : commits));
@@ -59,6 +64,7 @@ export async function takeStock(
       committedMs: backup.committedAt.getTime(),
       end: postgres && { timeline: postgres.timeline, lsn: parseLsn(postgres.stopLsn) },
       isPinned: marks.pinned.has(id),
+      isUnconfirmed: unconfirmed.includes(id),
       isSound: doubt === null,
       doubt,
     };

@@ -13,6 +13,8 @@ export interface InitOptions {
   version: number;
   /** Data checksums; on by default. */
   checksums?: boolean;
+  /** Whether template0 and template1 stay, as by default they do. */
+  templates?: boolean;
   initdbArgs?: string[];
 }
 
@@ -21,12 +23,13 @@ export async function initDataDirectory(dir: string, options: InitOptions): Prom
   const { uid, gid } = SERVER_OWNER;
   const program = postgresProgram(options.version, 'initdb');
   await successOf(spawn(program, ['--pgdata', dir, ...initdbArgs(options)], { uid, gid, cwd: '/' }));
+  if (options.templates === false) await dropTemplates(dir, options.version);
 }
 
 /** Like `initDataDirectory`, but copies a template kept in `cacheDir`. Copies share a system identifier. */
 export async function copyDataDirectory(dir: string, options: InitOptions, cacheDir: string): Promise<void> {
   const key = createHash('sha256')
-    .update(JSON.stringify(initdbArgs(options)))
+    .update(JSON.stringify([initdbArgs(options), options.templates ?? true]))
     .digest('hex')
     .slice(0, 16);
   const template = join(cacheDir, `template-${options.version}-${key}`);
@@ -40,6 +43,16 @@ export async function copyDataDirectory(dir: string, options: InitOptions, cache
     });
   }
   await successOf(spawn('cp', ['-a', `${template}/.`, dir]));
+}
+
+async function dropTemplates(dir: string, version: number): Promise<void> {
+  const { uid, gid } = SERVER_OWNER;
+  const args = ['--single', '-D', dir, '-c', 'fsync=off', '-c', 'exit_on_error=on', 'postgres'];
+  const backend = spawn(postgresProgram(version, 'postgres'), args, { uid, gid, cwd: '/' });
+  backend.stdin.write(
+    'UPDATE pg_database SET datistemplate = false\nDROP DATABASE template0\nDROP DATABASE template1\n',
+  );
+  await successOf(backend);
 }
 
 function initdbArgs({ version, checksums = true, initdbArgs: extra = [] }: InitOptions): string[] {

@@ -3,7 +3,7 @@ import { existsSync, lstatSync, mkdirSync, readdirSync, realpathSync } from 'nod
 import { userInfo } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 
-export const OLDEST_POSTGRES = 13;
+const OLDEST_POSTGRES = 13;
 export const NEWEST_POSTGRES = 18;
 
 const DEBIAN_POSTGRES_DIRECTORY = '/usr/lib/postgresql';

@@ -1,8 +1,8 @@
-// The page transform undone by the letter of docs/format.md, with nothing from src/ or native/.
 const PAGE = 8192;
 const align = (size: number) => Math.ceil(size / 8) * 8;
 
-export function untransformAsSpecified(input: Buffer, plainBytes: number): Buffer {
+/** From the joined sections of a codec 3 payload to its pages. */
+export function untransform(input: Buffer, plainBytes: number): Buffer {
   let at = input.readUInt32LE(input.length - 4);
   const integer = (bytes: number) => {
     at += bytes;

@@ -1,0 +1,56 @@
+// Node spends about a millisecond on each module that it loads, and does so again in every thread. So each program
+// becomes one CommonJS file, with the small packages that it imports. The large ones are loaded when needed, by name.
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { buildSync } from 'esbuild';
+
+const OUTPUT_DIR = 'dist/bundle';
+/** What runs as a thread or a process of its own, by its name in the output. */
+const PROGRAMS = {
+  main: 'src/cli/start.ts',
+  command: 'src/cli/main.ts',
+  precompile: 'src/cli/precompile.ts',
+  prefetcher: 'src/wal/prefetcher.ts',
+  'push-lane': 'src/pipeline/push-lane.ts',
+  'restore-lane': 'src/pipeline/restore-lane.ts',
+  'verify-lane': 'src/pipeline/verify-lane.ts',
+  'transfer-thread': 'src/pipeline/transfer-thread.ts',
+  'copy-lane': 'src/copy/copy-lane.ts',
+  'export-lane': 'src/export/export-lane.ts',
+  'wal-lane': 'src/wal/wal-lane.ts',
+};
+
+const { outputFiles, metafile } = buildSync({
+  entryPoints: PROGRAMS,
+  outdir: OUTPUT_DIR,
+  bundle: true,
+  platform: 'node',
+  format: 'cjs',
+  define: { 'import.meta.url': 'bundleUrl' },
+  banner: { js: "'use strict'; const bundleUrl = require('node:url').pathToFileURL(__filename).href;" },
+  metafile: true,
+  write: false,
+});
+
+const files = new Map([
+  ['package.json', '{ "type": "commonjs" }\n'],
+  ['LICENSES.txt', licencesOf(Object.keys(metafile.inputs))],
+  ...outputFiles.map(({ path, text }) => [basename(path), text]),
+]);
+mkdirSync(OUTPUT_DIR, { recursive: true });
+// A command may start at any moment, as an archive_command does, and must find whole files.
+for (const [name, text] of files) {
+  writeFileSync(join(OUTPUT_DIR, 'draft'), text, { mode: text.startsWith('#!') ? 0o755 : 0o644 });
+  renameSync(join(OUTPUT_DIR, 'draft'), join(OUTPUT_DIR, name));
+}
+for (const name of readdirSync(OUTPUT_DIR)) if (!files.has(name)) rmSync(join(OUTPUT_DIR, name));
+
+function licencesOf(inputs) {
+  const dirs = new Set(inputs.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []));
+  const notices = [...dirs].sort().map((dir) => {
+    const file = readdirSync(dir).find((name) => /^licen[cs]e/i.test(name));
+    if (!file) throw new Error(`${dir} has no licence file, so it cannot be bundled`);
+    return `${basename(dir)}\n\n${readFileSync(join(dir, file), 'utf8').trim()}\n`;
+  });
+  return ['These bundles hold code of the packages below.\n', ...notices].join('\n');
+}

@@ -1,0 +1,25 @@
+import { isSegmentName } from './wal-segment.js';
+
+/** Relative to the data directory. */
+export const ARCHIVE_STATUS_PATH = 'pg_wal/archive_status';
+
+export interface SegmentStatus {
+  /** The segment's. */
+  readonly name: string;
+  readonly file: string;
+  /** It waits for the archiver. Otherwise it is archived. */
+  readonly isReady: boolean;
+}
+
+/** The finished segments, from a listing of archive_status. That has files for histories and backup labels too. */
+export function segmentStatuses(files: readonly string[]): SegmentStatus[] {
+  return files.flatMap((file) => {
+    const [, name = '', status] = /^(.*)\.(ready|done)$/.exec(file) ?? [];
+    return isSegmentName(name) ? { name, file, isReady: status === 'ready' } : [];
+  });
+}
+
+/** The files of every kind that wait for the archiver, from a listing of archive_status. */
+export function readyNames(files: readonly string[]): string[] {
+  return files.flatMap((file) => /^(.*)\.ready$/.exec(file)?.[1] ?? []);
+}
