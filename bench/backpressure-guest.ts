@@ -60,6 +60,7 @@ async function underLoad(name: string, slowSeconds: number, recoverySecondsMax: 
   server.delayStore(0);
   const recoveredSeconds = clients.exitCode === null ? secondsAt(Date.now()) : null;
   await watch(slowSeconds + recoverySecondsMax, () => isSettled(samples));
+  if (recoveredSeconds !== null && !isSettled(samples)) console.error(server.diskWaits());
   // This is how --time ends a run. Any other signal would lose the end of the log.
   const wasRunning = clients.kill('SIGALRM');
   const [status] = await ended;

@@ -24,6 +24,10 @@ busybox sleep "$delay"
 exec busybox dd if="$path" of="${STORE_DIR}/$name" bs=1M conv=fsync status=none
 `;
 
+const DISK_WAITS_SCRIPT = `dmesg | tail -n 20; grep . /sys/block/*/inflight
+for status in $(grep -l '^State:.D' /proc/[0-9]*/status); do cat "\${status%status}comm" "\${status%status}stack"; done
+true`;
+
 /** A copy of the job's cluster as a systemd service, with pg_wal on a small disk. Only for the lab guest. */
 export class GuestServer {
   constructor(private readonly job: Job) {}
@@ -89,6 +93,11 @@ export class GuestServer {
 
   daemonLog(): string {
     return textOf(`${RUN_DIR}/${DAEMON_UNIT}.log`);
+  }
+
+  /** What the kernel says, and who waits for the disk where: a stuck drive and a cap look alike from outside. */
+  diskWaits(): string {
+    return execFileSync('sh', ['-c', DISK_WAITS_SCRIPT], { encoding: 'utf8' });
   }
 
   trace(): unknown[] {

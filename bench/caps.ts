@@ -9,7 +9,7 @@ import { ensureMinio } from '../scripts/install.js';
 import { type Bucket, createBucket, startMinio } from '../test/support/servers/minio-server.js';
 import { makeScratch, removeScratch } from '../test/support/servers/scratch.js';
 import { type CapsFigures, MEMORY_CAP_MIB, presentCaps, type RateRun } from './caps-report.js';
-import { directBackupCommand } from './contenders.js';
+import { directBackupCommand, makeKeyFile } from './contenders.js';
 import { datasetCluster } from './dataset.js';
 import { type Command, measureCommand } from './process-tree.js';
 import { STORES } from './stores.js';
@@ -121,8 +121,7 @@ async function measureMemory(clusterDir: string, workDir: string): Promise<CapsF
   try {
     const newBucket = async (): Promise<string> => (await createBucket(store.bucket as Bucket)).url;
     const [second, third] = [await newBucket(), await newBucket()];
-    const keyFile = join(workDir, 'key');
-    await writeFile(keyFile, randomBytes(32).toString('hex'), { mode: 0o600 });
+    const keyFile = await makeKeyFile(workDir);
     const restored = await makeScratch('restored', workDir);
     const runs = {
       'push, encrypted, to two repositories': ['push', clusterDir, '--repo', second],

@@ -1,11 +1,12 @@
 import { barChart } from './chart.js';
+import { BASELINE, OURS } from './contenders.js';
 import { type ClusterName, DATASET_POSTGRES_VERSION } from './dataset.js';
 import type { Limits } from './limits.js';
 import { provenance } from './machine.js';
 import { figure, paragraphs, table } from './markdown.js';
 import type { StoreName } from './stores.js';
 import type { Presentation, Report } from './suite.js';
-import { BASELINE, checkTargets, HEADLINE_CASE, mediansOf, OURS, type Result, verdictTable } from './targets.js';
+import { checkTargets, HEADLINE_CASE, mediansOf, type Result, verdictTable } from './targets.js';
 import { METRICS, type Metric, type Metrics, OPERATIONS, type Operation } from './trial.js';
 import { GIB, MIB } from './units.js';
 

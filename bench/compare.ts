@@ -9,6 +9,7 @@ import { medians } from './median.js';
 import type { Suite, SuiteOptions } from './suite.js';
 import type { Result } from './targets.js';
 import { type Metrics, OPERATIONS, type Operation, runTrial } from './trial.js';
+import { inTurn } from './turns.js';
 
 /** Every contender backs up and restores the same running clusters. Rounds are interleaved, so that noise falls on all. */
 export const compare: Suite<Comparison> = { measure, present: presentComparison };
@@ -36,7 +37,7 @@ async function measure(options: SuiteOptions): Promise<Comparison> {
   for (let round = 1; round <= rounds; round++) {
     for (const { name, dir, entries, dataBytes, limits } of clusters) {
       limits.push(await measureLimits(dir));
-      for (const { contender, store, trials } of round % 2 === 1 ? entries : entries.toReversed()) {
+      for (const { contender, store, trials } of inTurn(round, entries)) {
         console.error(`Round ${round} of ${rounds}: ${name}, ${store}, ${contender.name}`);
         trials.push(await runTrial(contender, { clusterDir: dir, dataBytes, store, scratch }));
       }

@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
@@ -12,7 +13,9 @@ import { SERVER_OWNER } from '../test/support/servers/scratch.js';
 import { postgresProgram } from '../test/support/servers/tools.js';
 import { type Command, measureCommand } from './process-tree.js';
 import type { Store } from './stores.js';
-import { BASELINE, OURS } from './targets.js';
+
+export const OURS = 'direct-backup';
+export const BASELINE = 'pgbackrest';
 
 /** Where one contender makes one backup and restores it. */
 export interface Arena {
@@ -77,6 +80,13 @@ export function directBackupEnvironment({ store, workDir }: Omit<Arena, 'server'
     AWS_CA_BUNDLE: store.bucket?.caFile,
     NODE_EXTRA_CA_CERTS: undefined,
   };
+}
+
+/** Returns the path of a new key file in `dir`. */
+export async function makeKeyFile(dir: string): Promise<string> {
+  const path = join(dir, 'key');
+  await writeFile(path, randomBytes(32).toString('hex'), { mode: 0o600 });
+  return path;
 }
 
 function directBackup(name: string, label: string, args: string[]): Contender {

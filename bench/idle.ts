@@ -9,6 +9,7 @@ import { evict } from './page-cache.js';
 import { STORES, type StoreName } from './stores.js';
 import type { Suite, SuiteOptions } from './suite.js';
 import { timePush } from './timed-push.js';
+import { inTurn } from './turns.js';
 
 /** Two runs of one command often differ by more than the 5% that is judged. */
 const PAIRS_PER_ROUND = 3;
@@ -28,7 +29,7 @@ async function measure({ scale, scratch, rounds, stores }: SuiteOptions): Promis
     for (const { store, pairs } of figures.stores) {
       for (let turn = 1; turn <= turns; turn++) {
         const pair = { auto: 0, off: 0 };
-        for (const pace of turn % 2 === 1 ? paces : paces.toReversed()) {
+        for (const pace of inTurn(turn, paces)) {
           pair[pace] = await timeColdPush(PACES[pace], server, store, scratch);
         }
         pairs.push(pair);

@@ -1,3 +1,4 @@
+import { BASELINE, OURS } from './contenders.js';
 import { type Observation, SLICE_MS } from './impact-trial.js';
 import { percentile, type Slice } from './latency.js';
 import { provenance } from './machine.js';
@@ -5,7 +6,7 @@ import { figure, paragraphs, table } from './markdown.js';
 import { medians } from './median.js';
 import type { WorkloadName } from './pgbench.js';
 import type { Presentation, Report } from './suite.js';
-import { BASELINE, judge, OURS, type Verdict, verdictTable } from './targets.js';
+import { judge, type Verdict, verdictTable } from './targets.js';
 import { type Point, type TimePanel, timeChart } from './time-chart.js';
 
 export const NO_BACKUP = { name: 'none', label: 'no backup' };

@@ -18,6 +18,7 @@ import { figure } from './markdown.js';
 import { median } from './median.js';
 import type { WorkloadName } from './pgbench.js';
 import type { Suite, SuiteOptions } from './suite.js';
+import { inTurn } from './turns.js';
 
 const CONTENDERS = [OUR_CONTENDER, BUFFERED_CONTENDER, UNPACED_CONTENDER, BASELINE_CONTENDER];
 /** Nearer to saturation, p99 follows the machine's changing speed more than it follows the backup. */
@@ -62,7 +63,7 @@ async function measureWorkload(
   ];
   const p99Of = ({ latenciesMs }: Observation): number => percentile(latenciesMs, 99);
   for (let round = 1; round <= rounds; round++) {
-    for (const { label, contender, observations } of round % 2 === 1 ? entries : entries.toReversed()) {
+    for (const { label, contender, observations } of inTurn(round, entries)) {
       const observation = await observe(contender, site, { workload, rate });
       observations.push(observation);
       const seen = `p99 ${figure(p99Of(observation))} ms over ${figure(observation.seconds)} s`;

@@ -9,6 +9,7 @@ import { measurePush, repositoryUrl, runPush, scatteredUpdate } from './incremen
 import { evict } from './page-cache.js';
 import { measureCommand } from './process-tree.js';
 import { STORES } from './stores.js';
+import { inTurn } from './turns.js';
 import { MIB } from './units.js';
 
 const PUSHES = 100;
@@ -47,7 +48,7 @@ export async function measureHistory(arena: Arena, rounds: number): Promise<Hist
 
     const restores: History['restores'] = { incremental: [], full: [] };
     for (let round = 1; round <= rounds; round++) {
-      for (const origin of round % 2 === 1 ? ORIGINS : ORIGINS.toReversed()) {
+      for (const origin of inTurn(round, ORIGINS)) {
         console.error(`Round ${round} of ${rounds}: restore, ${origin}`);
         restores[origin].push(await measureRestore(origin === 'full' ? fresh : arena, expected));
       }

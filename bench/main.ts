@@ -10,6 +10,7 @@ import { caps } from './caps.js';
 import { compare } from './compare.js';
 import { CONTENDERS, UNPACED_CONTENDER } from './contenders.js';
 import { benchDirectory, CLUSTERS, DATASET_POSTGRES_VERSION } from './dataset.js';
+import { extremes } from './extremes.js';
 import { idle } from './idle.js';
 import { impact } from './impact.js';
 import { incremental } from './incremental.js';
@@ -24,7 +25,7 @@ import type { Presentation, Report, Suite } from './suite.js';
 import { wal } from './wal.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
-  Object.entries({ reads, compare, scale, wal, incremental, repositories, impact, idle, caps, backpressure }),
+  Object.entries({ reads, compare, scale, extremes, wal, incremental, repositories, impact, idle, caps, backpressure }),
 );
 const STORE_NAMES = Object.keys(STORES) as StoreName[];
 const CONTENDER_NAMES = [...CONTENDERS, UNPACED_CONTENDER].map((contender) => contender.name);
@@ -40,6 +41,10 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --store A,B    compare only in these: ${STORE_NAMES.join(', ')}
   --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
   --load A,B     show backpressure only under these: ${LOAD_NAMES.join(', ')}
+  --files N      how many files the extremes have (default: 1000000)
+  --sparse-gib N the size of their sparse file (default: 100)
+  --unpaced      run the extremes with --pace off, which a busy machine needs
+  --all-steps    add a delta restore, prune and verify to the extremes
   --publish      rewrite the figures and charts in docs/performance.md and README.md
   --from FILE    measure nothing, and use this JSON report; may be repeated`;
 
@@ -54,6 +59,10 @@ await runScript(async () => {
       store: { type: 'string' },
       workload: { type: 'string' },
       load: { type: 'string' },
+      files: { type: 'string', default: '1000000' },
+      'sparse-gib': { type: 'string', default: '100' },
+      unpaced: { type: 'boolean', default: false },
+      'all-steps': { type: 'boolean', default: false },
       publish: { type: 'boolean', default: false },
       from: { type: 'string', multiple: true },
       help: { type: 'boolean', short: 'h' },
@@ -78,6 +87,10 @@ await runScript(async () => {
     loads: choose('load', LOAD_NAMES, values.load?.split(',')),
     rounds: parseCount('--rounds', values.rounds),
     scale: parseCount('--scale', values.scale),
+    files: parseCount('--files', values.files),
+    sparseGiB: parseCount('--sparse-gib', values['sparse-gib']),
+    unpaced: values.unpaced,
+    allSteps: values['all-steps'],
   };
 
   ensurePostgres([DATASET_POSTGRES_VERSION]);

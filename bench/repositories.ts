@@ -1,12 +1,9 @@
-import { randomBytes } from 'node:crypto';
-import { writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import type { PushResult } from 'direct-backup';
 import { ensureMinio } from '../scripts/install.js';
 import { createBucket } from '../test/support/servers/minio-server.js';
 import { PostgresServer } from '../test/support/servers/postgres-server.js';
 import { makeScratch, removeScratch } from '../test/support/servers/scratch.js';
-import { directBackupCommand } from './contenders.js';
+import { directBackupCommand, makeKeyFile } from './contenders.js';
 import { datasetCluster } from './dataset.js';
 import { evict } from './page-cache.js';
 import { kernelIoBytes, measureCommand } from './process-tree.js';
@@ -19,6 +16,7 @@ import {
 } from './repositories-report.js';
 import { STORES } from './stores.js';
 import type { Suite, SuiteOptions } from './suite.js';
+import { inTurn } from './turns.js';
 import { MIB } from './units.js';
 
 /** What a second repository, and what encryption, add to a full backup. */
@@ -32,7 +30,7 @@ async function measure({ scale, scratch, rounds }: SuiteOptions): Promise<Reposi
   const server = await PostgresServer.start(clusterDir, { scratch, settings: { autovacuum: 'off' } });
   try {
     for (let round = 1; round <= rounds; round++) {
-      for (const name of round % 2 === 1 ? names : names.toReversed()) {
+      for (const name of inTurn(round, names)) {
         console.error(`Round ${round} of ${rounds}: ${SETUPS[name].label}`);
         figures[name].push(await measurePush(name, clusterDir, scratch));
       }
@@ -49,11 +47,7 @@ async function measurePush(name: SetupName, clusterDir: string, scratch: string)
   try {
     const args = ['push', clusterDir, '--json'];
     if (SETUPS[name].repositories === 2 && store.bucket) args.push('--repo', (await createBucket(store.bucket)).url);
-    if (SETUPS[name].encrypted) {
-      const keyFile = join(workDir, 'key');
-      await writeFile(keyFile, randomBytes(32).toString('hex'), { mode: 0o600 });
-      args.push('--key-file', keyFile);
-    }
+    if (SETUPS[name].encrypted) args.push('--key-file', await makeKeyFile(workDir));
     await evict([clusterDir]);
     const readBefore = kernelIoBytes('read_bytes');
     const usage = await measureCommand(directBackupCommand({ store, workDir }, args));

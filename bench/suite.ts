@@ -26,6 +26,10 @@ export interface SuiteOptions {
   workloads: WorkloadName[];
   loads: LoadName[];
   rounds: number;
+  files: number;
+  sparseGiB: number;
+  unpaced: boolean;
+  allSteps: boolean;
 }
 
 export interface Report<Figures> {

@@ -1,10 +1,8 @@
+import { BASELINE, OURS } from './contenders.js';
 import type { ClusterName } from './dataset.js';
 import { table } from './markdown.js';
 import type { StoreName } from './stores.js';
 import { METRICS, type Metric, type Metrics, type Operation } from './trial.js';
-
-export const OURS = 'direct-backup';
-export const BASELINE = 'pgbackrest';
 
 /** A limit on one of our medians. Without a cluster or a store, it holds for each. */
 interface Target {

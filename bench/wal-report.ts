@@ -1,8 +1,9 @@
+import { OURS } from './contenders.js';
 import { provenance } from './machine.js';
 import { type Cell, paragraphs, table } from './markdown.js';
 import { medians } from './median.js';
 import type { Presentation, Report } from './suite.js';
-import { judge, OURS, verdictTable } from './targets.js';
+import { judge, verdictTable } from './targets.js';
 
 export const ARCHIVER_NAMES = ['ours', 'baseline'] as const;
 

@@ -2,6 +2,7 @@ import { ensureMinio, ensurePrograms } from '../scripts/install.js';
 import { BASELINE_CONTENDER } from './contenders.js';
 import { datasetCluster } from './dataset.js';
 import type { Suite, SuiteOptions } from './suite.js';
+import { inTurn } from './turns.js';
 import { walBacklog } from './wal-backlog.js';
 import { measureDelta } from './wal-delta.js';
 import { ARCHIVER_NAMES, presentWal, type WalFigures } from './wal-report.js';
@@ -16,7 +17,7 @@ async function measure({ scale, scratch, rounds }: SuiteOptions): Promise<WalFig
   const backlog = await walBacklog(scratch);
   const runs: WalFigures['runs'] = { ours: [], baseline: [] };
   for (let round = 1; round <= rounds; round++) {
-    for (const name of round % 2 === 1 ? ARCHIVER_NAMES : ARCHIVER_NAMES.toReversed()) {
+    for (const name of inTurn(round, ARCHIVER_NAMES)) {
       console.error(`Round ${round} of ${rounds}: archive and replay, ${name}`);
       runs[name].push(await runWalTrial(name, backlog, scratch));
     }
