@@ -9,6 +9,7 @@ import type { FromLane, ToLane } from './lane-protocol.js';
 import { LaneThread } from './lane-thread.js';
 import { directoryOf, type OpenedRepository } from './open-repository.js';
 import type { Pacer } from './pacer.js';
+import { TaskQueue } from './task-queue.js';
 import { startTransfers } from './transfers.js';
 import { fromWire } from './wire-error.js';
 
@@ -45,7 +46,7 @@ export class LanePool<Setup, Task, Result> {
   readonly #options: LanePoolOptions<Setup>;
   readonly #lanes = new Set<LaneThread<Task, Result>>();
   readonly #leaving: Promise<void>[] = [];
-  readonly #queue: ToLane<Task>[] = [];
+  readonly #queue = new TaskQueue<ToLane<Task>>();
   readonly #waiting = new Map<number, { resolve(result: Result): void; reject(error: unknown): void }>();
   #nextId = 0;
   /** No lane is replaced once the job has asked for all that they hold. */
@@ -68,19 +69,26 @@ export class LanePool<Setup, Task, Result> {
   }
 
   /** Runs one task on the first lane that asks for one. */
-  run(task: Task): Promise<Result> {
+  run(task: Task, density?: number): Promise<Result> {
     return this.#call((id) => {
       this.#job.signal.throwIfAborted();
-      this.#queue.push({ id, task });
+      this.#queue.add({ id, task }, density);
       this.#dispatch();
     });
   }
 
-  /** Runs the task for each item, on all lanes at once, and gives the results in the order of the items. */
-  async *map<Item>(items: AsyncIterable<Item>, taskFor: (item: Item) => Task): AsyncGenerator<[Item, Result]> {
+  /**
+   * Runs the task for each item, on all lanes at once, and gives the results in the order of the items. They start in
+   * that order too, unless `densityOf` lets the `TaskQueue` mix them.
+   */
+  async *map<Item>(
+    items: AsyncIterable<Item>,
+    taskFor: (item: Item) => Task,
+    densityOf?: (item: Item) => number,
+  ): AsyncGenerator<[Item, Result]> {
     const window: Promise<[Item, Result]>[] = [];
     for await (const item of items) {
-      const outcome = this.run(taskFor(item)).then((result): [Item, Result] => [item, result]);
+      const outcome = this.run(taskFor(item), densityOf?.(item)).then((result): [Item, Result] => [item, result]);
       outcome.catch(() => {}); // It is awaited in its turn.
       window.push(outcome);
       this.#job.signal.throwIfAborted();
@@ -108,7 +116,7 @@ export class LanePool<Setup, Task, Result> {
     if (this.#job.signal.aborted || this.#isClosing) return;
     const old = [...this.#lanes];
     const starts = this.#prepareLanes(old.length);
-    this.#queue.unshift(...old.flatMap((lane) => lane.retire()).sort((a, b) => a.id - b.id));
+    this.#queue.putBack(old.flatMap((lane) => lane.retire()).sort((a, b) => a.id - b.id));
     if (this.#options.maxMemory === undefined) starts.pop()?.();
     for (const lane of old) {
       const leaving = this.#call((id) => lane.send({ id, task: null })).then(async () => {
@@ -167,7 +175,7 @@ export class LanePool<Setup, Task, Result> {
       const [lane] = this.#working()
         .filter(({ wanted }) => wanted > 0)
         .sort((a, b) => a.running.size - b.running.size);
-      const message = lane && this.#queue.shift();
+      const message = lane && this.#queue.take();
       if (!message) return;
       lane.wanted--;
       lane.send(message);

@@ -5,7 +5,7 @@ import { worseMode } from '../pipeline/io-modes.js';
 import type { LanePool } from '../pipeline/lane-pool.js';
 import type { RestoreSetup, RestoreTask, SpanResult } from '../pipeline/restore-lane.js';
 import type { Attributes, RestoredSpan, RestoreItem } from '../pipeline/span-output.js';
-import type { FileEntry } from '../repository/file-list.js';
+import { dataExtentsOf, type FileEntry } from '../repository/file-list.js';
 import { SPAN_BYTES, spanBytes } from '../repository/layout.js';
 import { copiesOfSpan, type JointEntry } from './joint-list.js';
 
@@ -20,6 +20,12 @@ export interface PlacedFile {
 /** A file that is complete, and durable unless its device is one that is synced later. */
 export interface WrittenFile extends PlacedFile, RestoredSpan {}
 
+interface Work {
+  readonly file: PlacedFile;
+  readonly item: RestoreItem;
+  readonly bytes: number;
+}
+
 /** Has the lanes write `files`, and gives each back, in order, when all its spans are done. */
 export async function* writeFiles(
   files: AsyncIterable<PlacedFile>,
@@ -29,10 +35,8 @@ export async function* writeFiles(
 ): AsyncGenerator<WrittenFile> {
   const nothing = { crc32c: 0, bytesWritten: 0, mode: 'direct' as IoMode };
   let sum = nothing;
-  for await (const [batch, results] of lanes.map(inBatches(cutIntoSpans(files)), (works) => ({
-    ...options,
-    items: works.map(({ item }) => item),
-  }))) {
+  const taskFor = (works: readonly Work[]): RestoreTask => ({ ...options, items: works.map(({ item }) => item) });
+  for await (const [batch, results] of lanes.map(inBatches(cutIntoSpans(files)), taskFor, densityOf)) {
     for (const [i, { file, item }] of batch.entries()) {
       const result = results[i] as SpanResult;
       onSpan(result.repository, item.bytes);
@@ -50,9 +54,19 @@ export async function* writeFiles(
   }
 }
 
-async function* cutIntoSpans(
-  files: AsyncIterable<PlacedFile>,
-): AsyncGenerator<{ file: PlacedFile; item: RestoreItem; bytes: number }> {
+function densityOf(works: readonly Work[]): number {
+  let storedBytes = 0;
+  let plainBytes = 0;
+  for (const { item } of works) {
+    plainBytes += item.bytes;
+    for (const layer of item.copies.find((copy) => copy) ?? []) {
+      for (const [, , bytes] of dataExtentsOf(layer)) storedBytes += bytes;
+    }
+  }
+  return storedBytes / Math.max(1, plainBytes);
+}
+
+async function* cutIntoSpans(files: AsyncIterable<PlacedFile>): AsyncGenerator<Work> {
   for await (const file of files) {
     const { entry, location, attributes } = file;
     for (let span = 0; span < Math.max(1, entry.spans.length); span++) {
