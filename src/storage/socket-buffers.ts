@@ -12,8 +12,10 @@ const READ_BUFFER_BYTES = 256 * 1024;
  * and its streams costs more than decrypting that much, so what arrives in one turn of the event loop goes together.
  */
 export function withReusedReadBuffer<Pool extends Agent>(agent: Pool): Pool {
-  const buffer = Buffer.allocUnsafeSlow(READ_BUFFER_BYTES);
-  const batch = Buffer.allocUnsafeSlow(READ_BUFFER_BYTES);
+  // Two allocations would lie a few bytes apart within their pages, and some AMD CPUs then copy five times as slowly.
+  const both = Buffer.allocUnsafeSlow(2 * READ_BUFFER_BYTES);
+  const buffer = both.subarray(0, READ_BUFFER_BYTES);
+  const batch = both.subarray(READ_BUFFER_BYTES);
   let batchBytes = 0;
   let batchOwner: Socket | undefined;
   // The parser copies what it keeps, so the batch is free again afterwards.
