@@ -10,7 +10,7 @@ const PROGRAMS = {
   main: 'src/cli/start.ts',
   command: 'src/cli/main.ts',
   precompile: 'src/cli/precompile.ts',
-  prefetcher: 'src/wal/prefetcher.ts',
+  prefetcher: 'src/cli/prefetcher.ts',
   'push-lane': 'src/pipeline/push-lane.ts',
   'restore-lane': 'src/pipeline/restore-lane.ts',
   'verify-lane': 'src/pipeline/verify-lane.ts',

@@ -51,7 +51,12 @@ export async function startPrefetcher(
   await writeFile(join(spool, 'owner'), `${child.pid}\n${key}\n`, { mode: 0o600 });
 }
 
+export interface PrefetchOrders {
+  readonly setup: PrefetchSetup;
+  readonly inputs: RepositorySettings[];
+}
+
 /** In the prefetcher: what it was started with. */
-export function readPrefetchOrders(): { setup: PrefetchSetup; inputs: RepositorySettings[] } {
+export function readPrefetchOrders(): PrefetchOrders {
   return { setup: JSON.parse(process.argv[2] ?? ''), inputs: JSON.parse(process.env[REPOSITORIES_VARIABLE] ?? '') };
 }

@@ -1,5 +1,4 @@
-// The process that wal-fetch leaves behind to fetch ahead of replay. prefetch-spool.ts says how it is spoken to.
-// On any trouble it just ends: the launcher then starts wal-fetch, which tries for itself and reports.
+// Fetches ahead of replay. prefetch-spool.ts says how it is spoken to.
 import { existsSync, readFileSync, rmSync, watch, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { runJob } from '../pipeline/job.js';
@@ -7,7 +6,7 @@ import { isAlive, readPostmaster } from '../postgres/postmaster-pid.js';
 import { isHistoryName } from '../postgres/wal-segment.js';
 import { ArchiveReaders } from './archive-readers.js';
 import { Laggards } from './laggards.js';
-import { readPrefetchOrders } from './prefetch-spool.js';
+import type { PrefetchOrders } from './prefetch-spool.js';
 import { PrefetchWindow } from './prefetch-window.js';
 import { openWalRepositories } from './wal-repositories.js';
 
@@ -18,13 +17,9 @@ const CHECK_INTERVAL_MS = 100;
 const RETRY_BUDGET_MS = 1000;
 const REQUEST = /^([0-9A-Za-z.]+)(?: (\d+))?\n$/;
 
-const { setup, inputs } = readPrefetchOrders();
-const { spool, source, version } = setup;
-
-for (const event of ['SIGTERM', 'SIGINT', 'SIGHUP', 'uncaughtException']) process.on(event, end);
-serve().then(end, end);
-
-function serve(): Promise<void> {
+/** Serves until it fails or calls `end`, which must not return. */
+export function servePrefetch({ setup, inputs }: PrefetchOrders, end: () => void): Promise<void> {
+  const { spool, source, version } = setup;
   return runJob({}, async (job) => {
     const postmasterPid = (await readPostmaster('.'))?.pid;
     const wasRecovering = isRecovering();
@@ -74,13 +69,4 @@ function serve(): Promise<void> {
 
 function isRecovering(): boolean {
   return existsSync('recovery.signal') || existsSync('standby.signal');
-}
-
-// Always 0: a postmaster that is a container's first process adopts this one, and takes other codes for a crash.
-function end(): void {
-  try {
-    rmSync(spool, { recursive: true, force: true, maxRetries: 3 });
-  } finally {
-    process.exit(0);
-  }
 }
