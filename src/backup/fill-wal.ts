@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { hasCode, toBackupError } from '../errors.js';
 import { listNames } from '../io/live-files.js';
 import type { Job } from '../pipeline/job.js';
+import { ARCHIVE_STATUS_PATH } from '../postgres/archive-status.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { inspectDataDirectory } from '../postgres/data-directory.js';
 import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
@@ -108,7 +109,7 @@ async function archivesFor(target: Stock, stocks: readonly Stock[], cluster: Clu
 async function serverWal({ source, options, pacer }: Setup): Promise<Origin[]> {
   const cluster = source.archiving?.isProven && (await inspectDataDirectory(source.dir, options.io));
   if (!cluster) return [];
-  const statuses = listNames(join(cluster.dir, 'pg_wal/archive_status')) ?? [];
+  const statuses = listNames(join(cluster.dir, ARCHIVE_STATUS_PATH)) ?? [];
   const done = statuses.flatMap((status) => (status.endsWith(DONE_SUFFIX) ? status.slice(0, -DONE_SUFFIX.length) : []));
   const send: Origin['send'] = async (name, to) => {
     const { walSegmentSize } = cluster.control;

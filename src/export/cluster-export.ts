@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { BackupError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
 import { isWithin } from '../io/path-bytes.js';
+import { statusPathOf } from '../postgres/archive-status.js';
 import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
@@ -51,7 +52,7 @@ export async function exportCluster(work: ExportParts, cluster: ClusterInfo, roo
   const wal = [...history, ...timelines.neededBy(cluster)].map(({ name }) => name);
   const replaced = [
     ...settings.files.map(({ path }) => path),
-    ...wal.flatMap((name) => [`pg_wal/${name}`, `pg_wal/archive_status/${name}.done`]),
+    ...wal.flatMap((name) => [`pg_wal/${name}`, statusPathOf(name, 'done')]),
   ];
   const stream = new ClusterStream(work, cluster, root, scratch);
   job.enter('copying');
@@ -59,7 +60,7 @@ export async function exportCluster(work: ExportParts, cluster: ClusterInfo, roo
   for (const { path, content } of settings.files) await stream.addFile(path, content);
   for (const name of wal) {
     await stream.addFile(`pg_wal/${name}`, await timelines.content(name));
-    await stream.addFile(`pg_wal/archive_status/${name}.done`, Buffer.alloc(0));
+    await stream.addFile(statusPathOf(name, 'done'), Buffer.alloc(0));
   }
   await stream.finish(control);
 }

@@ -3,6 +3,11 @@ import { isSegmentName } from './wal-segment.js';
 /** Relative to the data directory. */
 export const ARCHIVE_STATUS_PATH = 'pg_wal/archive_status';
 
+/** The file that says a WAL file waits for the archiver or is archived, relative to the data directory. */
+export function statusPathOf(name: string, status: 'ready' | 'done'): string {
+  return `${ARCHIVE_STATUS_PATH}/${name}.${status}`;
+}
+
 export interface SegmentStatus {
   /** The segment's. */
   readonly name: string;

@@ -1,5 +1,6 @@
 import { BackupError } from '../errors.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
+import { statusPathOf } from '../postgres/archive-status.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatMoment } from '../wal/moments.js';
 import { restoreCommand, serverNeeds } from './recovery-command.js';
@@ -78,7 +79,7 @@ export function setUpRecovery(replay: Replay, context: Context): RecoverySetup {
     async *files() {
       for (const { name } of timelines.neededBy(cluster)) {
         yield { path: `pg_wal/${name}`, content: await timelines.content(name) };
-        yield { path: `pg_wal/archive_status/${name}.done`, content: Buffer.alloc(0) };
+        yield { path: statusPathOf(name, 'done'), content: Buffer.alloc(0) };
       }
       if (standby || command !== null)
         yield { path: standby ? 'standby.signal' : 'recovery.signal', content: Buffer.alloc(0) };

@@ -6,6 +6,7 @@ import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
 import { runJob } from '../pipeline/job.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { historyName } from '../postgres/timeline-history.js';
 import { parseSegmentName } from '../postgres/wal-segment.js';
@@ -141,7 +142,7 @@ async function storeUnannouncedHistory(archive: WalArchive, cluster: DataDirecto
   if (timeline === 1) return;
   const name = historyName(timeline);
   const path = join(cluster.dir, 'pg_wal', name);
-  if (!(await exists(path)) || (await exists(join(cluster.dir, 'pg_wal/archive_status', `${name}.done`)))) return;
+  if (!(await exists(path)) || (await exists(join(cluster.dir, statusPathOf(name, 'done'))))) return;
   if ((await archive.readInfo(name)) === null) await archive.storeFrom(cluster, path);
 }
 

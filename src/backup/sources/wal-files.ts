@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { BackupError } from '../../errors.js';
+import { statusPathOf } from '../../postgres/archive-status.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { segmentName, segmentState, type WalSegment } from '../../postgres/wal-segment.js';
 import type { SourceBytes, SourceFile } from '../source.js';
@@ -12,7 +13,7 @@ export function walFileEntry(dir: string, name: string): SourceFile {
 
 /** The marker by which the restored server knows whether a WAL file is still to be archived. */
 export function archiveStatusEntry(dir: string, name: string, status: 'ready' | 'done'): SourceBytes {
-  return madeEntry(`pg_wal/archive_status/${name}.${status}`, new Uint8Array(), statOf(dir));
+  return madeEntry(statusPathOf(name, status), new Uint8Array(), statOf(dir));
 }
 
 /** Fails unless pg_wal holds this very segment. */
