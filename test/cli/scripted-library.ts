@@ -19,6 +19,7 @@ export async function startOver(library: string, args: string[], { env = {}, wit
     'dist/errors.js',
     'dist/io/shell-word.js',
     'dist/io/unprintable.js',
+    'dist/repository/layout.js',
     'dist/secrets.js',
     'dist/setup/option-names.js',
     'dist/status/ages.js',

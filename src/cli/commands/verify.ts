@@ -1,9 +1,19 @@
 import type { Problem, VerifyResult } from '../../index.js';
+import {
+  BACKUPS_PREFIX,
+  DRILLS_PREFIX,
+  JOBS_PREFIX,
+  KEYS_PREFIX,
+  MARK_KINDS,
+  MARKER_NAME,
+} from '../../repository/layout.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatSome, formatTime } from '../format.js';
 import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
+
+const RECORD_PREFIXES = [DRILLS_PREFIX, JOBS_PREFIX, ...MARK_KINDS.map((kind) => `${kind}/`)];
 
 export const verifyCommand: Command = {
   name: 'verify',
@@ -50,21 +60,21 @@ function describeCheck(result: VerifyResult, quick: boolean): string[] {
 }
 
 function adviseOn(problems: readonly Problem[]): string[] {
-  if (problems.every(({ object }) => object === 'direct-backup.json')) {
+  if (problems.every(({ object }) => object === MARKER_NAME)) {
     return [
       'Move that object away if it is there, and run direct-backup init with the same --repo and key to write it again.',
     ];
   }
-  if (problems.every(({ object }) => object.startsWith('keys/'))) {
+  if (problems.every(({ object }) => object.startsWith(KEYS_PREFIX))) {
     return ['With a key that still works, add the lost one again (direct-backup key add) and remove its damaged slot.'];
   }
-  if (problems.every(({ object }) => /^(drills|jobs|committed|damaged|pinned|trimmed)\//.test(object))) {
+  if (problems.every(({ object }) => RECORD_PREFIXES.some((prefix) => object.startsWith(prefix)))) {
     return [
       'No backup needs those objects, but check the storage.',
       'Delete a damaged record. A damaged mark still counts, so overwrite it by hand rather than delete it.',
     ];
   }
-  if (problems.every(({ object, message }) => object.startsWith('backups/') && message.endsWith('is missing'))) {
+  if (problems.every(({ object, message }) => object.startsWith(BACKUPS_PREFIX) && message.endsWith('is missing'))) {
     return [
       'Find out what deleted it, and put it back from a copy. Until then prune deletes nothing of that source.',
       'To give the backup up instead, delete the object of the same name under committed/.',
