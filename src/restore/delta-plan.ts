@@ -13,11 +13,11 @@ import type { Summary } from '../repository/manifest.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
 import { ClosingFiles } from './delta-closing-files.js';
 import { TargetLinks } from './delta-links.js';
+import { outOfPlace } from './delta-sweep.js';
 import { inspectTarget } from './delta-target.js';
 import { checkTargetWal } from './delta-wal.js';
 import { chooseDestination, type Destination } from './destination.js';
 import type { JointBackup } from './joint-backup.js';
-import { outOfPlace } from './tree-builder.js';
 
 interface DeltaOptions {
   readonly dir: string;

@@ -1,6 +1,7 @@
 import { type BigIntStats, chmodSync, opendirSync, rmdirSync, truncateSync, unlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { BackupError } from '../errors.js';
 import { alignUp } from '../io/aligned-buffer.js';
 import { linkStatus } from '../io/live-files.js';
 import { decodePath, encodePath, isWithin } from '../io/path-bytes.js';
@@ -9,7 +10,6 @@ import type { Job } from '../pipeline/job.js';
 import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
 import type { DeltaPlan } from './destination.js';
-import { outOfPlace } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 
 const TURN_MS = 20;
@@ -188,4 +188,10 @@ class Sweep {
 function makeAccessible(location: string, stats: BigIntStats): void {
   const needed = stats.isDirectory() ? 0o700 : 0o600;
   if ((Number(stats.mode) & needed) !== needed) chmodSync(encodePath(location), needed);
+}
+
+export function outOfPlace(path: string): BackupError {
+  return new BackupError('OBJECT_DAMAGED', `the backup's file list has ${JSON.stringify(path)} out of place`, {
+    hint: 'the repository was damaged or altered; use another backup',
+  });
 }

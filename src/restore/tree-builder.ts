@@ -104,12 +104,6 @@ export class TreeBuilder {
   }
 }
 
-export function outOfPlace(path: string): BackupError {
-  return new BackupError('OBJECT_DAMAGED', `the backup's file list has ${JSON.stringify(path)} out of place`, {
-    hint: 'the repository was damaged or altered; use another backup',
-  });
-}
-
 // It exists already when it is one of the roots, lies on the way to one, or was kept by a delta restore.
 function makeDirectory(location: string, mayBeLink: boolean): void {
   try {
