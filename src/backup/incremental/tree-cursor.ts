@@ -17,8 +17,9 @@ export class TreeCursor<Item extends { readonly path: string }> {
   /** All the items with this path. */
   async take(path: string): Promise<Item[]> {
     const found: Item[] = [];
+    const order = walkOrderOf(path);
     if (this.#head === undefined) this.#head = await this.#next();
-    while (this.#head && walkOrderOf(this.#head.path) <= walkOrderOf(path)) {
+    while (this.#head && walkOrderOf(this.#head.path) <= order) {
       if (this.#head.path === path) found.push(this.#head);
       this.#head = await this.#next();
     }
