@@ -1,6 +1,6 @@
 import { provenance } from './machine.js';
 import { paragraphs, table } from './markdown.js';
-import type { Presentation, Report } from './suite.js';
+import type { Presentation, Report, SuiteOptions } from './suite.js';
 import { judge, verdictTable } from './targets.js';
 
 export const READERS = 2;
@@ -13,11 +13,7 @@ export interface StepRun {
   peakMemoryMiB: number;
 }
 
-export interface Extremes {
-  files: number;
-  sparseGiB: number;
-  unpaced: boolean;
-  allSteps: boolean;
+export interface Extremes extends Pick<SuiteOptions, 'files' | 'sparseGiB' | 'unpaced' | 'allSteps'> {
   crowded: StepRun[];
   sparse: StepRun[];
 }

@@ -2,12 +2,11 @@ import { chown, open, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { list, push } from '../../src/index.js';
-import { type Cluster, POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { type Cluster, HAS_SUMMARIES, startCluster } from '../support/cluster.js';
 import { createNumbers, newPath, restoreVerified, valueIn } from './scenario.js';
 
 const PAGE_BYTES = 8192;
 const PAGES_PER_SEGMENT = 2 ** 30 / PAGE_BYTES;
-const HAS_SUMMARIES = Math.max(...POSTGRES_VERSIONS) >= 17;
 
 /** A stopped cluster, and the path in it of a table's file. */
 async function stoppedClusterWithTable() {

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { push } from '../../src/index.js';
 import { createNumbers, expectNumbers, newPath, restoreAndStart } from '../cluster/scenario.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { HAS_SUMMARIES, startCluster } from '../support/cluster.js';
 
 test('pages that pg_checksums rewrites, with no WAL and under their old LSNs, are stored again', async () => {
-  const settings = Math.max(...POSTGRES_VERSIONS) >= 17 ? { summarize_wal: 'on' } : {};
+  const settings = HAS_SUMMARIES ? { summarize_wal: 'on' } : {};
   const [cluster, repo] = [await startCluster({ checksums: false, settings }), await newPath()];
   await createNumbers(cluster, 'numbers');
   await push({ dir: cluster.dir, repos: [repo] });

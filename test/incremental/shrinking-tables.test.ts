@@ -4,10 +4,8 @@ import { expect, test } from 'vitest';
 import { push } from '../../src/index.js';
 import { afterCopying, whileListing } from '../cluster/interruptions.js';
 import { createNumbers, newPath, restoreVerified, valueIn, waitUntil } from '../cluster/scenario.js';
-import { type Cluster, POSTGRES_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
+import { type Cluster, HAS_SUMMARIES, startCluster, startClusterAt } from '../support/cluster.js';
 import { settle } from './story.js';
-
-const HAS_SUMMARIES = Math.max(...POSTGRES_VERSIONS) >= 17;
 
 /** What befalls each table between its listing and its reading. A dropped table's file is empty until a checkpoint. */
 const FATES = {

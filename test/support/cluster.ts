@@ -17,6 +17,9 @@ export const SAMPLED_VERSIONS: number[] = sized({
   soak: POSTGRES_VERSIONS,
 });
 
+/** Whether the version that `startCluster` takes by default can summarize WAL. */
+export const HAS_SUMMARIES = Math.max(...POSTGRES_VERSIONS) >= 17;
+
 const QUICK_SETTINGS = { fsync: 'off' };
 
 /**
