@@ -5,6 +5,8 @@ import { BackupError, hasCode } from '../errors.js';
 import { syncAncestors } from '../io/ancestor-sync.js';
 import { encodePath } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
+import { type Owner, statIfPresent } from './directory-entries.js';
+import { noteIfElsewhere, requirePart, requireReachable } from './directory-parts.js';
 
 const DIRECTORY_MODE = 0o700;
 
@@ -43,6 +45,12 @@ export class DirectoryRoot {
     return ownerBelow(stats);
   }
 
+  /** Fails unless not finding `name`, an object or a prefix, proves that it is not there. */
+  async confirmAbsence(name: string): Promise<void> {
+    await this.check();
+    await requireReachable(this.path, name);
+  }
+
   /**
    * Makes the directories above an object, one level at a time so that the top one is never among them. Returns the
    * owner that the object needs: the top directory may be root's while another user's backups fill it.
@@ -52,9 +60,11 @@ export class DirectoryRoot {
     let path = this.path;
     for (const part of name.split('/').slice(0, -1)) {
       path = join(path, part);
+      await requirePart(path);
       const isNew = await makeDirectory(path);
       if (isNew && owner) await lchown(encodePath(path), owner.uid, owner.gid);
       if (!isNew && process.geteuid?.() === 0) owner ??= ownerBelow(await stat(encodePath(path)));
+      if (!isNew && !this.#durable.has(path)) await noteIfElsewhere(path, owner);
       // One that another writer has just made may not be durable yet.
       if (isNew || !this.#durable.has(path)) await syncDirectory(dirname(path));
       this.#durable.add(path);
@@ -69,33 +79,9 @@ export class DirectoryRoot {
   }
 }
 
-export interface Owner {
-  readonly uid: number;
-  readonly gid: number;
-}
-
 /** What root leaves in the repository of the postgres user must not lock that user out. */
 function ownerBelow({ uid, gid }: Stats): Owner | null {
   return process.geteuid?.() === 0 && uid !== 0 ? { uid, gid } : null;
-}
-
-/**
- * A writer removes a file's temporary name only once the real one is durable. So one with two names may have been left
- * by a writer that was killed, and whoever finds it must sync `directory` before relying on it. True if it did.
- */
-export async function syncIfUnsettled(directory: string, { nlink }: Stats): Promise<boolean> {
-  if (nlink < 2) return false;
-  await syncDirectory(directory).catch((error: unknown) => hasCode(error, 'EROFS') || nullIfAbsent(error));
-  return true;
-}
-
-export function statIfPresent(path: string): Promise<Stats | null> {
-  return stat(encodePath(path)).catch(nullIfAbsent);
-}
-
-export function nullIfAbsent(error: unknown): null {
-  if (hasCode(error, 'ENOENT', 'ENOTDIR')) return null;
-  throw error;
 }
 
 /** False when it was there already. */

@@ -11,7 +11,8 @@ import { syncDirectory } from '../io/whole-file.js';
 import { BounceReader, ONE_READ_BYTES } from './bounce-reader.js';
 import type { PacedPutOptions, UploadPace } from './capped-put.js';
 import type { ObjectStart, ReadsInParts } from './capped-reads.js';
-import { DirectoryRoot, nullIfAbsent, type Owner, syncIfUnsettled } from './directory-root.js';
+import { nullIfAbsent, type Owner, syncIfUnsettled } from './directory-entries.js';
+import { DirectoryRoot } from './directory-root.js';
 import { walkFiles } from './directory-walk.js';
 import { type Claims, isStored, type Put, putUnderClaim } from './exclusive-put.js';
 import {
@@ -111,9 +112,10 @@ export class DirectoryStorage implements Storage, ReadsInParts {
     const paths = names.map((name) => this.#pathOf(name));
     await this.#explained(`delete from ${this.url}`, options, async () => {
       await this.#root.check();
-      for (const path of paths) {
+      for (const name of names) {
         options?.signal?.throwIfAborted();
-        await unlink(encodePath(path)).catch(nullIfAbsent);
+        const isAbsent = (await unlink(encodePath(join(this.url, name))).catch(nullIfAbsent)) === null;
+        if (isAbsent) await this.#root.confirmAbsence(name);
       }
       // Callers delete a manifest before its packs, and a crash must not reverse that order.
       for (const directory of new Set(paths.map(dirname))) {
@@ -198,7 +200,7 @@ export class DirectoryStorage implements Storage, ReadsInParts {
     return this.#explained(`read ${path}`, options, async () => {
       const file = await openDirect(path, { io: this.#io }).catch(nullIfAbsent);
       if (file === null) {
-        await this.#root.check();
+        await this.#root.confirmAbsence(name);
         throw objectNotFound(this.url, name);
       }
       try {

@@ -4,7 +4,8 @@
  * Names are relative paths of letters, digits and `._-`, joined by `/`. Failures are `BackupError`s:
  * - `OBJECT_NOT_FOUND` only when the store is certainly there and the object certainly is not;
  * - `STORAGE_NOT_FOUND` when the bucket or the directory itself is missing;
- * - `STORAGE_UNAVAILABLE` when trying again may help.
+ * - `STORAGE_UNAVAILABLE` when trying again may help, as when a part of the store is out of reach. A listing then fails
+ *   too, and is never just shorter.
  */
 export interface Storage {
   /** Names the place in messages and results. Never holds a secret. */

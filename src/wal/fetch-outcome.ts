@@ -6,8 +6,9 @@ import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { BackupError, fileError } from '../errors.js';
 import { encodePath } from '../io/path-bytes.js';
-import { manifestName, walPrefix } from '../repository/layout.js';
-import type { Repository } from '../repository/repository.js';
+import { onlyDamage } from '../repository/damage.js';
+import { walPrefix } from '../repository/layout.js';
+import type { ListedBackup, Repository } from '../repository/repository.js';
 import { listArchives } from './wal-archive.js';
 
 const SOURCES_SHOWN_MAX = 10;
@@ -46,10 +47,21 @@ export async function clearDrafts(path: string): Promise<void> {
  */
 export async function confirmMiss(repository: Repository, source: string, version: number): Promise<boolean> {
   await repository.mustExist();
-  const { storage, signal } = repository;
-  for (const prefix of [manifestName(source, ''), walPrefix(source, version)]) {
-    for await (const _object of storage.list(prefix, { signal })) return true;
+  const { storage } = repository;
+  if (await holdsWal(repository, source, version)) return true;
+  const backups = await repository.listBackups(source);
+  const dependent = await findDependent(repository, backups, version);
+  // The first WAL, and a backup that needs it, may both have come since the first look.
+  if (dependent && !(await holdsWal(repository, source, version))) {
+    throw new BackupError(
+      'STORAGE_UNAVAILABLE',
+      `${storage.url} shows no WAL in ${walPrefix(source, version)}, though backup ${dependent.id} left its WAL there`,
+      {
+        hint: 'mount the volume that holds the WAL; if it is lost, `direct-backup verify` shows which backups are affected',
+      },
+    );
   }
+  if (backups.length > 0) return true;
   const held = [...(await repository.listBackups()), ...(await listArchives(repository))];
   const others = [...new Set(held.map((item) => item.source))];
   // A new repository has nothing that could be missed.
@@ -60,4 +72,22 @@ export async function confirmMiss(repository: Repository, source: string, versio
       `only of ${others.slice(0, SOURCES_SHOWN_MAX).join(', ')}`,
     { hint: 'give the --repo and --source that archive_command has; a name is the part after the first dot' },
   );
+}
+
+async function holdsWal({ storage, signal }: Repository, source: string, version: number): Promise<boolean> {
+  for await (const _object of storage.list(walPrefix(source, version), { signal })) return true;
+  return false;
+}
+
+/** The newest of these backups that needs WAL from the archive. No prune takes that while the backup is there. */
+async function findDependent(
+  repository: Repository,
+  backups: readonly ListedBackup[],
+  version: number,
+): Promise<ListedBackup | null> {
+  for (const backup of backups.toReversed()) {
+    const summary = await repository.readSummary(backup).catch((error: unknown) => void onlyDamage(error));
+    if (summary?.postgres?.version === version && summary.postgres.archivedUntilLsn !== null) return backup;
+  }
+  return null;
 }
