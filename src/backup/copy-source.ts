@@ -88,6 +88,7 @@ function startLanes(job: Job, { options, identity, plan, destinations, hasParent
     setup: { source: identity.id, io, compressLevel, readBuffers, packBuffers, hasParent, failed },
     repositories: destinations.map(({ opened }) => opened),
     onPack: (number, pack) => destinations[number]?.ledger.add(pack),
+    onPackSettled: (number, pack) => destinations[number]?.onPackSettled(pack),
     onRepositoryFailure: (number, error) => destinations[number]?.job.fail(error),
   });
 }

@@ -4,12 +4,16 @@ import { commitBackup } from '../pipeline/commit.js';
 import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { atSavePoints } from '../pipeline/save-points.js';
+import { packName } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
+import type { Pack } from '../repository/pack-writer.js';
 import { Heritage, type HeritageOptions } from './incremental/heritage.js';
 import { ProgressNotes } from './incremental/progress-notes.js';
 import { PackLedger } from './pack-ledger.js';
 
 export const CLEAN_UP_TIMEOUT_MS = 2000;
+/** A full disk is often a slow one, and giving up on it would leave it full. */
+const MAKE_ROOM_TIMEOUT_MS = 30_000;
 /** After these, what was uploaded is in the way. */
 const OUT_OF_SPACE = ['DISK_FULL', 'REPOSITORY_UNSUITABLE'];
 const STORE_FAULTS = ['STORAGE_UNAVAILABLE', 'STORAGE_FAILED', 'STORAGE_DENIED', 'STORAGE_NOT_FOUND', 'JOB_REVOKED'];
@@ -27,6 +31,7 @@ export class Destination {
   readonly #announcement: Announcement;
   readonly #elsewhere: AbortSignal | null;
   #mayBeCommitted = false;
+  #makingRoom = Promise.resolve();
 
   private constructor(
     job: Job,
@@ -41,14 +46,10 @@ export class Destination {
     this.notes = new ProgressNotes(announcement);
     this.#announcement = announcement;
     this.#elsewhere = elsewhere;
-    let makingRoom: Promise<void> | undefined;
-    // Other repositories may take hours more, and a database that shares the disk cannot wait for them.
-    job.signal.addEventListener('abort', () => {
-      if (this.#isOutOfSpace) makingRoom = this.#discardIfUseless();
-    });
+    job.signal.addEventListener('abort', () => this.#makeRoom(this.ledger.addedNames(source)));
     job.defer(async () => {
-      await makingRoom;
-      await this.#discardIfUseless();
+      await this.#makingRoom;
+      await this.#discardIfUseless(this.ledger.addedNames(source));
     });
     job.defer(atSavePoints(() => this.#mayBeCommitted || job.signal.aborted || this.notes.save().catch(job.fail)));
   }
@@ -95,6 +96,11 @@ export class Destination {
     });
   }
 
+  /** A write that was on its way when the disk filled can arrive after the rest was deleted, and then finds room. */
+  onPackSettled({ kind, id }: Pack): void {
+    this.#makeRoom([packName(kind, this.source, id)]);
+  }
+
   async commit(manifest: Manifest): Promise<void> {
     await commitBackup(this.job, this.opened.repository, this.#announcement, manifest, () => {
       this.#mayBeCommitted = true;
@@ -107,12 +113,16 @@ export class Destination {
     return hasCode(reason, ...OUT_OF_SPACE) && reason !== this.#elsewhere?.reason;
   }
 
+  // Other repositories may take hours more, and a database that shares the disk cannot wait for them.
+  #makeRoom(names: readonly string[]): void {
+    if (this.#isOutOfSpace) this.#makingRoom = this.#makingRoom.then(() => this.#discardIfUseless(names));
+  }
+
   // Where they are not in the way, leftovers do no harm and a prune clears them, so they get only a moment.
-  async #discardIfUseless(): Promise<void> {
-    const names = this.ledger.addedNames(this.source);
+  async #discardIfUseless(names: readonly string[]): Promise<void> {
     if (this.#mayBeCommitted || names.length === 0) return;
     if (this.notes.hasSaved && !this.#isOutOfSpace) return;
-    if (!(await this.#announcement.withdrawNotes())) return;
+    if (!(await this.#announcement.withdrawNotes(this.#isOutOfSpace ? MAKE_ROOM_TIMEOUT_MS : undefined))) return;
     const signal = this.#isOutOfSpace ? undefined : AbortSignal.timeout(CLEAN_UP_TIMEOUT_MS);
     await this.opened.repository.storage.delete(names, { signal }).catch(() => {});
   }

@@ -67,7 +67,7 @@ export class Draft {
       buffers: new BufferPool(META_PACKS),
       store: (name, data, pack) => {
         ledger.add(pack);
-        return storage.put(name, data, { signal: job.signal });
+        return storage.put(name, data, { signal: job.signal }).finally(() => destination.onPackSettled(pack));
       },
     });
     this.#list = new FileListWriter(this.#listPacks, heritage.findChunk);

@@ -13,6 +13,7 @@ import {
   type RecordName,
   recordName,
 } from '../repository/job-records.js';
+import { manifestName } from '../repository/layout.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import type { Job } from './job.js';
 
@@ -145,18 +146,19 @@ export class Announcement {
   }
 
   /** Deletes our notes. True if nobody can have gone on from them. It works after an abort too, and never throws. */
-  async withdrawNotes(): Promise<boolean> {
+  async withdrawNotes(timeoutMs = PARTING_TIMEOUT_MS): Promise<boolean> {
     if (!this.#hasNoted) return true;
-    if (!(await this.#delete(this.#notes))) return false;
+    if (!(await this.#delete(this.#notes, timeoutMs))) return false;
     this.#notes.clear();
     let isAlone = false;
-    await succeeds(2 * PARTING_TIMEOUT_MS, async (signal) => {
-      await this.#beat(signal);
-      const { own, others } = await this.#list(signal);
-      // While we seemed stale, a push may have come, used them, committed and gone.
-      const wasAlwaysLive = own?.hasClaim === true && !hasLapsed(own);
-      isAlone = wasAlwaysLive && !others.some(({ kind, state }) => kind === 'push' && state === 'live');
+    await succeeds(2 * timeoutMs, async (signal) => {
+      // A full disk takes no heartbeat, and that is when the answer matters most.
+      isAlone = await this.#beat(signal).then(
+        () => this.#wasAlwaysLive(signal),
+        () => this.#hasNoHeir(signal),
+      );
     });
+    if (isAlone) this.#hasNoted = this.#notes.size > 0;
     return isAlone;
   }
 
@@ -174,6 +176,31 @@ export class Announcement {
     const leavesNotes = this.#notes.size > 0 && !this.#isFinished;
     if (!leavesNotes && (await this.#delete(this.#records))) return;
     await succeeds(PARTING_TIMEOUT_MS, (signal) => this.#put(this.#isFinished ? 'done' : 'end', signal));
+  }
+
+  /** Call it just after a heartbeat. While we seemed stale, a push may have come, used our notes, committed and gone. */
+  async #wasAlwaysLive(signal: AbortSignal): Promise<boolean> {
+    const { own, others } = await this.#list(signal);
+    return (
+      own?.hasClaim === true &&
+      !hasLapsed(own) &&
+      !others.some(({ kind, state }) => kind === 'push' && state === 'live')
+    );
+  }
+
+  /**
+   * Without a heartbeat, nothing tells how long we have been silent. But a push that went on from our notes either can
+   * still commit, or has: so the jobs are listed first, and then the backups.
+   */
+  async #hasNoHeir(signal: AbortSignal): Promise<boolean> {
+    const { own, others } = await this.#list(signal);
+    if (!own?.hasClaim || others.some(({ kind, hasClaim, hasStopped }) => kind === 'push' && hasClaim && !hasStopped))
+      return false;
+    const startedAtMs = Math.min(...own.records.map(({ modifiedAt }) => modifiedAt.getTime()));
+    for await (const { modifiedAt } of this.#repository.storage.list(manifestName(this.#source, ''), { signal })) {
+      if (modifiedAt.getTime() > startedAtMs) return false;
+    }
+    return true;
   }
 
   async #list(signal: AbortSignal): Promise<{ own: RecordedJob | undefined; others: RecordedJob[] }> {
@@ -196,10 +223,10 @@ export class Announcement {
     });
   }
 
-  async #delete(names: ReadonlySet<string>): Promise<boolean> {
+  async #delete(names: ReadonlySet<string>, timeoutMs = PARTING_TIMEOUT_MS): Promise<boolean> {
     if (names.size === 0) return true;
     const { storage } = this.#repository;
-    return succeeds(PARTING_TIMEOUT_MS, (signal) => storage.delete([...names], { signal, removesFolders: true }));
+    return succeeds(timeoutMs, (signal) => storage.delete([...names], { signal, removesFolders: true }));
   }
 
   #nextNumber(): string {

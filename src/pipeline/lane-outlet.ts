@@ -33,6 +33,7 @@ export class LaneOutlet {
           if (this.#hasFailed()) return;
           context.announce(number, pack);
           await storage.put(name, data).catch(this.#fail);
+          context.settle(number, pack);
         },
       });
     this.packs = {

@@ -36,6 +36,7 @@ interface LanePoolOptions<Setup> {
   /** Left out for lanes that use no storage. */
   readonly repositories?: readonly OpenedRepository[];
   readonly onPack?: (repository: number, pack: Pack) => void;
+  readonly onPackSettled?: (repository: number, pack: Pack) => void;
   readonly onRepositoryFailure?: (repository: number, error: BackupError) => void;
 }
 
@@ -183,7 +184,7 @@ export class LanePool<Setup, Task, Result> {
   }
 
   #receive(lane: LaneThread<Task, Result>, message: FromLane<Result>): void {
-    const { onPack, onRepositoryFailure, pacer } = this.#options;
+    const { onPack, onPackSettled, onRepositoryFailure, pacer } = this.#options;
     switch (message.type) {
       case 'started':
         pacer?.priority?.apply();
@@ -208,6 +209,9 @@ export class LanePool<Setup, Task, Result> {
         break;
       case 'pack':
         onPack?.(message.repository, message.pack);
+        break;
+      case 'pack settled':
+        onPackSettled?.(message.repository, message.pack);
     }
   }
 }

@@ -33,4 +33,6 @@ export type FromLane<Result> =
   | { readonly type: 'repository failed'; readonly repository: number; readonly error: WireError }
   | { readonly type: 'warning'; readonly warning: string }
   /** Sent before the pack is stored, so that a failed job knows everything it may have left behind. */
-  | { readonly type: 'pack'; readonly repository: number; readonly pack: Pack };
+  | { readonly type: 'pack'; readonly repository: number; readonly pack: Pack }
+  /** The write has ended, one way or the other. */
+  | { readonly type: 'pack settled'; readonly repository: number; readonly pack: Pack };

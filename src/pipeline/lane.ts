@@ -18,6 +18,8 @@ export interface LaneContext {
   advance(bytes: number): void;
   warn(warning: string): void;
   announce(repository: number, pack: Pack): void;
+  /** Says that the write of an announced pack has ended. */
+  settle(repository: number, pack: Pack): void;
   /** Reports a failure that the job may be able to do without this repository for. */
   failRepository(repository: number, error: unknown): void;
 }
@@ -44,6 +46,7 @@ export function serveLane<Setup, Task, Result>(
     advance: (bytes) => void Atomics.add(bytesDone, 0, BigInt(bytes)),
     warn: (warning) => send({ type: 'warning', warning }),
     announce: (repository, pack) => send({ type: 'pack', repository, pack }),
+    settle: (repository, pack) => send({ type: 'pack settled', repository, pack }),
     failRepository: (repository, error) => send({ type: 'repository failed', repository, error: toWire(error) }),
   });
   parentPort?.on('message', async ({ id, task }: ToLane<Task>) => {

@@ -74,6 +74,34 @@ test.each([
   });
 });
 
+test.each([
+  ['nothing else happened', true, async () => {}],
+  ['a backup was committed', false, (stage: Stage) => stage.put('backups/1/20260101T000000.000Z-0000', Buffer.of(1))],
+  [
+    'another push may only be paused',
+    false,
+    async (stage: Stage) => {
+      await as(
+        'push',
+        stage.dying(({ verb }) => verb === 'delete'),
+        async () => {},
+      );
+      stage.pass(STALE_MS);
+    },
+  ],
+])('withdrawing notes from a disk too full for a heartbeat when %s answers %s', async (_, answer, meanwhile) => {
+  const stage = new Stage();
+  await othersIn(stage);
+  await stage.put('backups/1/20250101T000000.000Z-0000', Buffer.of(1));
+  await as('push', stage, async (own) => {
+    await own.note(Buffer.from('x'));
+    stage.pass(STALE_MS);
+    await meanwhile(stage);
+    stage.put = () => Promise.reject(new Error('the disk is full'));
+    expect(await own.withdrawNotes()).toBe(answer);
+  });
+});
+
 test('a job can wait for the prunes that were at work when it began', async () => {
   const stage = new Stage();
   const events: string[] = [];
