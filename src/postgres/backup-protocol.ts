@@ -1,6 +1,7 @@
 import { BackupError } from '../errors.js';
 import { parseLsn } from './lsn.js';
 import type { Session } from './session.js';
+import { STANDBY_STATE_SQL, type StandbyState } from './standby-state.js';
 
 const LABEL = 'direct-backup';
 
@@ -11,7 +12,10 @@ export interface BackupStart {
 
 export interface BackupStop {
   readonly lsn: bigint;
+  /** By this server's clock, which says nothing of a standby's data. */
   readonly time: Date;
+  /** Null on a primary. */
+  readonly standby: StandbyState | null;
   readonly label: Buffer;
   /** Empty without linked tablespaces. */
   readonly tablespaceMap: Buffer;
@@ -49,11 +53,17 @@ export async function startBackup(
 }
 
 export async function stopBackup(session: Session, version: number, start: BackupStart): Promise<BackupStop> {
-  // The files travel as hex because a tablespace's path need not be valid text. A standby's commits carry the clock
-  // of its primary, which may be ahead.
-  const row = await session.queryRow<{ lsn: string; label: string; map: string; timeMs: string }>(`
+  // The files travel as hex because a tablespace's path need not be valid text. A standby's state comes in the same
+  // statement, since each one more could be cancelled by a recovery conflict, which would release the temporary slot.
+  const row = await session.queryRow<{
+    lsn: string;
+    label: string;
+    map: string;
+    timeMs: string;
+    standby: StandbyState | null;
+  }>(`
     SELECT lsn::text, encode(textsend(labelfile), 'hex') AS label, encode(textsend(coalesce(spcmapfile, '')), 'hex') AS map,
-      ceil(extract(epoch FROM greatest(clock_timestamp(), pg_last_xact_replay_timestamp())) * 1000)::bigint AS "timeMs"
+      ceil(extract(epoch FROM clock_timestamp()) * 1000)::bigint AS "timeMs", ${STANDBY_STATE_SQL} AS standby
     FROM ${backupFunctions(version).stop}`);
   const label = Buffer.from(row.label, 'hex');
   const labelTimeline = Number(/^START TIMELINE: (\d+)$/m.exec(label.toString())?.[1]);
@@ -61,6 +71,7 @@ export async function stopBackup(session: Session, version: number, start: Backu
   return {
     lsn: parseLsn(row.lsn),
     time: new Date(Number(row.timeMs)),
+    standby: row.standby,
     label,
     tablespaceMap: Buffer.from(row.map, 'hex'),
   };

@@ -9,8 +9,13 @@ export interface ClusterInfo {
   /** For a stopped primary both are its shutdown checkpoint; for a stopped standby, the WAL it replays at start. */
   readonly startLsn: string;
   readonly stopLsn: string;
-  /** ISO 8601, by the database's clock: no commit up to `stopLsn` is later. */
+  /**
+   * ISO 8601, by the primary's clock: no commit up to `stopLsn` is later. For a standby, running or stopped, it is the
+   * time that it had replayed to.
+   */
   readonly stopTime: string;
+  /** A standby that was not seen to have all that its primary had. Its data is as old as `stopTime`. */
+  readonly mayLag: boolean;
   /**
    * The backup's WAL from the segment of `startLsn` up to this segment boundary is in the archive, and not in the backup.
    * The backup carries whatever else it needs: all of it when this is null.

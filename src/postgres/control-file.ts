@@ -9,6 +9,7 @@ import { isSegmentSize } from './segment-size.js';
 export const CONTROL_FILE_PATH = 'global/pg_control';
 
 export const CONTROL_FILE_MAX_BYTES = 64 * 1024;
+export const CONTROL_TIME_RESOLUTION_MS = 1000;
 const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768];
 const READ_ATTEMPTS_MAX = 20;
 const REREAD_DELAY_MS = 50;
@@ -40,6 +41,8 @@ export interface ControlFile {
   /** Rounded down to the second. */
   readonly modifiedAt: Date;
   readonly checkpointLsn: bigint;
+  /** When that checkpoint began, by the clock of the primary that made it. Rounded down to the second. */
+  readonly checkpointAt: Date;
   readonly redoLsn: bigint;
   readonly checkpointTimeline: number;
   /** How far a standby must replay to be consistent; 0 on a primary. */
@@ -88,6 +91,7 @@ export function parseControlFile(bytes: Buffer): ControlFile | null {
     state: STATES[bytes.readUInt32LE(16)] ?? 'in an unknown state',
     modifiedAt: new Date(Number(bytes.readBigInt64LE(24)) * 1000),
     checkpointLsn: bytes.readBigUInt64LE(32),
+    checkpointAt: new Date(Number(bytes.readBigInt64LE(104)) * 1000),
     redoLsn: bytes.readBigUInt64LE(40),
     checkpointTimeline,
     minRecoveryLsn: bytes.readBigUInt64LE(136),
@@ -105,7 +109,8 @@ export function parseControlFile(bytes: Buffer): ControlFile | null {
       max_locks_per_transaction: bytes.readUInt32LE(196),
     },
   };
-  const { pageSize, blocksPerSegment, walSegmentSize, modifiedAt } = control;
+  const { pageSize, blocksPerSegment, walSegmentSize, modifiedAt, checkpointAt } = control;
   const hasSizes = PAGE_SIZES.includes(pageSize) && blocksPerSegment > 0 && isSegmentSize(walSegmentSize);
-  return hasSizes && !Number.isNaN(modifiedAt.getTime()) ? control : null;
+  const hasTimes = [modifiedAt, checkpointAt].every((time) => !Number.isNaN(time.getTime()));
+  return hasSizes && hasTimes ? control : null;
 }

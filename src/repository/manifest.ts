@@ -36,6 +36,7 @@ const ClusterFields = v.object({
   startLsn: Lsn,
   stopLsn: Lsn,
   stopTime: Time,
+  mayLag: v.optional(v.boolean(), false),
   archivedUntilLsn: v.optional(v.nullable(Lsn), null),
   walMark: v.optional(v.nullable(v.object({ endLsn: Lsn, hash: v.string() })), null),
   pageSize: Count,

@@ -1,7 +1,8 @@
 import { countSince, oldestWaiting, readBacklog } from '../backpressure/wal-backlog.js';
 import { toBackupError } from '../errors.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
-import { formatAge, secondsSince } from './ages.js';
+import { formatAge } from '../time-text.js';
+import { secondsSince } from './ages.js';
 import type { Limits } from './limits.js';
 import type { BacklogStatus, Finding } from './report.js';
 

@@ -1,4 +1,4 @@
-import { formatAge } from './ages.js';
+import { formatAge } from '../time-text.js';
 import type { Limits } from './limits.js';
 import type { SourceFacts } from './read-sources.js';
 import type { Finding } from './report.js';
@@ -21,7 +21,12 @@ export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
   };
 
   const pushHint = 'take one with `direct-backup push DIR`, and read the log of the job that should have';
-  checkAge('backup-age', 'backup', lastBackup, limits.backupSeconds, pushHint);
+  if (lastBackup?.replayedTo) {
+    const hint = `it is of a standby, so check that this follows its primary; then ${pushHint}`;
+    checkAge('backup-age', "backup's data", lastBackup, limits.backupSeconds, hint);
+  } else {
+    checkAge('backup-age', 'backup', lastBackup, limits.backupSeconds, pushHint);
+  }
   if (refusal !== null) {
     findings.push({
       check: 'restore-refused',

@@ -137,11 +137,16 @@ async function missingWal(
   return describeGap(gap);
 }
 
-/** By whichever clock makes it older. One from a host whose clock is days ahead would pass for new all that time. */
+/**
+ * By whichever clock makes it older. One from a host whose clock is days ahead would pass for new all that time.
+ * That of a standby which may have been behind is as old as its data.
+ */
 function ageOfBackup(
-  { id, summary: { finishedAt }, committedAt }: DescribedBackup,
+  { id, summary: { finishedAt, postgres }, committedAt }: DescribedBackup,
   nowMs: number,
 ): SourceFacts['lastBackup'] {
   const ages = [finishedAt, committedAt.toISOString()].map((time) => secondsSince(time, nowMs));
-  return { id, finishedAt, ageSeconds: Math.max(...ages) };
+  if (!postgres?.mayLag) return { id, finishedAt, ageSeconds: Math.max(...ages) };
+  const replayedTo = postgres.stopTime;
+  return { id, finishedAt, replayedTo, ageSeconds: Math.max(...ages, secondsSince(replayedTo, nowMs)) };
 }

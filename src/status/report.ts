@@ -27,7 +27,13 @@ export interface RepositoryStatus {
 export interface SourceStatus {
   readonly source: string;
   readonly ok: boolean;
-  readonly lastBackup: { readonly id: string; readonly finishedAt: string; readonly ageSeconds: number } | null;
+  readonly lastBackup: {
+    readonly id: string;
+    readonly finishedAt: string;
+    /** Only for a standby that may have been behind: the time of its data, from which the age then counts. */
+    readonly replayedTo?: string;
+    readonly ageSeconds: number;
+  } | null;
   readonly lastWal: { readonly name: string; readonly archivedAt: string; readonly ageSeconds: number } | null;
   readonly lastDrill: (DrillRecord & { readonly ageSeconds: number }) | null;
   readonly recoverable: readonly RecoverableSpan[];

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { printable } from '../../src/cli/escape.js';
 import { formatMetrics } from '../../src/cli/status-metrics.js';
-import { formatAge } from '../../src/status/ages.js';
+import { formatAge } from '../../src/time-text.js';
 import { parseExposition } from './exposition.js';
 
 const RUNS = { seed: 9, numRuns: 100 };

@@ -105,6 +105,7 @@ export class ClusterFiles {
       startLsn: formatLsn(range.startLsn),
       stopLsn: formatLsn(range.stopLsn),
       stopTime: stopTime.toISOString(),
+      mayLag: false,
       archivedUntilLsn: null,
       walMark: null,
       pageSize,

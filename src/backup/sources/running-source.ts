@@ -18,16 +18,20 @@ import { parseLsn } from '../../postgres/lsn.js';
 import type { Postmaster } from '../../postgres/postmaster-pid.js';
 import { checkServer, wrongServer } from '../../postgres/server-checks.js';
 import type { Session } from '../../postgres/session.js';
+import { judgeStandby, type StandbyState } from '../../postgres/standby-state.js';
 import { markWal } from '../../wal/wal-mark.js';
 import type { Archiving, ClusterStart, Source, SourceEntry, Survey } from '../source.js';
 import { ClusterFiles, type WalRange } from './cluster-files.js';
 import { watchDatabasePlaces } from './database-places.js';
 import { madeEntry, statOf } from './entries.js';
 import { NewTablespaces } from './new-tablespaces.js';
+import { findLastCommitMs, followsNothingWarning, replayedTime } from './replayed-time.js';
 import type { SourceOptions } from './source-options.js';
 import { WalKeeper } from './wal-keeper.js';
 
 const PING_INTERVAL_MS = 1000;
+/** Where a commit can lie that is later than the last one that the server names. */
+const LAST_SEGMENTS = 2;
 
 /** A primary or a standby, backed up while it runs. */
 export async function runningSource(
@@ -44,14 +48,14 @@ export async function runningSource(
     const config = await discoverConfig({ dir, query: (sql) => session.query(sql), warn });
     const files = new ClusterFiles(cluster, { ...options, isRunning: true, config });
     await files.requireTablespaces();
-    return new RunningSource({ cluster, session, role, wal, files, checkpoint, signal, admit });
+    return new RunningSource({ cluster, session, role, wal, files, checkpoint, signal, admit, warn });
   } catch (error) {
     await session.close();
     throw error;
   }
 }
 
-interface Parts extends Pick<SourceOptions, 'admit'> {
+interface Parts extends Pick<SourceOptions, 'admit' | 'warn'> {
   readonly cluster: DataDirectory;
   readonly session: Session;
   readonly role: 'primary' | 'standby';
@@ -71,7 +75,7 @@ class RunningSource implements Source {
   readonly failure = this.#failure.signal;
   #start: BackupStart | undefined;
   #requireDatabasesInPlace: (() => void) | undefined;
-  #stop: { readonly range: WalRange; readonly time: Date } | undefined;
+  #stop: { readonly range: WalRange; readonly time: Date; readonly standby: StandbyState | null } | undefined;
   #pingTimer: NodeJS.Timeout | undefined;
   #isOver = false;
 
@@ -132,7 +136,9 @@ class RunningSource implements Source {
     // The server does not say on which timeline it stopped, but pg_control does.
     await this.#readControl(start);
     const range = { timeline: start.timeline, startLsn: start.lsn, stopLsn: stop.lsn };
-    this.#stop = { range, time: stop.time };
+    const { standby } = stop;
+    const time = standby ? await this.#replayedTime(range, control, standby) : stop.time;
+    this.#stop = { range, time, standby };
 
     const root = statOf(this.dir);
     yield files.controlEntry(control);
@@ -152,7 +158,7 @@ class RunningSource implements Source {
   }
 
   async finish(): Promise<ClusterInfo> {
-    const { cluster, role, wal, files } = this.#parts;
+    const { cluster, session, role, wal, files, signal, warn } = this.#parts;
     assert(this.#stop, 'the backup has not stopped');
     this.failure.throwIfAborted();
     await this.#checkRole();
@@ -164,7 +170,10 @@ class RunningSource implements Source {
     // All is read and checked: whatever now happens to the server cannot spoil the backup.
     this.#stopWatching();
     const info = files.describe(role, this.#stop.range, this.#stop.time, this.#newTablespaces.list(files.tablespaces));
-    return { ...info, archivedUntilLsn, walMark };
+    const { standby, time } = this.#stop;
+    const standing = standby ? await judgeStandby(session, standby, signal) : 'current';
+    if (standing === 'cut off') warn(followsNothingWarning('it streams no WAL and has no restore_command', time));
+    return { ...info, mayLag: standing !== 'current', archivedUntilLsn, walMark };
   }
 
   close(): Promise<void> {
@@ -179,6 +188,16 @@ class RunningSource implements Source {
     if (control.systemId !== this.systemId) throw wrongServer(this.dir, 'the directory now holds another cluster');
     if (control.timeline !== start.timeline) throw timelineChanged(start.timeline, control.timeline);
     return control;
+  }
+
+  /**
+   * The server names the last commit that it has finished replaying since it started. The WAL also shows one that was
+   * under way, one from before a restart, and one that came earlier with a later time.
+   */
+  async #replayedTime(range: WalRange, { checkpointAt }: ControlFile, standby: StandbyState): Promise<Date> {
+    const { cluster, signal, admit } = this.#parts;
+    const inWalMs = await findLastCommitMs(cluster, range, { signal, admit, segmentsMax: LAST_SEGMENTS });
+    return replayedTime(checkpointAt, standby.lastCommitMs, inWalMs);
   }
 
   async #checkRole(): Promise<void> {

@@ -3,7 +3,7 @@ import { BackupError, toBackupError } from '../../errors.js';
 import { listNames } from '../../io/live-files.js';
 import { ARCHIVE_STATUS_PATH } from '../../postgres/archive-status.js';
 import { discoverConfig } from '../../postgres/config-discovery.js';
-import { readControlFile } from '../../postgres/control-file.js';
+import { CONTROL_TIME_RESOLUTION_MS, readControlFile } from '../../postgres/control-file.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { laterLsn } from '../../postgres/lsn.js';
 import { readPostmaster } from '../../postgres/postmaster-pid.js';
@@ -12,11 +12,11 @@ import { isHistoryName, parseSegmentName, segmentState, segmentsBetween } from '
 import { markWal } from '../../wal/wal-mark.js';
 import type { Source, SourceEntry } from '../source.js';
 import { ClusterFiles, type WalRange } from './cluster-files.js';
+import { findLastCommitMs, followsNothingWarning, replayedTime } from './replayed-time.js';
 import type { SourceOptions } from './source-options.js';
 import { archiveStatusEntry, requireSegment, walFileEntry } from './wal-files.js';
 
 const WATCH_INTERVAL_MS = 1000;
-const CONTROL_TIME_RESOLUTION_MS = 1000;
 
 /**
  * A cluster that was shut down cleanly, as a primary or as a standby. A restored standby has no standby.signal, so it
@@ -61,16 +61,17 @@ export async function stoppedSource(cluster: DataDirectory, options: SourceOptio
     async finish() {
       stopWatching();
       failure.signal.throwIfAborted();
+      const isStandby = control.state === 'shut down in recovery';
+      const stopTime = isStandby
+        ? replayedTime(control.checkpointAt, await findLastCommitMs(cluster, range, options))
+        : new Date(control.modifiedAt.getTime() + CONTROL_TIME_RESOLUTION_MS);
       await checkUntouched(cluster);
       await checkWal(cluster, range);
-      const info = files.describe(
-        'stopped',
-        range,
-        new Date(control.modifiedAt.getTime() + CONTROL_TIME_RESOLUTION_MS),
-      );
+      if (isStandby) options.warn(followsNothingWarning('it is shut down', stopTime));
+      const info = files.describe('stopped', range, stopTime);
       // The shutdown checkpoint may be the only record in its segment, so the mark takes in its header.
       const endLsn = laterLsn(stopLsn, control.checkpointLsn + BigInt(RECORD_HEADER.bytes));
-      return { ...info, walMark: await markWal(cluster, range.timeline, endLsn) };
+      return { ...info, mayLag: isStandby, walMark: await markWal(cluster, range.timeline, endLsn) };
     },
     close: async () => stopWatching(),
   };

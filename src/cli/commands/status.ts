@@ -1,6 +1,6 @@
 import { redactSecrets } from '../../secrets.js';
-import { formatAge } from '../../status/ages.js';
 import type { BacklogStatus, SourceStatus, StatusResult } from '../../status/report.js';
+import { formatAge } from '../../time-text.js';
 import type { Command, Origins } from '../command.js';
 import { formatCount, formatDuration, formatTime } from '../format.js';
 import { KEY_OPTIONS } from '../options.js';
