@@ -52,11 +52,41 @@ Napi::Value CallFindUnsoundPages(const Napi::CallbackInfo& info) {
   return unsound;
 }
 
+// Whether the WAL record at `at` passes its CRC. It runs on from page to page, around their headers.
+bool RecordIsSound(Bytes wal, size_t page_size, size_t at) {
+  constexpr size_t kPageHeader = 24, kRecordHeader = 24, kCrcAt = 20;
+  auto take = [&](size_t size, auto use) {
+    for (size_t run; size > 0; size -= run, at += run) {
+      if (at % page_size == 0) at += kPageHeader;
+      run = std::min(size, page_size - at % page_size);
+      if (at + run > wal.size) return false;
+      use(wal.data + at, run);
+    }
+    return true;
+  };
+  uint8_t header[kRecordHeader], *to = header;
+  if (!take(kRecordHeader, [&](const uint8_t* data, size_t size) { to = std::copy_n(data, size, to); })) return false;
+  uint32_t size = Load<uint32_t>(header), crc = 0;
+  return size >= kRecordHeader &&
+         take(size - kRecordHeader, [&](const uint8_t* data, size_t run) { crc = Crc32c(data, run, crc); }) &&
+         Crc32c(header, kCrcAt, crc) == Load<uint32_t>(header + kCrcAt);
+}
+
+// countSoundRecords(segment, pageBytes, starts): how many pass before the first that fails. `starts` holds 32-bit offsets.
+Napi::Value CallCountSoundRecords(const Napi::CallbackInfo& info) {
+  Bytes wal = BytesArgument(info, 0), starts = BytesArgument(info, 2);
+  size_t page_size = IntegerArgument(info, 1), count = 0;
+  Require(info, page_size > 0 && page_size % 1024 == 0, "a page is a whole number of KiB");
+  while (count < starts.size / 4 && RecordIsSound(wal, page_size, Load<uint32_t>(starts.data + 4 * count))) count++;
+  return Napi::Number::New(info.Env(), count);
+}
+
 }  // namespace
 
 void RegisterChecksums(Napi::Env env, Napi::Object exports) {
   exports["crc32c"] = Napi::Function::New<CallCrc32c>(env);
   exports["crc32cCombine"] = Napi::Function::New<CallCrc32cCombine>(env);
+  exports["countSoundRecords"] = Napi::Function::New<CallCountSoundRecords>(env);
   exports["hash128"] = Napi::Function::New<CallHash128>(env);
   exports["hashPages"] = Napi::Function::New<CallHashPages>(env);
   exports["findUnsoundPages"] = Napi::Function::New<CallFindUnsoundPages>(env);

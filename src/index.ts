@@ -62,9 +62,9 @@ export type { KeyOptions, RepositoryInput, RepositorySettings } from './pipeline
 export type { Restraint } from './pipeline/restraint.js';
 export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { JobOptions, Progress } from './progress.js';
+export type { RecoveryOptions } from './recovery/target.js';
 export type { DrillRecord } from './repository/drill-records.js';
 export type { Recovery } from './restore/recovery-setup.js';
-export type { RecoveryOptions } from './restore/recovery-target.js';
 export { type RestoreOptions, type RestoreResult, restore } from './restore/restore.js';
 export { type SetupResult, setup } from './setup/setup.js';
 export type { SetupFile } from './setup/setup-file.js';

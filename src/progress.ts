@@ -1,9 +1,12 @@
 /** How far a long call has come. Sent a few times a second, and whenever the phase changes. */
 export interface Progress {
-  readonly phase: 'starting' | 'checkpoint' | 'copying' | 'finishing';
+  readonly phase: 'starting' | 'checkpoint' | 'copying' | 'replaying' | 'finishing';
+  /** While a restore is replaying, both count WAL. */
   readonly bytesDone: number;
   /** An estimate while a backup runs. */
   readonly bytesTotal: number;
+  /** While it is replaying: the time of the last commit so far, in ISO 8601. */
+  readonly reachedTime?: string;
 }
 
 /** What every long call takes. */

@@ -129,6 +129,12 @@ export const OPTIONS = {
     help: 'recover up to this point, made with pg_create_restore_point',
   },
   toXid: { value: 'XID', parse: parseText, flagOnly: true, help: 'recover up to and including this transaction' },
+  beforeXid: {
+    value: 'XID',
+    parse: parseText,
+    flagOnly: true,
+    help: 'recover to just before this transaction takes effect',
+  },
   toEnd: { parse: parseSwitch, flagOnly: true, help: 'recover all archived WAL, as happens without a target' },
   toBackupEnd: { parse: parseSwitch, flagOnly: true, help: 'recover only until the backup is consistent' },
   timeline: {
@@ -136,7 +142,7 @@ export const OPTIONS = {
     parse: parseTimeline,
     flagOnly: true,
     help: 'the timeline to follow, in decimal',
-    default: 'the highest, unless another has later WAL',
+    default: 'the highest, or the one that was live at --to-time, unless another has later WAL',
   },
   allowGap: {
     parse: parseSwitch,
@@ -147,6 +153,11 @@ export const OPTIONS = {
     parse: parseSwitch,
     flagOnly: true,
     help: 'stay in recovery as a standby, and keep the archiving settings',
+  },
+  noRecover: {
+    parse: parseSwitch,
+    flagOnly: true,
+    help: 'only restore the files, and leave replay to the server when it is started',
   },
   delta: {
     parse: parseSwitch,
@@ -164,6 +175,12 @@ export const OPTIONS = {
     parse: parseCountOrZero,
     help: 'segments to fetch ahead of recovery; 0 for none',
     default: '128 MiB of them, and at most 16',
+  },
+  plan: {
+    value: 'PATH',
+    parse: parseText,
+    flagOnly: true,
+    help: 'the file in which restore has noted the WAL that this recovery needs',
   },
   tablespaceMap: {
     value: 'OLD=NEW',
@@ -378,6 +395,7 @@ export const RECOVERY_OPTIONS = [
   'toLsn',
   'toName',
   'toXid',
+  'beforeXid',
   'toEnd',
   'toBackupEnd',
   'timeline',

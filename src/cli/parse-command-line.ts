@@ -92,7 +92,8 @@ function addOptions(parser: Parser, names: readonly OptionName[], defaults: Comm
     if (spec.value) {
       parser.option(`${flag} <${spec.value}>`, help, (text, earlier: string[] = []) => [...earlier, text]);
     } else {
-      parser.option(flag, help);
+      // A switch whose own name begins with --no- is not the opposite of another.
+      parser.addOption(Object.assign(new Option(flag, help), { negate: false }));
       if (!spec.flagOnly) parser.addOption(new Option(flag.replace('--', '--no-')).hideHelp());
     }
   }

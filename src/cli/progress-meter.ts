@@ -1,5 +1,5 @@
 import type { Progress } from '../progress.js';
-import { formatBytes, formatDuration } from './format.js';
+import { formatBytes, formatDuration, formatTime } from './format.js';
 
 const RATE_WINDOW_MS = 10_000;
 // Work is reported in large steps, so a rate over less time than this is noise.
@@ -21,15 +21,17 @@ export class ProgressMeter {
 
   /** With `columns`, the line has a bar and sheds its least useful parts until it fits. */
   line(columns?: number): string {
-    const { phase, bytesDone, bytesTotal } = this.#latest;
-    if (phase !== 'copying') return PHASE_TEXT[phase].slice(0, columns);
+    const { phase, bytesDone, bytesTotal, reachedTime } = this.#latest;
+    if (phase !== 'copying' && phase !== 'replaying') return PHASE_TEXT[phase].slice(0, columns);
 
     // The total is an estimate, and a live database can outgrow it.
     const total = Math.max(bytesTotal, bytesDone);
     const fraction = total > 0 ? bytesDone / total : 0;
     const percent = `${Math.floor(fraction * 100)}%`;
     const bar = `[${'='.repeat(Math.floor(fraction * BAR_COLUMNS)).padEnd(BAR_COLUMNS)}]`;
-    const amount = `${formatBytes(bytesDone)} of ${formatBytes(total)}`;
+    const reached = reachedTime ? ` to ${formatTime(reachedTime.replace(/\.\d+/, ''))}` : '';
+    const amount =
+      phase === 'replaying' ? `WAL replayed${reached}` : `${formatBytes(bytesDone)} of ${formatBytes(total)}`;
     const bytesPerSecond = this.#bytesPerSecond();
     const rate = bytesPerSecond === undefined ? '' : `${formatBytes(bytesPerSecond)}/s`;
     const left = bytesPerSecond ? `${formatDuration(Math.ceil((total - bytesDone) / bytesPerSecond))} left` : '';

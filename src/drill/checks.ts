@@ -4,10 +4,12 @@ import { messageOf } from '../errors.js';
 import type { Job } from '../pipeline/job.js';
 import { loadDriver } from '../postgres/load-driver.js';
 import { redactSecrets } from '../secrets.js';
+import { ServerFailure } from '../server/failure.js';
+import { PORT } from '../server/isolation.js';
+import { runProgram } from '../server/programs.js';
+import type { DrillServer } from './drill-server.js';
 import { blame, DrillFailure, unavailable } from './failure.js';
-import { AMCHECK_SINCE_VERSION, runProgram } from './programs.js';
-import type { DrillServer } from './server.js';
-import { PORT } from './workspace.js';
+import { AMCHECK_SINCE_VERSION } from './stage.js';
 
 /** `unsupported` is for PostgreSQL 13, and `not run` for a drill that failed earlier. */
 export type AmcheckOutcome = 'passed' | 'failed' | 'unsupported' | 'not run';
@@ -34,7 +36,8 @@ export async function runAmcheck(
   { signal, warn }: Job,
   server: DrillServer,
 ): Promise<{ outcome: AmcheckOutcome; problem: string | null }> {
-  const { version, binDir, workspace } = server.stage;
+  const { programs, workspace } = server.stage;
+  const { version } = programs;
   if (version < AMCHECK_SINCE_VERSION) {
     warn(`PostgreSQL ${version} has no pg_amcheck, so tables and indexes were not checked`);
     return { outcome: 'unsupported', problem: null };
@@ -44,9 +47,13 @@ export async function runAmcheck(
     throw unavailable('the amcheck extension is not installed', `install the contrib package of PostgreSQL ${version}`);
   const args = ['--all', '--maintenance-db=template1', '--install-missing', '--heapallindexed'];
   const env = { PGHOST: workspace.socketDir, PGPORT: String(PORT), PGUSER: server.role, PGOPTIONS: AMCHECK_OPTIONS };
-  const { ok, output } = await runProgram(join(binDir, 'pg_amcheck'), args, { owner: workspace.owner, signal, env });
+  const { ok, output } = await runProgram(join(programs.dir, 'pg_amcheck'), args, {
+    owner: workspace.owner,
+    signal,
+    env,
+  });
   if (ok) return { outcome: 'passed', problem: null };
-  const failure = blame('pg_amcheck failed', output);
+  const failure = blame(new ServerFailure('pg_amcheck failed', output));
   if (failure instanceof DrillFailure) return { outcome: 'failed', problem: failure.message };
   throw failure;
 }

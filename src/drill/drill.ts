@@ -6,16 +6,17 @@ import { openRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
+import type { RecoveryOptions } from '../recovery/target.js';
 import { type DrillRecord, recordDrill } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
 import type { Recovery } from '../restore/recovery-setup.js';
-import type { RecoveryOptions } from '../restore/recovery-target.js';
 import { restorePlaced } from '../restore/restore.js';
+import { ServerFailure } from '../server/failure.js';
+import { isolate, type Original } from '../server/isolation.js';
 import { type AmcheckOutcome, type QueryOutcome, runAmcheck, runQueries } from './checks.js';
-import { DrillFailure, LARGER_DISK_HINT, unavailable } from './failure.js';
-import { isolate } from './isolation.js';
-import { DrillServer } from './server.js';
+import { openForChecks } from './drill-server.js';
+import { blame, DrillFailure, LARGER_DISK_HINT, unavailable } from './failure.js';
 import { prepareStage, type Stage } from './stage.js';
 import { Workspace } from './workspace.js';
 
@@ -56,10 +57,15 @@ type Findings = {
   >]: DrillResult[Name];
 };
 
+interface Restored {
+  stage: Stage;
+  original: Original;
+}
+
 const BACKUP_FAULTS = ['OBJECT_DAMAGED', 'CONTROL_FILE_DAMAGED', 'WAL_MISSING', 'WAL_INVALID', 'WAL_GAP'];
 /** Without any of the guidance, these would stop the restore of someone in a hurry too. */
 const PLAN_FAULTS = ['TIMELINE_AMBIGUOUS', 'BACKUP_AMBIGUOUS', 'TARGET_UNREACHABLE'];
-const GUIDANCE = ['backup', 'timeline', 'toTime', 'toLsn', 'toName', 'toXid'] as const;
+const GUIDANCE = ['backup', 'timeline', 'toTime', 'toLsn', 'toName', 'toXid', 'beforeXid'] as const;
 
 /**
  * Restores a backup into scratch space, recovers it with a private server, checks it, records the result and cleans up.
@@ -81,7 +87,7 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
       amcheck: 'not run',
       queries: [],
     };
-    const problem = await rehearse(job, repository, options, findings).then(
+    const problem = await rehearse(job, options, findings).then(
       () => null,
       (error: unknown) => problemOf(error, options),
     );
@@ -93,13 +99,10 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
   });
 }
 
-async function rehearse(job: Job, { secret }: Repository, options: DrillOptions, findings: Findings): Promise<void> {
+async function rehearse(job: Job, options: DrillOptions, findings: Findings): Promise<void> {
   const workspace = await Workspace.open(job, options.scratch);
-  const stage = await restoreInto(job, workspace, options, findings);
-  await isolate(job, stage);
-  const server = new DrillServer(job, stage, secret && 'passphrase' in secret ? secret.passphrase : undefined);
-  findings.recoverySeconds = await server.recover();
-  await server.admitUs();
+  const { stage, original } = await restoreInto(job, workspace, options, findings);
+  const server = await openForChecks(job, stage, isolate(original, stage.programs, true));
 
   const amcheck = await runAmcheck(job, server);
   findings.amcheck = amcheck.outcome;
@@ -113,9 +116,16 @@ async function rehearse(job: Job, { secret }: Repository, options: DrillOptions,
   if (problems.length > 0) throw new DrillFailure(problems.join('; '));
 }
 
-async function restoreInto(job: Job, workspace: Workspace, options: DrillOptions, findings: Findings): Promise<Stage> {
-  const staged: Stage[] = [];
-  const { seconds, bytesTotal, recovery } = await restorePlaced(
+async function restoreInto(
+  job: Job,
+  workspace: Workspace,
+  options: DrillOptions,
+  findings: Findings,
+): Promise<Restored> {
+  const restored: Partial<Restored> = {};
+  const startedAtMs = performance.now();
+  const secondsSoFar = (): number => Math.round(performance.now() - startedAtMs) / 1000;
+  const { recovery } = await restorePlaced(
     {
       ...options,
       dir: workspace.dataDir,
@@ -124,29 +134,37 @@ async function restoreInto(job: Job, workspace: Workspace, options: DrillOptions
       timeout: undefined,
       // A caller may pass on the options of a real restore.
       standby: false,
+      noRecover: false,
       keepArchiving: false,
       delta: false,
       dryRun: false,
     },
-    async (summary, replay) => {
-      findings.backup = summary.id;
-      const stage = await prepareStage(job, workspace, summary, replay, options.pgBin);
-      staged.push(stage);
-      return stage.tablespaceMap;
+    {
+      async place(summary, replay) {
+        findings.backup = summary.id;
+        findings.bytesTotal = summary.bytesTotal;
+        restored.stage = await prepareStage(job, workspace, summary, replay, options.pgBin);
+        return { tablespaceMap: restored.stage.tablespaceMap, pgBin: restored.stage.programs.dir };
+      },
+      onRestored({ target, timeline, segments, reachesTime }, original) {
+        findings.restoreSeconds = secondsSoFar();
+        findings.recovery = { target, timeline, segments, reachesTime };
+        restored.original = original;
+      },
     },
   );
-  findings.restoreSeconds = seconds;
-  findings.bytesTotal = bytesTotal;
-  if (recovery) {
-    const { target, timeline, segments, reachesTime } = recovery;
-    findings.recovery = { target, timeline, segments, reachesTime };
-  }
-  return staged[0] as Stage;
+  if (recovery?.leftToServer)
+    throw unavailable(recovery.leftToServer, "let the server's user reach --scratch and PostgreSQL's programs");
+  findings.recoverySeconds = Math.round((secondsSoFar() - findings.restoreSeconds) * 1000) / 1000;
+  return restored as Restored;
 }
 
 function problemOf(thrown: unknown, options: DrillOptions): string {
-  if (thrown instanceof DrillFailure) return thrown.message;
-  const error = toBackupError(thrown);
+  // The hint of a restore that failed is for someone who wants to resume it.
+  const cause = thrown instanceof ServerFailure ? thrown : (thrown as Error | undefined)?.cause;
+  const judged = cause instanceof ServerFailure ? blame(cause) : thrown;
+  if (judged instanceof DrillFailure) return judged.message;
+  const error = toBackupError(judged);
   const isUnguided = GUIDANCE.every((name) => options[name] === undefined);
   if (hasCode(error, ...BACKUP_FAULTS, ...(isUnguided ? PLAN_FAULTS : [])))
     return `it does not restore: ${error.message}`;

@@ -1,29 +1,24 @@
 import { randomBytes } from 'node:crypto';
-import { chmod, chown, lstat, mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { chmod, chown, lstat, mkdir, readdir, rm } from 'node:fs/promises';
 import { uptime } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileError, messageOf } from '../errors.js';
 import { isProcessGone, ownProcessMark } from '../io/process-mark.js';
 import type { Job } from '../pipeline/job.js';
+import { PORT } from '../server/isolation.js';
+import type { Account } from '../server/programs.js';
 import { unavailable } from './failure.js';
 
-export const PORT = 5432;
 const SOCKET_PATH_BYTES_MAX = 107;
 const SHORT_PARENT = '/tmp';
 const NAME = /^direct-backup-drill-[0-9a-f]{8}-(.+)$/;
 const REMOVAL = { recursive: true, force: true, maxRetries: 5 } as const;
-
-export interface Account {
-  readonly uid: number;
-  readonly gid: number;
-}
 
 /** The directories of one drill. They are named after this process, so that a later drill can tell if they are abandoned. */
 export class Workspace {
   readonly root: string;
   readonly dataDir: string;
   readonly socketDir: string;
-  readonly logFile: string;
   /** Who runs the server; null for this user. */
   owner: Account | null = null;
   readonly #job: Job;
@@ -44,7 +39,6 @@ export class Workspace {
     this.#job = job;
     this.root = join(parent, name);
     this.dataDir = join(this.root, 'data');
-    this.logFile = join(this.root, 'server.log');
     // Both the server and libpq take a socket directory for a list, so only a plain path will do.
     const socket = join(this.root, 's', `.s.PGSQL.${PORT}`);
     const fits = /^[\w./-]+$/.test(socket) && socket.length <= SOCKET_PATH_BYTES_MAX;
@@ -66,14 +60,6 @@ export class Workspace {
       await mkdir(dir, { mode: 0o700 });
       await this.#give(dir);
     }
-  }
-
-  /** Writes a file in the root that only the server's user can read. Returns its path. */
-  async write(name: string, content: string | Buffer): Promise<string> {
-    const path = join(this.root, name);
-    await writeFile(path, content, { mode: 0o600, flag: 'wx' });
-    await this.#give(path);
-    return path;
   }
 
   async #give(path: string): Promise<void> {

@@ -10,7 +10,6 @@ import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import { historyName } from '../postgres/timeline-history.js';
-import { DamageError } from '../repository/damage.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
 import { attributePolicy } from '../restore/attributes.js';
 import { UNFINISHED_MARKER } from '../restore/unfinished-marker.js';
@@ -33,9 +32,10 @@ export async function exportCluster(work: ExportParts, cluster: ClusterInfo, roo
   const { job, repository, summary, reader } = work;
   refuseNewTablespaces(summary.id, cluster);
   const archive = new WalArchive(repository, summary.source.id, cluster.version);
-  const timelines = await Timelines.load(archive, await archive.list(), cluster.walSegmentSize);
+  const timelines = await Timelines.load(archive, await archive.list());
+  await timelines.examineNeeded([cluster]);
   const [missing] = timelines.missingFor(cluster);
-  if (missing) throw new DamageError(archive.objectOf(missing.name), 'it is missing');
+  if (missing) throw timelines.damageAt(missing);
 
   const scratch = await realpath(await mkdtemp(join(tmpdir(), 'direct-backup-export-')));
   job.defer(() => rm(scratch, { recursive: true, force: true }));
@@ -59,7 +59,7 @@ export async function exportCluster(work: ExportParts, cluster: ClusterInfo, roo
   const control = await stream.addEntries(new Set([...LEFT_OUT, ...replaced]));
   for (const { path, content } of settings.files) await stream.addFile(path, content);
   for (const name of wal) {
-    await stream.addFile(`pg_wal/${name}`, await timelines.content(name));
+    await stream.addFile(`pg_wal/${name}`, await timelines.findings.content(name));
     await stream.addFile(statusPathOf(name, 'done'), Buffer.alloc(0));
   }
   await stream.finish(control);

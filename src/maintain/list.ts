@@ -7,6 +7,7 @@ import { isMissing } from '../repository/damage.js';
 import { listMarks } from '../repository/marks.js';
 import { ofSource } from '../repository/select-backup.js';
 import { type ClusterHistory, describeBackups, loadHistories } from '../wal/cluster-history.js';
+import { describeGap, type GapCause } from '../wal/gaps.js';
 import { formatMoment } from '../wal/moments.js';
 import { recoverableStretches } from '../wal/recoverable.js';
 
@@ -45,12 +46,13 @@ export interface RecoverableSpan {
   readonly to: string;
 }
 
-/** Segments that the archive lacks. What follows them can be reached only from a later backup. */
+/** Segments that the archive lacks or cannot use, or a history file. What follows them can be reached only from a later backup. */
 export interface WalGap {
   readonly source: string;
   readonly timeline: number;
   readonly firstMissing: string;
   readonly lastMissing: string;
+  readonly cause: GapCause;
 }
 
 /** What a repository holds, and the times that it can recover to. */
@@ -80,7 +82,9 @@ export function list(options: ListOptions = {}): Promise<ListResult> {
       pinned: pins.get(source.id)?.has(summary.id) ?? false,
     }));
 
-    const recovery = await describeRecovery(await loadHistories(repository, described), job.warn);
+    const histories = await loadHistories(repository, described);
+    for (const { timelines, backups } of histories) await timelines.examineAll(backups.map(({ cluster }) => cluster));
+    const recovery = await describeRecovery(histories, job.warn);
     return { backups, ...recovery, warnings: job.warnings };
   });
 }
@@ -95,7 +99,11 @@ export async function describeRecovery(
     for (const { message } of timelines.damagedHistories) warn(message);
     for (const { id, cluster } of ofCluster) {
       const [missing] = timelines.missingFor(cluster);
-      if (missing) warn(`the backup ${id} cannot be used: the archive lacks its segment ${missing.name}`);
+      if (missing) warn(`the backup ${id} cannot be used: the archive lacks ${describeGap(missing)}`);
+      for (const name of timelines.historiesMissingAbove(cluster.timeline)) {
+        const timeline = Number.parseInt(name, 16);
+        gaps.set(`${source} ${name}`, { source, timeline, firstMissing: name, lastMissing: name, cause: 'missing' });
+      }
     }
     for (const { timeline, fromUs, toUs, gap } of await recoverableStretches(
       timelines,
@@ -110,6 +118,7 @@ export async function describeRecovery(
           timeline: gap.last.timeline,
           firstMissing: gap.first.name,
           lastMissing: gap.last.name,
+          cause: gap.cause,
         });
     }
   }

@@ -4,13 +4,14 @@ import { freeBytes } from '../io/raw-bytes.js';
 import type { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
-import { historyName } from '../postgres/timeline-history.js';
+import { summarizeSegment } from '../postgres/wal-scan.js';
 import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
 import { DamageError } from '../repository/damage.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
+import type { Gap, NamedSegment } from '../wal/gaps.js';
 import { formatMoment } from '../wal/moments.js';
 import { recoverableStretches, type Stretch } from '../wal/recoverable.js';
-import { describeGap, type NamedSegment, type WalReader } from '../wal/timelines.js';
+import type { WalReader } from '../wal/segment-findings.js';
 import type { ArchivedFile } from '../wal/wal-archive.js';
 import type { LostTime, Problems } from './problems.js';
 
@@ -26,6 +27,7 @@ export async function readWalFiles(
   files: readonly Pick<ArchivedFile, 'name' | 'bytes'>[],
   admit: Pacer['admit'],
   segmentBytes = READ_BYTES_AT_ONCE,
+  onContent: (name: string, content: Buffer) => void = () => {},
 ): Promise<Map<string, DamageError>> {
   const damage = new Map<string, DamageError>();
   await pLimit(segmentBytes * READS_AT_ONCE > READ_BYTES_AT_ONCE ? 1 : READS_AT_ONCE).map(
@@ -34,7 +36,9 @@ export async function readWalFiles(
       await admit(bytes);
       try {
         const content = await archive.read(name);
-        if (content) freeBytes(content);
+        if (!content) return;
+        onContent(name, content);
+        freeBytes(content);
       } catch (error) {
         if (!(error instanceof DamageError)) throw error;
         damage.set(name, error);
@@ -59,42 +63,36 @@ export async function verifyWal(
   problems: Problems,
 ): Promise<number> {
   const { source, timelines, backups } = history;
-  const { archive } = timelines;
+  const { findings } = timelines;
   const clusters = backups.map(({ cluster }) => cluster);
   // By position rather than by name, since a manifest can claim a million segments.
   const needing = (name: string): string[] => backups.filter(({ cluster }) => needs(cluster, name)).map(({ id }) => id);
   const files = timelines.files.filter(({ name }) => options.isWhole || needing(name).length > 0);
 
-  const faults = options.quick
-    ? new Map<string, DamageError>()
-    : await readWalFiles(archive, files, options.admit, options.sparesMemory ? undefined : clusters[0]?.walSegmentSize);
-  for (const damage of options.isWhole ? timelines.damagedHistories : []) faults.set(basename(damage.object), damage);
-  const places = new Map<string, NamedSegment>();
-  const lack = (segment: NamedSegment, why: string): void => {
-    if (!faults.has(segment.name)) faults.set(segment.name, new DamageError(archive.objectOf(segment.name), why));
-    places.set(segment.name, segment);
-  };
-  for (const timeline of options.isWhole ? timelines.numbers([]) : []) {
-    const lineage = timelines.lineage(timeline);
-    for (const segment of timelines.segmentsOf(lineage))
-      if (faults.has(segment.name)) places.set(segment.name, segment);
-    // WAL from before the first backup leads nowhere, so a hole in it loses nothing. One that prune made is meant.
-    const first = clusters.find((cluster) => lineage.includes(cluster) && !timelines.trimmed.has(cluster));
-    for (const gap of first ? timelines.holes(lineage, parseLsn(first.stopLsn)) : [])
-      lack(gap.first, `it is missing: the archive lacks ${describeGap(gap)}`);
-    const name = historyName(timeline);
-    if (
-      timeline > 1 &&
-      !timelines.files.some((file) => file.name === name) &&
-      clusters.some((cluster) => cluster.timeline < timeline)
-    ) {
-      faults.set(name, new DamageError(archive.objectOf(name), 'it is missing'));
-    }
+  await findings.examine(files.map(({ name }) => name));
+  if (!options.quick) {
+    const segmentBytes = options.sparesMemory ? undefined : clusters[0]?.walSegmentSize;
+    const onContent = (name: string, content: Buffer): void => noteSeam(history, name, content);
+    for (const [name, damage] of await readWalFiles(findings.archive, files, options.admit, segmentBytes, onContent))
+      findings.note(name, { damage });
   }
-  for (const { cluster } of backups)
-    for (const segment of timelines.missingFor(cluster).slice(0, MISSING_NAMED_MAX)) lack(segment, 'it is missing');
+  const faults = new Map<string, DamageError>();
+  for (const { name } of files) {
+    const { damage } = findings.of(name);
+    if (damage) faults.set(name, damage);
+  }
+  for (const damage of options.isWhole ? timelines.damagedHistories : []) faults.set(basename(damage.object), damage);
+  for (const name of options.isWhole
+    ? clusters.flatMap(({ timeline }) => timelines.historiesMissingAbove(timeline))
+    : [])
+    faults.set(name, new DamageError(findings.archive.objectOf(name), 'it is missing'));
+  const places = new Map<string, NamedSegment>();
+  const ruinous = clusters.flatMap((cluster) => timelines.missingFor(cluster).slice(0, MISSING_NAMED_MAX));
+  for (const gap of [...(options.isWhole ? gapsOf(history) : []), ...ruinous]) {
+    if (!faults.has(gap.first.name)) faults.set(gap.first.name, timelines.damageAt(gap));
+    places.set(gap.first.name, gap.first);
+  }
 
-  timelines.forget(new Set(faults.keys()));
   const stretches = faults.size > 0 ? await recoverableStretches(timelines, clusters) : [];
   for (const [name, error] of faults) {
     const place = places.get(name);
@@ -106,6 +104,27 @@ export async function verifyWal(
     );
   }
   return files.length;
+}
+
+/** WAL from before the first backup leads nowhere, so a gap in it loses nothing. One that prune or pg_resetwal made is meant. */
+function gapsOf({ timelines, backups }: ClusterHistory): Gap[] {
+  return timelines.numbers([]).flatMap((timeline) => {
+    const lineage = timelines.lineage(timeline);
+    const leading = backups.filter(({ cluster }) => lineage.includes(cluster) && !timelines.trimmed.has(cluster));
+    const firstOfEachSize = new Map(leading.toReversed().map(({ cluster }) => [cluster.walSegmentSize, cluster]));
+    return [...firstOfEachSize.values()]
+      .flatMap((cluster) => timelines.gapsAfter(cluster, lineage))
+      .filter(({ cause }) => cause !== 'resized');
+  });
+}
+
+/** For a segment that was stored without one. */
+function noteSeam({ timelines: { findings }, backups }: ClusterHistory, name: string, content: Buffer): void {
+  const segment = !findings.of(name).seam && parseSegmentName(name, content.length);
+  if (!segment) return;
+  const where = { version: backups[0]?.cluster.version ?? 0, startLsn: segment.startLsn };
+  const { seam, lastRecordLsn } = summarizeSegment(content, where);
+  findings.note(name, { seam, lastRecordLsn });
 }
 
 function needs({ timeline, startLsn, archivedUntilLsn, walSegmentSize }: ClusterInfo, name: string): boolean {

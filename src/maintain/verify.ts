@@ -24,7 +24,7 @@ export interface VerifyOptions extends JobOptions, KeyOptions, Restraint, Tuning
   readonly source?: string | undefined;
   /** An id, a unique start of one, or `latest`. Without it, every backup and all WAL. */
   readonly backup?: string | undefined;
-  /** Check only that each object is there and has the right size. */
+  /** Check only that each pack is there and has the right size, and what the first frame of each WAL file says. */
   readonly quick?: boolean | undefined;
 }
 
@@ -163,8 +163,8 @@ async function verifyOtherArchives(
   for (const { source, version, files } of await listArchives(repository)) {
     if (done.includes(source)) continue;
     count += files.length;
-    if (quick) continue;
-    for (const error of (await readWalFiles(new WalArchive(repository, source, version), files, admit)).values())
+    const suspects = files.filter(({ bytes }) => !quick || bytes === 0);
+    for (const error of (await readWalFiles(new WalArchive(repository, source, version), suspects, admit)).values())
       problems.addWal(error, [], []);
   }
   return count;

@@ -32,7 +32,7 @@ export async function runJob<Result>(
     const failure = toBackupError(error, job.signal);
     job.fail(failure);
     if (job.aftermath === undefined) throw failure;
-    const { code, message, hint, cause } = failure;
+    const { code, message, hint, cause = failure } = failure;
     throw new BackupError(code, message, { hint: `${hint}; ${job.aftermath}`, cause });
   } finally {
     cancelTimeout?.();
@@ -46,6 +46,7 @@ export class Job {
   /** Bytes done so far, in memory that lanes add to. */
   readonly bytesDone = new BigInt64Array(new SharedArrayBuffer(8));
   bytesTotal = 0;
+  reachedTime: string | undefined;
   readonly caps: Caps;
   /** How long pacing has held the job back for others. */
   secondsYielded = 0;
@@ -94,6 +95,12 @@ export class Job {
     Atomics.add(this.bytesDone, 0, BigInt(bytes));
   }
 
+  /** For a phase that counts other bytes. */
+  restartProgress(bytesTotal: number): void {
+    Atomics.store(this.bytesDone, 0, 0n);
+    this.bytesTotal = bytesTotal;
+  }
+
   enter(phase: Progress['phase']): void {
     this.signal.throwIfAborted();
     this.#phase = phase;
@@ -124,6 +131,7 @@ export class Job {
   #report(): void {
     const bytesDone = Number(Atomics.load(this.bytesDone, 0));
     const bytesTotal = this.#phase === 'finishing' ? bytesDone : Math.max(this.bytesTotal, bytesDone);
-    this.#options.onProgress?.({ phase: this.#phase, bytesDone, bytesTotal });
+    const reachedTime = this.#phase === 'replaying' && this.reachedTime;
+    this.#options.onProgress?.({ phase: this.#phase, bytesDone, bytesTotal, ...(reachedTime && { reachedTime }) });
   }
 }

@@ -99,6 +99,14 @@ export class Pacer {
     this.#job.warn(`${why}, so it goes on without pacing`);
   };
 
+  /** For a job that goes on to run a server, which would inherit the priority and the CPUs of the moment. */
+  end(): void {
+    this.#isDeaf = true;
+    this.#isHurried = true;
+    this.board.pace = FULL_SPEED;
+    this.priority?.end();
+  }
+
   /** For work that the server does at our request, which is no sign that it is busy. */
   async disregarding<Result>(work: Promise<Result>): Promise<Result> {
     this.#isDeaf = true;
@@ -117,6 +125,7 @@ export class Pacer {
   async #tick(): Promise<void> {
     if (this.board.isDraining || this.#isDeaf) return;
     const isDrained = performance.now() >= this.#drainAtMs && (await this.#drain());
+    if (this.#isDeaf && this.#isHurried) return;
     const load = this.#meter?.next(this.#readCounters(), isDrained);
     this.board.isDraining = false;
     const { hasWaited, ...activity } = this.board.takeActivity();

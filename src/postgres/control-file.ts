@@ -4,6 +4,7 @@ import { BackupError, fileError } from '../errors.js';
 import { crc32c } from '../io/crc32c.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { readWholeFile } from '../io/whole-file.js';
+import { type Limits, readLimits } from './limits.js';
 import { isSegmentSize } from './segment-size.js';
 
 export const CONTROL_FILE_PATH = 'global/pg_control';
@@ -32,6 +33,8 @@ const STATES = [
   'in production',
 ] as const;
 
+const WAL_LEVELS = ['minimal', 'replica', 'logical'] as const;
+
 export interface ControlFile {
   /** The very bytes that passed the CRC. */
   readonly bytes: Buffer;
@@ -55,8 +58,11 @@ export interface ControlFile {
   readonly blocksPerSegment: number;
   readonly walSegmentSize: number;
   readonly checksums: boolean;
-  /** The settings that the WAL was written with, by name. A server that takes queries in recovery must not have less. */
-  readonly limits: Readonly<Record<string, number>>;
+  readonly walLevel: (typeof WAL_LEVELS)[number];
+  readonly logsHints: boolean;
+  readonly tracksCommitTimes: boolean;
+  /** Those that the WAL was written with. */
+  readonly limits: Limits;
 }
 
 /** Reads a cluster's pg_control. The server rewrites it in place, so a read can be torn and is then repeated. */
@@ -76,6 +82,16 @@ export async function readControlFile(dir: string, io: IoChoice = 'auto'): Promi
   throw new BackupError('CONTROL_FILE_DAMAGED', `${path} is damaged, or is not from PostgreSQL 13 to 18`, {
     hint: 'look at it with pg_controldata, and check the disk; PostgreSQL cannot start from a damaged one',
   });
+}
+
+/** The bytes of `control` after a further shutdown checkpoint, whose record at `lsn` has `checkpoint` as its data. */
+export function withCheckpoint({ bytes }: ControlFile, lsn: bigint, checkpoint: Buffer): Buffer {
+  const changed = Buffer.from(bytes);
+  changed.writeBigUInt64LE(lsn, 32);
+  checkpoint.copy(changed, 40);
+  const crcOffset = CRC_OFFSETS.get(bytes.readUInt32LE(8)) as number;
+  changed.writeUInt32LE(crc32c(changed.subarray(0, crcOffset)), crcOffset);
+  return changed;
 }
 
 /** Null unless the bytes have a known layout, pass their CRC and hold sizes that PostgreSQL can have. */
@@ -101,13 +117,10 @@ export function parseControlFile(bytes: Buffer): ControlFile | null {
     blocksPerSegment: bytes.readUInt32LE(220),
     walSegmentSize: bytes.readUInt32LE(228),
     checksums: bytes.readUInt32LE(252) !== 0,
-    limits: {
-      max_connections: bytes.readUInt32LE(180),
-      max_worker_processes: bytes.readUInt32LE(184),
-      max_wal_senders: bytes.readUInt32LE(188),
-      max_prepared_transactions: bytes.readUInt32LE(192),
-      max_locks_per_transaction: bytes.readUInt32LE(196),
-    },
+    walLevel: WAL_LEVELS[bytes.readUInt32LE(172)] ?? 'logical',
+    logsHints: bytes[176] !== 0,
+    tracksCommitTimes: bytes[200] !== 0,
+    limits: readLimits((offset) => bytes.readUInt32LE(180 + offset)),
   };
   const { pageSize, blocksPerSegment, walSegmentSize, modifiedAt, checkpointAt } = control;
   const hasSizes = PAGE_SIZES.includes(pageSize) && blocksPerSegment > 0 && isSegmentSize(walSegmentSize);

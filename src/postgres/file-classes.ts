@@ -14,7 +14,13 @@ const EMPTIED_DIRECTORIES = new Set([
 ]);
 
 /** These describe the running server or an earlier restore, and would mislead the restored one. */
+/** What a restore keeps in the data directory while it replays, or while the server does. */
+export const REPLAY_DIRECTORY = 'direct-backup.replay';
+export const RECOVERY_PLAN_FILE = 'direct-backup.recovery';
+
 const SKIPPED_AT_TOP = new Set([
+  REPLAY_DIRECTORY,
+  RECOVERY_PLAN_FILE,
   'postmaster.pid',
   'postmaster.opts',
   'postgresql.auto.conf.tmp',

@@ -1,11 +1,13 @@
 import { join } from 'node:path';
 import { BackupError } from '../errors.js';
 import { readIfPresent } from '../io/optional-file.js';
-import { parseLsn } from './lsn.js';
+import { formatLsn, parseLsn } from './lsn.js';
 import { isHistoryName } from './wal-segment.js';
 
 /** A timeline in decimal, the position where it was left, and a reason that only people read. */
 const ENTRY = /^(\d{1,10})\s+([0-9A-F]{1,8}\/[0-9A-F]{1,8})(?:\s|$)/i;
+
+const NO_REASON = 'no recovery target specified';
 
 export interface Ancestor {
   readonly timeline: number;
@@ -43,6 +45,16 @@ export function parseHistory(name: string, text: string): Ancestor[] {
 export async function readAncestors(dir: string, timeline: number): Promise<Ancestor[]> {
   const name = historyName(timeline);
   return parseHistory(name, (await readIfPresent(join(dir, 'pg_wal', name))) ?? '');
+}
+
+/** The text of a history file. `reason` is for people, and goes with the last line. */
+export function formatHistory(ancestors: readonly Ancestor[], reason = NO_REASON): string {
+  return ancestors
+    .map(
+      ({ timeline, endLsn }, i) =>
+        `${timeline}\t${formatLsn(endLsn)}\t${i + 1 < ancestors.length ? NO_REASON : reason}\n`,
+    )
+    .join('');
 }
 
 export function historyName(timeline: number): string {

@@ -43,7 +43,7 @@ export interface RecordTail {
 }
 
 /** One byte of a record, or NaN. */
-export type ByteAt = (offset: number) => number;
+type ByteAt = (offset: number) => number;
 
 export function headOf(
   records: SegmentRecords,
@@ -71,15 +71,12 @@ export function tailOf(
 
 /**
  * Continues `tail` with `head`. That gives its event, or a longer tail if the record runs through the whole segment,
- * or neither if they are not parts of one record. `headByteAt` can offer more than the head's prefix.
+ * or neither if they are not parts of one record.
  */
-export function joinRecord(
-  tail: RecordTail,
-  head: RecordHead,
-  headByteAt: ByteAt = bytesOfPrefix(head.prefix),
-): { event?: WalEvent | null; tail?: RecordTail } {
+export function joinRecord(tail: RecordTail, head: RecordHead): { event?: WalEvent | null; tail?: RecordTail } {
   if (tail.nextSegmentLsn !== head.segmentLsn || tail.missingBytes !== head.bytes + head.missingBytes) return {};
   const tailByteAt = bytesOfPrefix(tail.prefix);
+  const headByteAt = bytesOfPrefix(head.prefix);
   const laterBytes = new Map(tail.laterBytes);
   const byteAt: ByteAt = (offset) =>
     offset < tail.bytes ? (laterBytes.get(offset) ?? tailByteAt(offset)) : headByteAt(offset - tail.bytes);
@@ -89,7 +86,7 @@ export function joinRecord(
   return { tail: { ...tail, nextSegmentLsn, bytes, missingBytes, ...keepBytes(byteAt, tail.version) } };
 }
 
-export function bytesOf(records: SegmentRecords, { at, bytes }: RecordPart): ByteAt {
+function bytesOf(records: SegmentRecords, { at, bytes }: RecordPart): ByteAt {
   return (offset) => (offset < bytes ? records.read(at, offset, 1) : Number.NaN);
 }
 

@@ -1,15 +1,18 @@
-import { crc32c } from '../io/crc32c.js';
-import { LONG_HEADER, PAGE_HEADER } from './wal-page-header.js';
-import { isDecodedType, RECORD_HEADER, recordType, SEGMENT_SWITCH } from './wal-record.js';
+import { addon } from '../io/addon.js';
+import { CONTINUES_RECORD, LONG_HEADER, OVERWRITES_RECORD, PAGE_HEADER } from './wal-page-header.js';
+import { RECORD_HEADER, recordType, SEGMENT_SWITCH } from './wal-record.js';
 
-const CONTINUES_RECORD = 0x1;
-const OVERWRITES_RECORD = 0x8;
 const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768, 65536];
 
 // How following a record from page to page can fail to reach its end.
 const BROKEN = -1;
 const OVERWRITTEN = -2;
 const LEAVES_SEGMENT = -3;
+
+interface Calls {
+  /** A segment can hold 300,000 records, and a call for each would cost ten times their CRCs. */
+  countSoundRecords(segment: Uint8Array, pageBytes: number, starts: Uint8Array): number;
+}
 
 /** A run of a record's bytes, which page headers interrupt. */
 export interface RecordPart {
@@ -24,10 +27,14 @@ export interface RecordPart {
 export interface Walk {
   /** The end of a record that began in an earlier segment. */
   head: RecordPart | null;
-  /** The offset of the last record that begins and ends here. */
-  lastAt: number | null;
+  /** The offset of each record that begins and ends here, as far as they are linked and pass their CRCs. */
+  starts: Uint32Array;
   /** The beginning of a record that ends in a later segment. */
   tail: RecordPart | null;
+  /** A record that began earlier was given up, after a crash. */
+  abandons: boolean;
+  /** `whole`: at a switch or the last byte. `unfinished`: nothing was written beyond. `torn`: more WAL follows a flaw. */
+  end: 'whole' | 'unfinished' | 'torn';
 }
 
 /** The records of one WAL segment. Any bytes are accepted: the WAL ends where they stop making sense. */
@@ -39,7 +46,7 @@ export class SegmentRecords {
   readonly #pageBytes: number;
   /** The whole pages at hand; none unless the first is the one for `startLsn`. */
   readonly #size: number;
-  /** The page that `#follow` last entered. */
+  /** The page that `#follow` last came to. */
   #pageAt = 0;
 
   constructor(segment: Buffer, startLsn: bigint) {
@@ -52,27 +59,22 @@ export class SegmentRecords {
     this.#size = isValid ? segment.length - (segment.length % this.#pageBytes) : 0;
   }
 
-  /** Calls `visit` for each record of a decoded type that begins and ends here, and begins before `beforeAt`. */
-  walk(beforeAt: number, visit: (at: number, bytes: number) => void): Walk {
-    const walk: Walk = { head: null, lastAt: null, tail: null };
+  walk(): Walk {
+    const walk: Walk = { head: null, starts: new Uint32Array(0), tail: null, abandons: false, end: 'unfinished' };
     if (this.#size === 0) return walk;
-    const view = this.#view;
     const pageMask = this.#pageBytes - 1;
-    // Each record is vouched for by the link from the next one, so it is visited late, and only the last needs its CRC.
+    const linked: number[] = [];
     let lastAt = -1;
-    let lastBytes = 0;
-    let lastType = -1;
-    let earlierAt = -1;
-
     let at = this.#skipHead(walk);
-    while (at > 0 && at < this.#size && lastType !== SEGMENT_SWITCH) {
+    let isWhole = at === LEAVES_SEGMENT || this.#endsSwitch(walk.head);
+    while (at > 0 && at < this.#size && !isWhole) {
       if ((at & pageMask) === 0) {
         if (!this.#isPage(at) || this.#flags(at) & CONTINUES_RECORD) break;
         at += PAGE_HEADER.bytes;
       }
-      const bytes = view.getUint32(at, true);
-      if (at >= beforeAt || bytes < RECORD_HEADER.bytes) break;
-      const room = pageMask + 1 - (at & pageMask);
+      const bytes = this.#word(at);
+      if (bytes < RECORD_HEADER.bytes) break;
+      const room = this.#room(at);
       const end = bytes <= room ? at + bytes : this.#follow(at, bytes);
       if (end === OVERWRITTEN) {
         at = this.#pageAt;
@@ -83,20 +85,35 @@ export class SegmentRecords {
 
       // Records are aligned to 8 bytes, so a page boundary can only fall between the header's fields.
       const previousAt = at + RECORD_HEADER.previousAt + (room > RECORD_HEADER.previousAt ? 0 : PAGE_HEADER.bytes);
-      const infoAt = at + RECORD_HEADER.infoAt + (room > RECORD_HEADER.infoAt ? 0 : PAGE_HEADER.bytes);
       if (lastAt >= 0 && !this.#pointsTo(previousAt, lastAt)) break;
-      if (lastAt >= 0 && isDecodedType(lastType)) visit(lastAt, lastBytes);
-      earlierAt = lastAt;
+      linked.push(at);
       lastAt = at;
-      lastBytes = bytes;
-      lastType = recordType(view.getUint8(infoAt + 1), view.getUint8(infoAt));
+      isWhole = this.typeAt(at) === SEGMENT_SWITCH;
       at = (end + 7) & ~7;
     }
 
-    if (lastAt < 0) return walk;
-    if (!this.#hasValidCrc(lastAt, lastBytes)) return { ...walk, lastAt: earlierAt < 0 ? null : earlierAt, tail: null };
-    if (isDecodedType(lastType)) visit(lastAt, lastBytes);
-    return { ...walk, lastAt };
+    const all = Uint32Array.from(linked);
+    const sound = addon<Calls>().countSoundRecords(this.#segment, this.#pageBytes, new Uint8Array(all.buffer));
+    walk.starts = all.subarray(0, sound);
+    if (sound < all.length) {
+      const isLast = sound === all.length - 1 && !isWhole && !walk.tail && !this.#goesOnAfter(at);
+      return { ...walk, tail: null, end: isLast ? 'unfinished' : 'torn' };
+    }
+    if (isWhole || walk.tail || at === this.#word(LONG_HEADER.segmentBytesAt)) return { ...walk, end: 'whole' };
+    return { ...walk, end: this.#goesOnAfter(at) ? 'torn' : 'unfinished' };
+  }
+
+  /** The type of the record that begins and ends here at `at`. */
+  typeAt(at: number): number {
+    const infoAt = at + RECORD_HEADER.infoAt + (this.#room(at) > RECORD_HEADER.infoAt ? 0 : PAGE_HEADER.bytes);
+    return recordType(this.#view.getUint8(infoAt + 1), this.#view.getUint8(infoAt));
+  }
+
+  /** Where in the segment the byte lies that is `offset` into the record or part at `at`. */
+  locate(at: number, offset: number): number {
+    const beyond = offset - this.#room(at);
+    const headers = beyond < 0 ? 0 : 1 + Math.floor(beyond / (this.#pageBytes - PAGE_HEADER.bytes));
+    return at + offset + headers * PAGE_HEADER.bytes;
   }
 
   /** The little-endian number `offset` bytes into the record or part at `at`, which must hold it. */
@@ -105,7 +122,7 @@ export class SegmentRecords {
       return bytes === 1 ? this.#view.getUint8(at + offset) : this.#word(at + offset);
     let value = 0;
     for (let byte = bytes - 1; byte >= 0; byte--)
-      value = value * 256 + this.#view.getUint8(this.#locate(at, offset + byte));
+      value = value * 256 + this.#view.getUint8(this.locate(at, offset + byte));
     return value;
   }
 
@@ -113,7 +130,7 @@ export class SegmentRecords {
   copy(at: number, bytes: number): Buffer {
     const copy = Buffer.allocUnsafe(bytes);
     for (let done = 0; done < bytes; ) {
-      const from = this.#locate(at, done);
+      const from = this.locate(at, done);
       done += this.#segment.copy(copy, done, from, from + this.#room(from));
     }
     return copy;
@@ -121,10 +138,13 @@ export class SegmentRecords {
 
   /** Returns the offset of the first record that begins here, or a negative number. */
   #skipHead(walk: Walk): number {
+    this.#pageAt = 0;
+    walk.abandons = (this.#flags(0) & OVERWRITES_RECORD) !== 0;
     if (!(this.#flags(0) & CONTINUES_RECORD)) return LONG_HEADER.bytes;
     const bytes = this.#word(PAGE_HEADER.remainingAt);
     const end = this.#follow(LONG_HEADER.bytes, bytes);
-    if (end === OVERWRITTEN) return this.#pageAt;
+    walk.abandons = end === OVERWRITTEN;
+    if (walk.abandons) return this.#pageAt;
     if (end !== BROKEN) walk.head = this.#part(LONG_HEADER.bytes, bytes);
     return end < 0 ? end : (end + 7) & ~7;
   }
@@ -137,8 +157,8 @@ export class SegmentRecords {
       left -= room;
       const pageAt = from + room;
       if (pageAt === this.#size) return pageAt === this.#word(LONG_HEADER.segmentBytesAt) ? LEAVES_SEGMENT : BROKEN;
-      if (!this.#isPage(pageAt)) return BROKEN;
       this.#pageAt = pageAt;
+      if (!this.#isPage(pageAt)) return BROKEN;
       // After a crash in the middle of a record, PostgreSQL goes on at the first page that it had not written.
       if (this.#flags(pageAt) & OVERWRITES_RECORD) return OVERWRITTEN;
       if (!(this.#flags(pageAt) & CONTINUES_RECORD) || this.#word(pageAt + PAGE_HEADER.remainingAt) !== left)
@@ -154,16 +174,20 @@ export class SegmentRecords {
     return { at, bytes, missingBytes: totalBytes - bytes };
   }
 
-  #hasValidCrc(at: number, bytes: number): boolean {
-    const record = this.copy(at, bytes);
-    const bodyCrc = crc32c(record.subarray(RECORD_HEADER.bytes));
-    return crc32c(record.subarray(0, RECORD_HEADER.crcAt), bodyCrc) === record.readUInt32LE(RECORD_HEADER.crcAt);
+  /** A switch record is a bare header. If the end of a segment cuts it, the next holds nothing else. */
+  #endsSwitch(head: RecordPart | null): boolean {
+    if (!head || head.bytes % 8 !== 0 || head.bytes === 0 || head.bytes >= RECORD_HEADER.bytes) return false;
+    const infoAt = head.at + head.bytes - (RECORD_HEADER.bytes - RECORD_HEADER.infoAt);
+    const type = recordType(this.#view.getUint8(infoAt + 1), this.#view.getUint8(infoAt));
+    return type === SEGMENT_SWITCH && this.#word(head.at + head.bytes) === 0;
   }
 
-  #locate(at: number, offset: number): number {
-    const beyond = offset - this.#room(at);
-    const headers = beyond < 0 ? 0 : 1 + Math.floor(beyond / (this.#pageBytes - PAGE_HEADER.bytes));
-    return at + offset + headers * PAGE_HEADER.bytes;
+  /** Whether any page was written after the one on which the walk ended. */
+  #goesOnAfter(at: number): boolean {
+    const lastAt = Math.max(at, this.#pageAt);
+    for (let pageAt = lastAt + this.#room(lastAt); pageAt < this.#size; pageAt += this.#pageBytes)
+      if (this.#isPage(pageAt)) return true;
+    return false;
   }
 
   #room(at: number): number {

@@ -1,4 +1,6 @@
+import { crc32c } from '../io/crc32c.js';
 import { decodePath } from '../io/path-bytes.js';
+import { type Limits, readLimits } from './limits.js';
 
 /** A little-endian number at an offset in one record. NaN where the bytes are past its end, or not at hand. */
 export type ReadRecord = (at: number, bytes: 1 | 4) => number;
@@ -8,12 +10,17 @@ export type WalEvent =
   /** A commit or an abort. `xid` is NaN when the part of the record that holds it is not at hand. */
   | { kind: 'transaction-end'; timeUs: number; xid: number }
   | { kind: 'restore-point'; timeUs: number; name: string }
-  | { kind: 'activity'; timeUs: number }
+  /** A checkpoint's time is rounded down to the second. */
+  | { kind: 'activity' | 'checkpoint'; timeUs: number }
   | { kind: 'tablespace'; oid: number; location: string }
-  | { kind: 'minimal' };
+  /** The server was started with other settings. */
+  | { kind: 'parameters'; isMinimal: boolean; limits: Limits };
 
 /** XLogRecord, in access/xlogrecord.h. */
 export const RECORD_HEADER = { bytes: 24, xidAt: 4, previousAt: 8, infoAt: 16, managerAt: 17, crcAt: 20 } as const;
+
+/** CheckPoint, in catalog/pg_control.h: the data of a checkpoint record, and a part of pg_control. */
+export const CHECKPOINT = { redoAt: 0, timelineAt: 8, previousTimelineAt: 12, timeAt: 64 } as const;
 
 /** Holds every field that is decoded, except the xid of a large prepared transaction: headers, an OID and a path. */
 export const RECORD_PREFIX_BYTES = 1072;
@@ -36,7 +43,7 @@ const COMMIT_PREPARED = 0x0130;
 const ABORT_PREPARED = 0x0140;
 const CREATE_TABLESPACE = 0x0500;
 const TRANSACTION_MANAGER = 1;
-const TRANSACTION_HAS_INFO = 0x80;
+export const TRANSACTION_HAS_INFO = 0x80;
 
 const DECODED_TYPES = new Uint8Array(0x10000);
 for (const type of [
@@ -58,6 +65,11 @@ export function decodeRecord(read: ReadRecord, version: number): WalEvent | null
   const type = recordType(read(RECORD_HEADER.managerAt, 1), read(RECORD_HEADER.infoAt, 1));
   const event = decodeMainData(read, type, mainDataAt(read), version);
   return event && 'timeUs' in event && !Number.isSafeInteger(event.timeUs) ? null : event;
+}
+
+/** What a whole record must have at `RECORD_HEADER.crcAt`. */
+export function recordCrc(record: Buffer): number {
+  return crc32c(record.subarray(0, RECORD_HEADER.crcAt), crc32c(record.subarray(RECORD_HEADER.bytes)));
 }
 
 export function recordType(manager: number, info: number): number {
@@ -83,13 +95,16 @@ function decodeMainData(read: ReadRecord, type: number, at: number, version: num
     case CHECKPOINT_SHUTDOWN:
     case CHECKPOINT_ONLINE:
       // CheckPoint.time, alone among these, is in seconds since 1970.
-      return { kind: 'activity', timeUs: readInt64(read, at + 64) * 1e6 };
+      return { kind: 'checkpoint', timeUs: readInt64(read, at + CHECKPOINT.timeAt) * 1e6 };
     case RESTORE_POINT: {
       const name = readText(read, at + 8, NAME_BYTES_MAX);
       return name === null ? null : { kind: 'restore-point', timeUs: readTimestamp(read, at), name };
     }
-    case PARAMETER_CHANGE:
-      return read(at + 20, 4) === 0 ? { kind: 'minimal' } : null;
+    case PARAMETER_CHANGE: {
+      const walLevel = read(at + 20, 4);
+      const limits = readLimits((offset) => read(at + offset, 4));
+      return Number.isNaN(walLevel) ? null : { kind: 'parameters', isMinimal: walLevel === 0, limits };
+    }
     case CREATE_TABLESPACE: {
       // The location of an in-place tablespace is empty.
       const location = readText(read, at + 4, PATH_BYTES_MAX);
@@ -102,7 +117,7 @@ function decodeMainData(read: ReadRecord, type: number, at: number, version: num
 }
 
 /** None of the decoded types refers to blocks, so only an origin and a top-level xid can precede the data's length. */
-function mainDataAt(read: ReadRecord): number {
+export function mainDataAt(read: ReadRecord): number {
   let at: number = RECORD_HEADER.bytes;
   if (read(at, 1) === 253) at += 3;
   if (read(at, 1) === 252) at += 5;

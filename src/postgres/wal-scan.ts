@@ -1,7 +1,9 @@
-import { formatLsn, parseLsn } from './lsn.js';
-import { decodeRecord, type ReadRecord, type WalEvent } from './wal-record.js';
-import { bytesOf, headOf, joinRecord, type RecordHead, type RecordTail, tailOf } from './wal-record-straddle.js';
-import { SegmentRecords, type Walk } from './wal-record-walk.js';
+import { highestLimits, type Limits } from './limits.js';
+import { formatLsn } from './lsn.js';
+import { decodeRecord, isDecodedType, type ReadRecord, type WalEvent } from './wal-record.js';
+import { headOf, joinRecord, type RecordHead, type RecordTail, tailOf } from './wal-record-straddle.js';
+import { SegmentRecords } from './wal-record-walk.js';
+import { type Seam, seamOf } from './wal-seam.js';
 
 const RESTORE_POINTS_MAX = 100;
 const NEW_TABLESPACES_MAX = 16;
@@ -20,6 +22,8 @@ export interface WalSummary {
    * time target stops, and their times need not be in order.
    */
   lastCommitUs: number | null;
+  /** The least time of those. Absent if there are none, and from a summary that has no `seam`. */
+  firstCommitUs?: number;
   /** The greatest time of those, and of prepares, restore points, promotions and checkpoints (in whole seconds). */
   lastActivityUs: number | null;
   /**
@@ -35,6 +39,10 @@ export interface WalSummary {
   isTruncated: boolean;
   /** The first restart with wal_level = minimal, beyond which archive recovery cannot be trusted to go. */
   minimalLsn: string | null;
+  /** The highest that a restart here set. Absent if there was none, and from a summary that has no `seam`. */
+  limits?: Limits;
+  /** A stored summary may lack it. */
+  seam?: Seam;
   /** For `joinSummaries`; absent unless a record straddles the segment's start. */
   head?: RecordHead;
   /** For `joinSummaries`; absent unless a record that may matter straddles the segment's end. */
@@ -57,11 +65,20 @@ export function summarizeSegment(segment: Buffer, options: SegmentOptions & { li
   const records = new SegmentRecords(segment, startLsn);
   const summary = emptySummary();
   const lsnOf = (at: number): string => formatLsn(startLsn + BigInt(at));
-  const walk = walkEvents(records, version, (event, at) => addEvent(summary, event, at, lsnOf, listsAll));
+  const walk = records.walk();
+  let recordAt = 0;
+  const read: ReadRecord = (offset, bytes) =>
+    offset + bytes <= records.read(recordAt, 0, 4) ? records.read(recordAt, offset, bytes) : Number.NaN;
+  for (recordAt of walk.starts) {
+    const event = isDecodedType(records.typeAt(recordAt)) && decodeRecord(read, version);
+    if (event) addEvent(summary, event, recordAt, lsnOf, listsAll);
+  }
 
   const span = { version, startLsn, endLsn: startLsn + BigInt(segment.length) };
   const tail = walk.tail && tailOf(records, walk.tail, span);
-  if (walk.lastAt !== null) summary.lastRecordLsn = lsnOf(walk.lastAt);
+  const lastAt = walk.starts.at(-1);
+  if (lastAt !== undefined) summary.lastRecordLsn = lsnOf(lastAt);
+  summary.seam = seamOf(segment, startLsn, records, walk);
   if (walk.head) summary.head = headOf(records, walk.head, span);
   if (tail) summary.tail = tail;
   return summary;
@@ -85,38 +102,6 @@ export function joinSummaries(previous: WalSummary | null, summary: WalSummary):
     newTablespaces: [...joined.newTablespaces, ...summary.newTablespaces],
     minimalLsn: joined.minimalLsn ?? summary.minimalLsn,
   };
-}
-
-/** The first commit or abort of the 32-bit `xid` that ends in this segment. `previous` is as for `joinSummaries`. */
-export function findTransactionEnd(
-  segment: Buffer,
-  options: SegmentOptions & { xid: number; previous: WalSummary | null },
-): { lsn: bigint; timeUs: number } | null {
-  const { version, startLsn, xid, previous } = options;
-  const records = new SegmentRecords(segment, startLsn);
-  let found: { lsn: bigint; timeUs: number } | null = null;
-  const { head } = walkEvents(records, version, (event, at) => {
-    if (event.kind === 'transaction-end' && event.xid === xid)
-      found ??= { lsn: startLsn + BigInt(at), timeUs: event.timeUs };
-  });
-  if (!head || !previous?.tail) return found;
-  const span = { startLsn, endLsn: startLsn + BigInt(segment.length) };
-  const { event } = joinRecord(previous.tail, headOf(records, head, span), bytesOf(records, head));
-  const isTarget = event?.kind === 'transaction-end' && event.xid === xid;
-  return isTarget ? { lsn: parseLsn(previous.tail.lsn), timeUs: event.timeUs } : found;
-}
-
-function walkEvents(records: SegmentRecords, version: number, onEvent: (event: WalEvent, at: number) => void): Walk {
-  let recordAt = 0;
-  let recordBytes = 0;
-  const read: ReadRecord = (offset, bytes) =>
-    offset + bytes <= recordBytes ? records.read(recordAt, offset, bytes) : Number.NaN;
-  return records.walk(Number.POSITIVE_INFINITY, (at, bytes) => {
-    recordAt = at;
-    recordBytes = bytes;
-    const event = decodeRecord(read, version);
-    if (event) onEvent(event, at);
-  });
 }
 
 function emptySummary(): WalSummary {
@@ -143,6 +128,7 @@ function addEvent(
   if ('timeUs' in event) summary.lastActivityUs = Math.max(summary.lastActivityUs ?? event.timeUs, event.timeUs);
   if (event.kind === 'transaction-end') {
     summary.lastCommitUs = Math.max(summary.lastCommitUs ?? event.timeUs, event.timeUs);
+    summary.firstCommitUs = Math.min(summary.firstCommitUs ?? event.timeUs, event.timeUs);
     // An xid that lies beyond what the summaries keep of a straddling record could be any.
     const isKnown = !Number.isNaN(event.xid);
     summary.xids ??= { min: XID_MAX, max: 0 };
@@ -154,7 +140,8 @@ function addEvent(
   } else if (event.kind === 'tablespace') {
     if (!listsAll && summary.newTablespaces.length === NEW_TABLESPACES_MAX) summary.isTruncated = true;
     else summary.newTablespaces.push({ oid: event.oid, location: event.location, lsn: lsnOf(at) });
-  } else if (event.kind === 'minimal') {
-    summary.minimalLsn ??= lsnOf(at);
+  } else if (event.kind === 'parameters') {
+    summary.limits = highestLimits(summary.limits, event.limits);
+    if (event.isMinimal) summary.minimalLsn ??= lsnOf(at);
   }
 }

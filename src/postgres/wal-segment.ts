@@ -4,13 +4,12 @@ import { ALIGNMENT_BYTES, allocateAligned } from '../io/aligned-buffer.js';
 import { openDirect } from '../io/direct-file.js';
 import type { DataDirectory } from './data-directory.js';
 import { formatLsn } from './lsn.js';
-import { LONG_HEADER, PAGE_HEADER } from './wal-page-header.js';
+import { LONG_HEADER, LONG_HEADER_FLAG, PAGE_HEADER } from './wal-page-header.js';
 
 /** That one backup can need: 16 TiB of the usual size. */
 export const SEGMENTS_MAX = 2 ** 20;
 const SEGMENT_NAME = /^[0-9A-F]{24}$/;
 const HISTORY_NAME = /^[0-9A-F]{8}\.history$/;
-const LONG_HEADER_FLAG = 0x0002;
 const MAGIC_BY_VERSION = new Map([
   [13, 0xd106],
   [14, 0xd10d],

@@ -58,7 +58,8 @@ export class Claims {
       hasEnded: false,
     };
     try {
-      for (const directory of new Set(reals)) {
+      // One that lies inside needs no marker of its own, and in pg_tblspc a server would trip over it.
+      for (const directory of new Set(reals.filter((real) => real === claim.dir || !isWithin(real, claim.dir)))) {
         await this.#mark(directory, claim, destination.delta !== null);
         // A server, or another restore, may have come since the directory was looked at.
         if (destination.delta) await refuseServer(directory);

@@ -1,23 +1,21 @@
-import { rename } from 'node:fs/promises';
+import { rename, rm } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import { crc32c } from '../io/crc32c.js';
 import type { IoChoice } from '../io/direct-file.js';
+import { linkStatus, listNames } from '../io/live-files.js';
 import { encodePath, isWithin } from '../io/path-bytes.js';
-import { readWholeFile, syncDirectory } from '../io/whole-file.js';
+import { syncDirectory } from '../io/whole-file.js';
 import type { Attributes } from '../pipeline/span-output.js';
 import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import {
-  CONTROL_FILE_MAX_BYTES,
-  CONTROL_FILE_PATH,
-  type ControlFile,
-  parseControlFile,
-} from '../postgres/control-file.js';
+import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
+import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
 import { BULK } from '../repository/outline.js';
-import { planClusterSettings } from './cluster-settings.js';
+import { type ClusterSettings, planClusterSettings } from './cluster-settings.js';
 import { GeneratedFile } from './generated-file.js';
-import { aimAtBackupEnd } from './recovery-backup-end.js';
+import { filesForBranch, filesForReplay, type RecoveryFile } from './recovery-files.js';
 import type { RecoverySetup } from './recovery-setup.js';
+import { AUTO_FILE, REPLAY_LOCK } from './replay-lock.js';
 import type { PlacedFile, WrittenFile } from './write-files.js';
 
 const WAITING_SUFFIX = '.unfinished';
@@ -62,30 +60,40 @@ export class ClusterFinisher {
       // pg_verifybackup meets the files of a tablespace inside the data directory twice.
       await this.#list({ ...line, path: relative(dir, location) });
     }
-    if (BULK.test(path)) await this.#list(line);
+    if (BULK.test(path) && path !== CONTROL_FILE_PATH) await this.#list(line);
     else this.#heldBack.set(path, line);
   }
 
-  /** Call when every file is written. Returns warnings. */
-  async writeOwnFiles(): Promise<string[]> {
-    const { recovery } = this.#options;
-    for await (const { path, content } of recovery.files()) await this.#generate(path, content).finish();
-    const settings = await aimAtBackupEnd(recovery.settings, this.#options);
-    const limits = await this.#neededLimits();
-    const { files, warnings } = await planClusterSettings({ ...this.#options, settings, limits });
-    for (const { path, content } of files) {
-      await this.#generate(path, content).finish();
-      this.#heldBack.set(path, {
-        path,
-        size: content.length,
-        mtime: mtimeOf(this.#options.attributes),
-        crc32c: crc32c(content),
-      });
-    }
+  /** Call when every file is written. */
+  async writeOwnFiles(): Promise<ClusterSettings> {
+    const { dir, recovery } = this.#options;
+    const { method, replay, server } = recovery;
+    for await (const file of this.#recoveryFiles()) await this.#write(file);
+    const isInPlace = (name: string): boolean =>
+      /^\d+$/.test(name) && Boolean(linkStatus(join(dir, 'pg_tblspc', name))?.isDirectory());
+    const hasInPlace = (listNames(join(dir, 'pg_tblspc')) ?? []).some(isInPlace);
+    const planned = await planClusterSettings({
+      ...this.#options,
+      limits: method.kind === 'supervised' || server ? replay.limits : undefined,
+      recovery: server ? (current) => server.settings(current, hasInPlace) : undefined,
+    });
+    for (const file of planned.files) await this.#write(file);
+    if (method.kind === 'supervised') await this.#write({ path: AUTO_FILE, content: Buffer.from(REPLAY_LOCK) });
+    if (server?.restoreCommand)
+      await this.#write({ path: RECOVERY_PLAN_FILE, content: Buffer.from(`${JSON.stringify(server.plan)}\n`) });
     for (const line of this.#heldBack.values()) await this.#list(line);
     await this.#manifest.append(Buffer.from(this.#encoder.end()));
     await this.#manifest.finish();
-    return warnings;
+    return planned;
+  }
+
+  /** After a supervised replay, this is what lets the cluster start. */
+  async unlock(autoText: string): Promise<void> {
+    const { dir } = this.#options;
+    await syncDirectory(dir);
+    await this.#generate(AUTO_FILE + WAITING_SUFFIX, encodePath(autoText)).finish();
+    await rename(encodePath(join(dir, AUTO_FILE + WAITING_SUFFIX)), encodePath(join(dir, AUTO_FILE)));
+    await syncDirectory(dir);
   }
 
   /** PostgreSQL does not start without pg_control, so this comes when all else is durable. */
@@ -99,11 +107,24 @@ export class ClusterFinisher {
     return this.#manifest.close();
   }
 
-  async #neededLimits(): Promise<ControlFile['limits'] | undefined> {
-    const { dir, io, recovery } = this.#options;
-    if (!recovery.outline.standby && recovery.outline.restoreCommand === null) return undefined;
-    const location = join(dir, CONTROL_FILE_PATH) + WAITING_SUFFIX;
-    return parseControlFile(await readWholeFile(location, { maxBytes: CONTROL_FILE_MAX_BYTES, io }))?.limits;
+  #recoveryFiles(): AsyncIterable<RecoveryFile> | RecoveryFile[] {
+    const { recovery, keepArchiving } = this.#options;
+    const { method, replay, edits, outline } = recovery;
+    if (method.kind === 'as it is') return [];
+    if (method.kind === 'branch') return filesForBranch(replay, keepArchiving);
+    return filesForReplay(replay, { isStandby: outline.standby, withOwnWal: method.kind === 'server', edits });
+  }
+
+  async #write({ path, content }: RecoveryFile): Promise<void> {
+    if (content === null) return rm(encodePath(join(this.#options.dir, path)), { force: true });
+    await this.#generate(path === CONTROL_FILE_PATH ? path + WAITING_SUFFIX : path, content).finish();
+    if (path.startsWith('pg_wal/') || path.endsWith('.signal')) return;
+    this.#heldBack.set(path, {
+      path,
+      size: content.length,
+      mtime: mtimeOf(this.#options.attributes),
+      crc32c: crc32c(content),
+    });
   }
 
   #list(line: ManifestLine): Promise<void> {

@@ -12,6 +12,8 @@ import {
   type Include,
   readConfigTree,
 } from '../postgres/config-tree.js';
+import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
+import { RECOVERY_DEFAULTS } from './cluster-settings-overrides.js';
 
 /** No value that a later line could give these means "in the data directory", so their lines have to go. */
 const LOCATION_SETTINGS: readonly string[] = [
@@ -123,7 +125,7 @@ export class RestoredConfig {
   /** `staysPut` says that the text goes to the same place in the data directory, so relative paths still hold. */
   #render(file: ConfigFile, staysPut: boolean): string {
     const renderLine = (line: ConfigLine): string => {
-      if (line.setting && LOCATION_SETTINGS.includes(line.setting.name)) return disabled(line);
+      if (mustGo(line)) return disabled(line);
       const included = line.includes.flatMap((include) => include.files);
       if (line.includes.every((include) => staysPut && this.#stillWorks(include, file))) {
         for (const each of included) this.#keep(each);
@@ -160,6 +162,16 @@ function expandLists(line: ConfigLine): string[][] {
     return list ? list.files.flatMap((file) => file.lines.flatMap(expandLists).flat()) : [token];
   };
   return parseAuthFields(line.text).map((tokens) => tokens.flatMap(expand));
+}
+
+/** An override would not do for a recovery setting: PostgreSQL takes an empty target for a second one, and some tools strip them. */
+function mustGo({ setting, text }: ConfigLine): boolean {
+  if (!setting) return false;
+  return (
+    LOCATION_SETTINGS.includes(setting.name) ||
+    Object.hasOwn(RECOVERY_DEFAULTS, setting.name) ||
+    text.includes(RECOVERY_PLAN_FILE)
+  );
 }
 
 function disabled(line: ConfigLine): string {

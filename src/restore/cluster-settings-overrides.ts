@@ -2,10 +2,10 @@ import { isAbsolute, join, relative, resolve } from 'node:path';
 import { isWithin } from '../io/path-bytes.js';
 import { realPathOf } from '../io/real-path.js';
 import { isOff } from '../postgres/config-syntax.js';
-import type { ControlFile } from '../postgres/control-file.js';
+import { LIMIT_DEFAULTS, type Limits } from '../postgres/limits.js';
 
 /** What tied the source to a primary, an archive or an earlier recovery, each with PostgreSQL's default. */
-const RECOVERY_DEFAULTS: Readonly<Record<string, string>> = {
+export const RECOVERY_DEFAULTS: Readonly<Record<string, string>> = {
   primary_conninfo: '',
   primary_slot_name: '',
   promote_trigger_file: '',
@@ -39,20 +39,11 @@ const TLS_FILES: Readonly<Record<string, string>> = {
   ssl_dh_params_file: '',
 };
 
-/** PostgreSQL's defaults for the limits that pg_control records. */
-const LIMIT_DEFAULTS: Readonly<Record<string, number>> = {
-  max_connections: 100,
-  max_worker_processes: 8,
-  max_wal_senders: 10,
-  max_prepared_transactions: 0,
-  max_locks_per_transaction: 64,
-};
-
 interface Context {
   readonly dir: string;
   readonly sourceDir: string;
   readonly keepArchiving: boolean;
-  readonly limits?: ControlFile['limits'] | undefined;
+  readonly limits?: Limits | undefined;
   /** What the restored files set. */
   readonly current: ReadonlyMap<string, string>;
   readonly warn: (warning: string) => void;
@@ -65,7 +56,6 @@ interface Context {
 export async function chooseOverrides(context: Context): Promise<Map<string, string>> {
   const { current, warn } = context;
   const overrides = new Map([
-    ...Object.entries(RECOVERY_DEFAULTS).filter(([name, neutral]) => (current.get(name) ?? neutral) !== neutral),
     ...outputOverrides(context),
     ...(await tlsOverrides(context)),
     ...archiveOverrides(context),
@@ -101,7 +91,7 @@ function limitOverrides({ current, limits = {}, warn }: Context): Override[] {
     .map(([name, needed]): Override => [name, String(needed)]);
   if (raised.length > 0) {
     warn(
-      'recovery needs the limits that the original ran with, which are higher than its configuration files say, so ' +
+      'the original ran with higher limits than the configuration files in its backup say, so ' +
         `postgresql.auto.conf now sets ${raised.map((setting) => setting.join(' = ')).join(', ')}`,
     );
   }

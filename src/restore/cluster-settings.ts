@@ -1,18 +1,27 @@
 import { join } from 'node:path';
-import { BackupError } from '../errors.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatSetting, parseSetting } from '../postgres/config-syntax.js';
 import { effectiveSettings } from '../postgres/config-tree.js';
-import type { ControlFile } from '../postgres/control-file.js';
+import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
+import type { Limits } from '../postgres/limits.js';
 import { RestoredConfig } from './cluster-settings-files.js';
-import { chooseOverrides } from './cluster-settings-overrides.js';
+import { chooseOverrides, RECOVERY_DEFAULTS } from './cluster-settings-overrides.js';
+import { AUTO_FILE } from './replay-lock.js';
 
-const AUTO_FILE = 'postgresql.auto.conf';
 const BLOCK_START = '# Begin settings added by direct-backup restore\n';
 const BLOCK_END = '# End settings added by direct-backup restore\n';
 const LOCAL_ACCESS_ONLY =
   '# Written by direct-backup restore: the backup lacks the original rules.\nlocal all all peer\n';
+
+export interface ClusterSettings {
+  readonly files: { path: string; content: Buffer }[];
+  /** All of postgresql.auto.conf, whether it is among them or not. */
+  readonly autoText: string;
+  /** What those files set, once recovery is over. */
+  readonly settings: ReadonlyMap<string, string>;
+  readonly warnings: string[];
+}
 
 /**
  * Works out the configuration with which `pg_ctl -D dir start` brings up the restored cluster without reaching for
@@ -26,14 +35,13 @@ export async function planClusterSettings(options: {
   readonly cluster: ClusterInfo;
   readonly keepArchiving: boolean;
   /** What the server needs at least, if it is to recover from an archive or as a standby. */
-  readonly limits?: ControlFile['limits'] | undefined;
-  /** Further settings for postgresql.auto.conf. They win over all others. */
-  readonly settings?: Readonly<Record<string, string>>;
+  readonly limits?: Limits | undefined;
+  /** Settings that last until the server ends its recovery, from those that the restored files set. They win over all others. */
+  readonly recovery?: ((current: ReadonlyMap<string, string>) => Readonly<Record<string, string>>) | undefined;
   /** For a caller that fetches each file of `dir` only when it is wanted. */
   readonly beforeRead?: (location: string) => Promise<void>;
-}): Promise<{ files: { path: string; content: Buffer }[]; warnings: string[] }> {
-  const { dir, sourceDir, cluster, settings = {} } = options;
-  for (const [name, value] of Object.entries(settings)) checkSetting(name, value);
+}): Promise<ClusterSettings> {
+  const { dir, sourceDir, cluster } = options;
   const warnings: string[] = [];
   const warn = (warning: string): void => void warnings.push(warning);
   const config = await RestoredConfig.open(dir, sourceDir, warn, options.beforeRead);
@@ -52,14 +60,29 @@ export async function planClusterSettings(options: {
   }
   if (!ident) config.replace('pg_ident.conf', '');
 
-  const overrides = await chooseOverrides({ ...options, current: effectiveSettings([main, auto]), warn });
-  for (const [name, value] of Object.entries(settings)) {
-    // PostgreSQL rejects even an empty recovery target that follows another, so these go last.
-    overrides.delete(name.toLowerCase());
-    overrides.set(name.toLowerCase(), value);
-  }
-  if (overrides.size > 0) config.replace(AUTO_FILE, withBlock(config.text(AUTO_FILE), overrides));
-  return { files: config.changes().map(([path, text]) => ({ path, content: encodePath(text) })), warnings };
+  const current = effectiveSettings([main, auto]);
+  const overrides = await chooseOverrides({ ...options, current, warn });
+  const kept = overrides.size > 0 ? withBlock(config.text(AUTO_FILE), overrides) : config.text(AUTO_FILE);
+  const autoText = options.recovery ? withRecovery(kept, current, options.recovery(current)) : kept;
+  if (autoText !== config.text(AUTO_FILE)) config.replace(AUTO_FILE, autoText);
+  const files = config.changes().map(([path, text]) => ({ path, content: encodePath(text) }));
+  return { files, autoText, settings: new Map([...current, ...overrides]), warnings };
+}
+
+/** Appends lines that the end of recovery removes. They also cancel the original's, whose files a server may be given. */
+function withRecovery(
+  text: string,
+  current: ReadonlyMap<string, string>,
+  settings: Readonly<Record<string, string>>,
+): string {
+  const cancelled = Object.entries(RECOVERY_DEFAULTS).filter(
+    ([name, neutral]) => (current.get(name) ?? neutral) !== neutral && !(name in settings),
+  );
+  // PostgreSQL rejects even an empty recovery target that follows another, so ours go last.
+  const lines = [...cancelled, ...Object.entries(settings)].map(
+    ([name, value]) => `${formatSetting(name, value).trimEnd()} # ${RECOVERY_PLAN_FILE}\n`,
+  );
+  return text + (text === '' || text.endsWith('\n') ? '' : '\n') + lines.join('');
 }
 
 /**
@@ -75,11 +98,4 @@ function withBlock(text: string, overrides: ReadonlyMap<string, string>): string
   }
   if (kept !== '' && !kept.endsWith('\n')) kept += '\n';
   return kept + BLOCK_START + [...overrides].map(([name, value]) => formatSetting(name, value)).join('') + BLOCK_END;
-}
-
-function checkSetting(name: string, value: string): void {
-  if (parseSetting(formatSetting(name, ''))?.name === name.toLowerCase() && !value.includes('\0')) return;
-  throw new BackupError('USAGE', `cannot write the setting ${JSON.stringify(name)} to ${AUTO_FILE}`, {
-    hint: 'use the name of a PostgreSQL setting, and a value without NUL characters',
-  });
 }

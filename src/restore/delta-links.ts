@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { BackupError, hasCode } from '../errors.js';
+import { BackupError } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import { readKernelFile } from '../io/kernel-file.js';
 import { linkStatus, listNames, realPath } from '../io/live-files.js';
@@ -8,6 +8,7 @@ import type { Tablespace } from '../postgres/cluster-info.js';
 import { linkedTablespaces, tablespaceLinks } from '../postgres/tablespace-links.js';
 import type { DeltaTarget } from './delta-target.js';
 import type { Occupant } from './destination.js';
+import { runningDataDirectories, unlessHidden } from './running-servers.js';
 import { readMarker, refuseRunning, UNFINISHED_MARKER } from './unfinished-marker.js';
 
 /**
@@ -46,11 +47,11 @@ export class TargetLinks implements Occupant {
       throw new BackupError('TARGET_NOT_EMPTY', `cannot restore a tablespace into ${location}: ${why}`, { hint });
     };
     if (owner !== undefined) refuse(`it belongs to the data directory ${owner}`);
-    if (claimant !== undefined || this.#linked.includes(real) || isBare(real)) return;
+    if (claimant !== undefined || this.#linked.includes(real) || isBare(real) || isWithin(real, this.#dir)) return;
     if (this.#holdsFiles(real)) refuse(`it holds ${this.#versionName}, and ${this.#dir} has no link to it`);
     // Other major versions may share the place.
     const names = listNames(real) ?? [];
-    if (!isWithin(real, this.#dir) && !names.some((name) => /^PG_\d/.test(name))) refuse('it holds other files');
+    if (!names.some((name) => /^PG_\d/.test(name))) refuse('it holds other files');
   }
 
   /** The real directory behind a linked pg_wal, if it is one for WAL and no other server's. */
@@ -89,11 +90,7 @@ function isBare(location: string): boolean {
 
 /** Those of the directory that was backed up, and of every running server that this user can see. */
 function placesOfOthers(dir: string, original: string, versionName: string): Map<string, string> {
-  // Each process of a server works in its data directory.
-  const running = (listNames('/proc') ?? [])
-    .filter((pid) => /^\d+$/.test(pid) && /^(postgres|postmaster)$/.test(readKernelFile(`/proc/${pid}/comm`)))
-    .map((pid) => `/proc/${pid}/cwd`);
-  const others = new Set([original, ...running].flatMap((path) => unlessHidden(() => realPath(path)) ?? []));
+  const others = new Set([...[unlessHidden(() => realPath(original)) ?? []].flat(), ...runningDataDirectories()]);
   others.delete(dir);
   const places = new Map<string, string>();
   for (const other of others) {
@@ -105,14 +102,4 @@ function placesOfOthers(dir: string, original: string, versionName: string): Map
     for (const location of unlessHidden(() => linkedTablespaces(other)) ?? []) places.set(location, other);
   }
   return places;
-}
-
-function unlessHidden<T>(look: () => T): T | null {
-  try {
-    return look();
-  } catch (error) {
-    // A process may also end while it is being looked at.
-    if (hasCode(error, 'PERMISSION_DENIED', 'IO_FAILED')) return null;
-    throw error;
-  }
 }

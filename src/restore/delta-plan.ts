@@ -6,23 +6,20 @@ import { linkStatus } from '../io/live-files.js';
 import { isWithin } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
-import { CONTROL_FILE_PATH, parseControlFile } from '../postgres/control-file.js';
 import { versionDirectoryName } from '../postgres/tablespace-links.js';
 import type { Entry } from '../repository/file-list.js';
-import type { Summary } from '../repository/manifest.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
-import { ClosingFiles } from './delta-closing-files.js';
+import { ClosingFiles } from './closing-files.js';
 import { TargetLinks } from './delta-links.js';
 import { outOfPlace } from './delta-sweep.js';
 import { inspectTarget } from './delta-target.js';
 import { checkTargetWal } from './delta-wal.js';
-import { chooseDestination, type Destination } from './destination.js';
+import { chooseDestination, type Destination, type Placing } from './destination.js';
 import type { JointBackup } from './joint-backup.js';
 
 interface DeltaOptions {
   readonly dir: string;
   readonly io?: IoChoice | undefined;
-  readonly tablespaceMap?: Readonly<Record<string, string>> | undefined;
   readonly discardWal?: boolean | undefined;
 }
 
@@ -30,11 +27,11 @@ interface DeltaOptions {
 export async function planDelta(
   job: Job,
   backup: JointBackup,
-  summary: Summary,
+  placing: Placing,
   options: DeltaOptions,
 ): Promise<Destination> {
-  const { io = 'auto', tablespaceMap = {}, discardWal = false } = options;
-  const { repositories } = backup;
+  const { io = 'auto', discardWal = false } = options;
+  const { repositories, summary } = backup;
   const { opened } = repositories;
   const { postgres } = summary;
   const target = await inspectTarget(options.dir, summary, io);
@@ -50,25 +47,20 @@ export async function planDelta(
   await backup.requirePacks();
   if (!postgres) {
     const nowhere = { tablespaces: [], requireOwn: async (): Promise<void> => {} };
-    const destination = await chooseDestination(options.dir, summary, tablespaceMap, nowhere);
+    const destination = await chooseDestination(options.dir, summary, placing, nowhere);
     await refuseRepositoryOrKeyIn([dir], opened);
     return { ...destination, delta: { dir, tree, cluster: null } };
   }
 
   const closing = await ClosingFiles.of(backup);
-  const control = parseControlFile((await closing.read(CONTROL_FILE_PATH)) ?? Buffer.alloc(0));
-  if (!control) {
-    throw new BackupError('OBJECT_DAMAGED', `the backup has no sound ${CONTROL_FILE_PATH}`, {
-      hint: 'use another backup',
-    });
-  }
+  const control = await closing.control();
   const expected = { dir, version: postgres.version, control, io };
   const versionName = versionDirectoryName(expected);
   // Any other directory in a tablespace's location is another cluster's.
   const foreign = versionPaths.find((path) => basename(path) !== versionName);
   if (foreign !== undefined) throw outOfPlace(foreign);
   const links = new TargetLinks(target, versionName, summary.dir);
-  const destination = await chooseDestination(options.dir, summary, tablespaceMap, links);
+  const destination = await chooseDestination(options.dir, summary, placing, links);
   const placed = await Promise.all(
     destination.tablespaces.map(async ({ oid, location }) => ({
       oid,

@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { BackupError, hasCode } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import type { IoChoice } from '../io/direct-file.js';
@@ -7,10 +8,15 @@ import { linkStatus, listNames } from '../io/live-files.js';
 import { exists, readIfPresent } from '../io/optional-file.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../postgres/control-file.js';
+import { REPLAY_DIRECTORY } from '../postgres/file-classes.js';
 import { isAlive, readPostmaster } from '../postgres/postmaster-pid.js';
 import type { Summary } from '../repository/manifest.js';
+import { isLockedForReplay } from './replay-lock.js';
+import { runningDataDirectories } from './running-servers.js';
 import { type Claim, readMarker, refuseRunning, UNFINISHED_MARKER } from './unfinished-marker.js';
 
+const QUIT_WAIT_MS = 30_000;
+const QUIT_POLL_MS = 50;
 const ELSEWHERE_HINT = 'check the path; to replace what is there, move it aside and restore into an empty directory';
 
 /** A directory that a delta restore may overwrite. */
@@ -26,13 +32,13 @@ export interface DeltaTarget {
 /** A delta restore deletes, so this refuses a directory that is in use or does not show itself to be the right one. */
 export async function inspectTarget(dirAsGiven: string, summary: Summary, io: IoChoice): Promise<DeltaTarget> {
   const { real: dir } = await resolveExisting(dirAsGiven);
-  await refuseServer(dir);
   const marker = await readMarker(dir);
   refuseRunning(dir, marker);
+  await refuseServer(dir);
   const hasControl = await exists(join(dir, CONTROL_FILE_PATH));
   // The marker in a tablespace names another directory.
   const claim = marker?.claims.findLast((each) => each.dir === dir) ?? null;
-  const unfinished = hasControl && summary.postgres ? null : claim;
+  const unfinished = hasControl && summary.postgres && !(await isLockedForReplay(dir)) ? null : claim;
   const control = hasControl ? await readIfSound(dir, io) : null;
 
   const cluster = summary.postgres;
@@ -45,8 +51,12 @@ export async function inspectTarget(dirAsGiven: string, summary: Summary, io: Io
   return { dir, control, unfinished };
 }
 
-/** Fails if `dir` holds postmaster.pid. A server in another container looks dead from here, so any is refused. */
+/**
+ * Fails if `dir` holds postmaster.pid. A server in another container looks dead from here, so any is refused, except
+ * that of a restore which was killed while it replayed. Call it only when no restore is running there.
+ */
 export async function refuseServer(dir: string): Promise<void> {
+  if ((await isAbandonedReplay(dir)) && (await outlastServer(dir))) return;
   const postmaster = await readPostmaster(dir);
   if (!postmaster) return;
   const message = `cannot restore into ${dir}: it holds postmaster.pid, so a server may be running`;
@@ -55,6 +65,19 @@ export async function refuseServer(dir: string): Promise<void> {
       ? `stop the server (process ${postmaster.pid}) first`
       : `its process is not to be seen from here; if no other host or container runs the server either, the file is stale: remove ${join(dir, 'postmaster.pid')}`,
   });
+}
+
+// A delta restore that was killed in its turn may have replaced the lock, but has removed pg_control before that.
+async function isAbandonedReplay(dir: string): Promise<boolean> {
+  if (await isLockedForReplay(dir)) return true;
+  return (await exists(join(dir, REPLAY_DIRECTORY))) && !(await exists(join(dir, CONTROL_FILE_PATH)));
+}
+
+/** A supervised server quits when its restore dies, but not at once. False if it has not gone in time. */
+async function outlastServer(dir: string): Promise<boolean> {
+  for (const untilMs = performance.now() + QUIT_WAIT_MS; performance.now() < untilMs; await sleep(QUIT_POLL_MS))
+    if (!runningDataDirectories().includes(dir)) return true;
+  return false;
 }
 
 export function refuseOther(dir: string, systemId: string | null, cluster: ClusterInfo | null): never {

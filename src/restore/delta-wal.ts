@@ -5,14 +5,22 @@ import { readWholeFile } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseLsn } from '../postgres/lsn.js';
+import { readAncestors } from '../postgres/timeline-history.js';
 import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from '../postgres/wal-page-header.js';
 import { RECORD_HEADER } from '../postgres/wal-record.js';
+import { WalRecordList, walkSegment } from '../postgres/wal-record-list.js';
 import { summarizeSegment } from '../postgres/wal-scan.js';
-import { isHistoryName, parseSegmentName, segmentState, type WalSegment } from '../postgres/wal-segment.js';
+import {
+  isHistoryName,
+  parseSegmentName,
+  segmentName,
+  segmentState,
+  type WalSegment,
+} from '../postgres/wal-segment.js';
 import type { Summary } from '../repository/manifest.js';
 import type { Repository } from '../repository/repository.js';
 import { WalArchive } from '../wal/wal-archive.js';
-import { ClosingFiles } from './delta-closing-files.js';
+import { ClosingFiles } from './closing-files.js';
 import { type DeltaTarget, refuseOther } from './delta-target.js';
 import { describeWal, unarchivedWal } from './delta-wal-refusal.js';
 import { JointBackup } from './joint-backup.js';
@@ -20,6 +28,7 @@ import type { Repositories } from './repositories.js';
 
 /** The high byte of every version's page magic. */
 const MAGIC_FAMILY = 0xd1;
+const TIMELINES_TRIED_MAX = 100;
 
 interface WalCheck {
   readonly target: DeltaTarget;
@@ -30,6 +39,8 @@ interface WalCheck {
   readonly closing: ClosingFiles;
   readonly discardWal: boolean;
 }
+
+type State = 'kept' | 'absent' | 'conflicting';
 
 interface LocalSegment extends WalSegment {
   readonly name: string;
@@ -89,9 +100,21 @@ class Copies {
   }
 
   /** `conflicting` means that an archive has something else under the segment's name. */
-  async compare(cluster: DataDirectory, segment: LocalSegment): Promise<'kept' | 'absent' | 'conflicting'> {
+  async compare(cluster: DataDirectory, segment: LocalSegment): Promise<State> {
+    const local = await readSegment(cluster, segment.name);
+    const state = await this.#compare(cluster, segment, local);
+    const inherited = state === 'kept' ? null : await inheritedPart(cluster, segment, local);
+    if (!inherited) return state;
+    if (inherited.content === null) return 'kept';
+    for (const timeline of inherited.timelines) {
+      const name = segmentName({ ...segment, timeline }, local.length);
+      if ((await this.#compare(cluster, { ...segment, timeline, name }, inherited.content)) === 'kept') return 'kept';
+    }
+    return state;
+  }
+
+  async #compare(cluster: DataDirectory, segment: LocalSegment, local: Buffer): Promise<State> {
     const { name } = segment;
-    const local = await readSegment(cluster, name);
     const isIn = (copy: Buffer | null | undefined): boolean => !!copy && contains(copy, local, cluster, segment);
     const archived = await this.#readArchived(name);
     if (archived.some(isIn) || isIn(await this.#check.closing.read(`pg_wal/${name}`))) return 'kept';
@@ -124,6 +147,32 @@ class Copies {
     }
     return backups;
   }
+}
+
+/**
+ * A cluster that was restored and then only looked at has begun a timeline, and committed nothing on it. Its segments
+ * then matter only for what they took over from the timelines before, if anything. Null for any other.
+ */
+async function inheritedPart(
+  { dir, version }: DataDirectory,
+  { timeline, startLsn }: LocalSegment,
+  local: Buffer,
+): Promise<{ content: Buffer | null; timelines: number[] } | null> {
+  const ancestors = await readAncestors(dir, timeline).catch(() => []);
+  const forkLsn = ancestors.at(-1)?.endLsn;
+  if (forkLsn === undefined || startLsn - forkLsn > BigInt(local.length)) return null;
+  const walked = walkSegment(local, startLsn);
+  if (walked.walk.end === 'torn' || walked.walk.tail || (walked.walk.head && forkLsn <= startLsn)) return null;
+  for (const record of (await WalRecordList.of(walked, async () => null)).backwards()) {
+    if (record.lsn < forkLsn) break;
+    if (record.xid !== 0 || record.event(version)?.kind === 'transaction-end') return null;
+  }
+  const content = forkLsn > startLsn ? Buffer.from(local).fill(0, Number(forkLsn - startLsn)) : null;
+  // The restore may have taken it from any timeline that shares it.
+  return {
+    content,
+    timelines: Array.from({ length: Math.min(timeline - 1, TIMELINES_TRIED_MAX) }, (_, i) => timeline - 1 - i),
+  };
 }
 
 /** Whether `copy` has all the WAL of `local`, which may end sooner: a standby's last segment does. */

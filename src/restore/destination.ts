@@ -8,13 +8,12 @@ import type { Entry, FileEntry } from '../repository/file-list.js';
 import type { Summary } from '../repository/manifest.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 
-const PINNED_HINT =
-  "that tablespace was created during the backup, and PostgreSQL's replay will use its original location whatever --tablespace-map says; restore a later backup, or on a host where that location is free";
-
 /** Where a restore writes. */
 export interface Destination {
   readonly dir: string;
   readonly tablespaces: readonly Tablespace[];
+  /** The OIDs of those that replay has to create elsewhere than its WAL says. */
+  readonly redirected: readonly number[];
   /** Null unless it is a delta restore. */
   readonly delta: DeltaPlan | null;
 }
@@ -37,6 +36,16 @@ export interface DeltaPlan {
   } | null;
 }
 
+/** Where tablespaces are to go. */
+export interface Placing {
+  /** From a tablespace's old location, or its OID, to its new location. */
+  readonly map: Readonly<Record<string, string>>;
+  /** Those that replay creates, each with the location in its record. */
+  readonly created: readonly Tablespace[];
+  /** Why these can go nowhere else; null if they can. */
+  readonly whyPinned: string | null;
+}
+
 /** How a delta restore takes directories that are not empty. */
 export interface Occupant {
   /** Where its tablespaces are now. They stay there unless they are mapped elsewhere. */
@@ -49,42 +58,57 @@ export interface Occupant {
 export async function chooseDestination(
   dirAsGiven: string,
   summary: Summary,
-  tablespaceMap: Readonly<Record<string, string>>,
+  { map, created, whyPinned }: Placing,
   occupant?: Occupant,
 ): Promise<Destination> {
   const dir = resolve(dirAsGiven);
-  const pinned = summary.postgres?.newTablespaces ?? [];
-  for (const tablespace of pinned) requireAbsolute(tablespace);
-  const movable = (summary.postgres?.tablespaces ?? []).filter(({ oid }) => !pinned.some((other) => other.oid === oid));
+  for (const tablespace of created) requireAbsolute(tablespace);
+  const copied = summary.postgres?.tablespaces ?? [];
   const moves = new Map(
-    Object.entries(tablespaceMap).map(([old, to]) => [findTablespace([...movable, ...pinned], old), checkAbsolute(to)]),
+    Object.entries(map).flatMap(([old, to]) =>
+      findTablespaces([...copied, ...created], old).map(({ oid }) => [oid, checkAbsolute(to)]),
+    ),
   );
-  for (const tablespace of pinned) refuseToMove(tablespace, moves.get(tablespace));
 
-  const taken = new Set<string>();
-  const take = async (location: string, hint: string): Promise<void> => {
-    if (!occupant) await requireEmpty(location, hint);
+  /** From the real path of each place to the old location of what goes there. */
+  const taken = new Map<string, string>();
+  const take = async (location: string, old: string, hint: string): Promise<void> => {
+    const { real } = await resolveExisting(location);
+    // Those that shared a place still can: one was dropped to make way for the other, or it is the data directory.
+    if (taken.get(real) === old) return;
+    if (!occupant) await requireEmpty(location, [...taken.keys()], hint);
     else if (taken.size > 0) await occupant.requireOwn(location, hint);
-    const real = await requireWritable(location);
+    await requireWritable(location);
     if (taken.has(real))
       throw new BackupError('USAGE', `two parts of the backup would be restored into ${location}`, { hint });
-    taken.add(real);
+    taken.set(real, old);
   };
-  await take(dir, 'choose an empty directory, or add --delta to restore over an earlier state of the same data');
-  // Two of them share a location when one was dropped to make way for the other.
-  for (const location of new Set(pinned.map((tablespace) => tablespace.location))) await take(location, PINNED_HINT);
-  const tablespaces = [...pinned];
-  for (const tablespace of movable) {
+  await take(
+    dir,
+    summary.dir,
+    'choose an empty directory, or add --delta to restore over an earlier state of the same data',
+  );
+  const [tablespaces, redirected]: [Tablespace[], number[]] = [[], []];
+  for (const [oid, old] of new Map([...created, ...copied].map(({ oid, location }) => [oid, location]))) {
+    const recorded = created.find((tablespace) => tablespace.oid === oid)?.location;
+    const pinned = whyPinned === null ? undefined : recorded;
+    const hint =
+      pinned === undefined
+        ? `give that tablespace an empty directory of its own with --tablespace-map ${old}=NEW`
+        : `replay creates tablespace ${oid}, and can put it nowhere else because ${whyPinned}; let restore do the recovery, with --tablespace-map ${old}=NEW, or choose a later backup or an earlier target`;
+    if (pinned !== undefined && (moves.get(oid) ?? pinned) !== pinned)
+      throw new BackupError('USAGE', `cannot move tablespace ${oid} away from ${pinned}`, { hint });
     // One that lay inside the data directory moves with it.
-    const { oid, location: old } = tablespace;
     const location =
-      moves.get(tablespace) ??
+      pinned ??
+      moves.get(oid) ??
       occupant?.tablespaces.find((current) => current.oid === oid)?.location ??
       (isWithin(old, summary.dir) ? join(dir, relative(summary.dir, old)) : old);
-    await take(location, `give that tablespace an empty directory of its own with --tablespace-map ${old}=NEW`);
+    await take(location, old, hint);
     tablespaces.push({ oid, location });
+    if (recorded !== undefined && recorded !== location) redirected.push(oid);
   }
-  return { dir, tablespaces, delta: null };
+  return { dir, tablespaces, redirected, delta: null };
 }
 
 /** The directory itself, then those of its tablespaces. */
@@ -116,16 +140,11 @@ function requireAbsolute({ oid, location }: Tablespace): void {
   );
 }
 
-function refuseToMove({ oid, location }: Tablespace, to = location): void {
-  if (to === location) return;
-  throw new BackupError('USAGE', `cannot move tablespace ${oid} away from ${location}`, { hint: PINNED_HINT });
-}
-
-function findTablespace(tablespaces: readonly Tablespace[], old: string): Tablespace {
-  const found = tablespaces.find(
+function findTablespaces(tablespaces: readonly Tablespace[], old: string): Tablespace[] {
+  const found = tablespaces.filter(
     ({ oid, location }) => String(oid) === old || (isAbsolute(old) && location === resolve(old)),
   );
-  if (found) return found;
+  if (found.length > 0) return found;
   const known = tablespaces.map(({ oid, location }) => `${location} (${oid})`).join(', ');
   throw new BackupError('USAGE', `the backup has no tablespace at ${old}`, {
     hint: known
@@ -141,21 +160,23 @@ function checkAbsolute(location: string): string {
   });
 }
 
-async function requireEmpty(dir: string, hint: string): Promise<void> {
+/** It may hold the way to `others`, as a tablespace does that has the data directory inside it. */
+async function requireEmpty(dir: string, others: readonly string[], hint: string): Promise<void> {
   const found = await readdir(encodePath(dir)).catch((error: unknown) => {
     if (hasCode(error, 'ENOENT')) return [];
     throw fileError(error, `restore into ${dir}`);
   });
-  refuseOccupied(dir, found, hint);
+  const { real } = await resolveExisting(dir);
+  const strangers = found.filter((name) => !others.some((other) => isWithin(other, join(real, name))));
+  refuseOccupied(dir, strangers, hint);
 }
 
-/** Requires a directory that this user can write to or make. Returns its real path. */
-async function requireWritable(dir: string): Promise<string> {
+/** Requires a directory that this user can write to or make. */
+async function requireWritable(dir: string): Promise<void> {
   const { existing, real } = await resolveExisting(dir);
   await access(encodePath(existing), constants.W_OK | constants.X_OK).catch((error: unknown) => {
     throw fileError(error, existing === real ? `restore into ${dir}` : `make ${dir} in ${existing}`);
   });
-  return real;
 }
 
 /** Fails unless the names `found` in `dir` leave it free for a restore. */

@@ -65,20 +65,33 @@ export class JointBackups {
       await repositories.failover.each(repositories.answering, (number) => archiveAt(number).list()),
     );
     const objectOf = (name: string): string => archiveAt(0).objectOf(name);
-    const fromAny = <Result>(name: string, read: (archive: WalArchive) => Promise<Result | null>): Promise<Result> =>
-      repositories.failover.first(files.has(name) ? holdersOf(files, name) : repositories.answering, async (number) => {
+    const fromAny = <Result>(
+      name: string,
+      read: (archive: WalArchive) => Promise<Result | null>,
+    ): Promise<Result | null> => (files.has(name) ? fromHolders(name, read) : fromAll(read));
+    const fromHolders = <Result>(
+      name: string,
+      read: (archive: WalArchive) => Promise<Result | null>,
+    ): Promise<Result> =>
+      repositories.failover.first(holdersOf(files, name), async (number) => {
         const result = await read(archiveAt(number));
         if (result === null) throw new DamageError(objectOf(name), 'it is missing');
         return result;
       });
+    // It may have been archived since the listing.
+    const fromAll = async <Result>(read: (archive: WalArchive) => Promise<Result | null>): Promise<Result | null> => {
+      const results = await repositories.failover.each(repositories.answering, (number) => read(archiveAt(number)));
+      return [...results.values()].find((result) => result !== null) ?? null;
+    };
     const timelines = await Timelines.load(
       {
         objectOf,
         read: (name) => fromAny(name, (archive) => archive.read(name)),
         readInfo: (name) => fromAny(name, (archive) => archive.readInfo(name)),
       },
-      firstOfEach(files).sort((a, b) => (a.name < b.name ? -1 : 1)),
-      cluster.walSegmentSize,
+      [...files.values()]
+        .map((copies) => [...copies.values()].reduce((first, copy) => (first.bytes === 0 ? copy : first)))
+        .sort((a, b) => (a.name < b.name ? -1 : 1)),
     );
 
     // After the WAL was listed, since a prune sets the marks before it deletes.

@@ -7,22 +7,24 @@ import { tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
-import type { Tablespace } from '../postgres/cluster-info.js';
 import type { JobOptions } from '../progress.js';
+import type { Replay } from '../recovery/plan.js';
+import { type RecoveryOptions, readTarget } from '../recovery/target.js';
 import { DamageError } from '../repository/damage.js';
 import type { Summary } from '../repository/manifest.js';
+import type { Original } from '../server/isolation.js';
+import { attributePolicy } from './attributes.js';
 import { planDelta } from './delta-plan.js';
 import { chooseDestination, type Destination, directoriesOf } from './destination.js';
-import { JointBackup } from './joint-backup.js';
 import type { JointEntry } from './joint-list.js';
-import { orPruned, planRecovery, type Replay } from './recovery-plan.js';
-import { type RecoverySetup, setUpRecovery } from './recovery-setup.js';
-import { type RecoveryOptions, readTarget } from './recovery-target.js';
+import { chooseMethod, type Method, type MethodOptions } from './recovery-method.js';
+import { planRecovery } from './recovery-plan.js';
+import { type Recovery, type RecoverySetup, setUpRecovery } from './recovery-setup.js';
 import { Repositories } from './repositories.js';
 import { requireRoom } from './room.js';
 import type { RestoreLanes } from './write-files.js';
 
-export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tuning, RecoveryOptions {
+export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tuning, RecoveryOptions, MethodOptions {
   /** An empty directory, or one that does not exist yet; with `delta`, also an earlier state of the same cluster. */
   readonly dir: string;
   /** Of several, each piece comes from the first that has it, sound, and answers. */
@@ -43,16 +45,21 @@ export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tunin
   readonly dryRun?: boolean | undefined;
 }
 
-/** Hears what was chosen before anything is written, may refuse it, and returns the tablespace map. */
-export type Placer = (summary: Summary, replay: Replay | null) => Promise<Readonly<Record<string, string>>>;
+/** For a restore that is thrown away afterwards, such as a drill's. */
+export interface Scratch {
+  /** Hears what was chosen before anything is written, and may refuse it. */
+  place(summary: Summary, replay: Replay | null): Promise<Required<Pick<PrepareOptions, 'tablespaceMap' | 'pgBin'>>>;
+  /** Hears that every file is written, and what the original's configuration was. */
+  onRestored(recovery: Recovery, original: Original): void;
+}
 
 /** What a restore has settled before it changes anything. */
 export interface Setup {
   readonly io: IoChoice;
   readonly lanes: RestoreLanes;
   readonly keepArchiving: boolean;
-  /** Nobody will start the cluster with its own settings, so they need no warnings. */
-  readonly isScratch: boolean;
+  readonly pacer: Pacer;
+  readonly scratch: Scratch | undefined;
   /** Null for a plain directory. */
   readonly recovery: RecoverySetup | null;
   readonly repositories: Repositories;
@@ -64,7 +71,7 @@ export interface Setup {
 }
 
 /** Finds the backup and checks every place that it will go to. Changes nothing. */
-export async function prepareRestore(job: Job, options: PrepareOptions, place?: Placer): Promise<Setup> {
+export async function prepareRestore(job: Job, options: PrepareOptions, scratch?: Scratch): Promise<Setup> {
   const { io = 'auto' } = options;
   if (!options.dir) throw new BackupError('USAGE', 'no directory was given', { hint: 'name the one to restore into' });
   if (options.discardWal && !options.delta) {
@@ -86,41 +93,45 @@ export async function prepareRestore(job: Job, options: PrepareOptions, place?: 
     pacer,
     onRepositoryFailure: repositories.noteFailure,
   });
-  const { backup, holders, replay } = await planRecovery(job, repositories, target, options);
-  repositories.hasChosenBackup = true;
-  const stored = await JointBackup.open(repositories, backup, holders).catch((error: unknown) =>
-    Promise.reject(orPruned(backup, error)),
-  );
+  const { backup, stored, holders, replay } = await planRecovery(job, repositories, target, options);
   for (const number of repositories.answering.filter((one) => failover.isLive(one) && !holders.includes(one)))
     job.warn(`${repositories.at(number).storage.url} does not have backup ${backup.id}`);
-  const summary = withNewTablespaces(stored.summary, replay?.newTablespaces ?? []);
+  const { summary } = stored;
   const { source, postgres, bytesTotal, damagedPages } = summary;
-  const tablespaceMap = (await place?.(summary, replay)) ?? options.tablespaceMap ?? {};
-  const recovery =
+  const entries = stored.entries();
+  const { value: root } = await entries.next();
+  if (root?.path !== '') throw new DamageError(backup.name, 'its file list does not start with the directory itself');
+
+  const placed = await scratch?.place(summary, replay);
+  const { owner } = attributePolicy(summary, root, options.dir)(root);
+  const method =
     replay &&
-    postgres &&
-    setUpRecovery(replay, { ...options, opened: repositories.forRecovery, cluster: postgres, sourceName: source.name });
+    (await chooseMethod(
+      replay,
+      { ...options, ...placed },
+      { dir: options.dir, owner, signal: job.signal, warn: job.warn },
+    ));
+  const placing = {
+    map: placed?.tablespaceMap ?? options.tablespaceMap ?? {},
+    created: replay?.tablespaces ?? [],
+    whyPinned: method && whyPinned(method),
+  };
   const destination = options.delta
-    ? await planDelta(job, stored, summary, options)
-    : await chooseDestination(options.dir, summary, tablespaceMap);
+    ? await planDelta(job, stored, placing, options)
+    : await chooseDestination(options.dir, summary, placing);
+  const context = { ...options, opened: repositories.forRecovery, sourceName: source.name };
+  const recovery = replay && method && (await setUpRecovery(replay, method, destination, context));
   await pacer.watch(directoriesOf(destination));
   // A plain directory gets its holes back, so its size says little about the room that it needs.
   if (postgres) await requireRoom(destination, { bytesTotal, entries: () => stored.entries() }, job.warn);
   if (damagedPages > 0) job.warn(`${damagedPages} pages of this backup had a bad checksum when it was taken`);
 
-  const entries = stored.entries();
-  const { value: root } = await entries.next();
-  if (root?.path !== '') throw new DamageError(backup.name, 'its file list does not start with the directory itself');
   const keepArchiving = Boolean(options.keepArchiving || options.standby);
-  const isScratch = place !== undefined;
-  return { io, lanes, keepArchiving, isScratch, recovery, repositories, summary, destination, root, entries };
+  return { io, lanes, pacer, keepArchiving, scratch, recovery, repositories, summary, destination, root, entries };
 }
 
-/** Tablespaces that archived WAL creates cannot be moved, just like those created during the backup. */
-function withNewTablespaces(summary: Summary, replayed: readonly Tablespace[]): Summary {
-  if (!summary.postgres) return summary;
-  const byOid = new Map(
-    [...summary.postgres.newTablespaces, ...replayed].map((tablespace) => [tablespace.oid, tablespace]),
-  );
-  return { ...summary, postgres: { ...summary.postgres, newTablespaces: [...byOid.values()] } };
+function whyPinned(method: Method): string | null {
+  if (method.kind === 'server') return `replay is left to the server (${method.why})`;
+  const isTooOld = method.kind === 'supervised' && !method.programs.hasInPlaceTablespaces;
+  return isTooOld ? 'this PostgreSQL is older than 13.8 or 14.5' : null;
 }

@@ -1,6 +1,7 @@
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { shellWord } from '../io/shell-word.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
+import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
 import type { Secret } from '../repository/secret.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
 
@@ -14,7 +15,16 @@ const S3_VARIABLES =
  */
 export function restoreCommand(opened: readonly OpenedRepository[], sourceName: string | null): string {
   const source = sourceName === null ? [] : ['--source', sourceName];
-  const words = [launcherPath(), 'wal-fetch', '--config', '/dev/null', ...repositoryWords(opened), ...source];
+  const words = [
+    launcherPath(),
+    'wal-fetch',
+    '--config',
+    '/dev/null',
+    ...repositoryWords(opened),
+    ...source,
+    '--plan',
+    RECOVERY_PLAN_FILE,
+  ];
   const variables = [
     `DIRECT_BACKUP_NODE=${shellWord(process.execPath)}`,
     ...(passphrasesOf(opened).length > 0 ? ['DIRECT_BACKUP_KEY_FILE='] : []),

@@ -1,105 +1,91 @@
 import { BackupError } from '../errors.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
-import { statusPathOf } from '../postgres/archive-status.js';
-import type { ClusterInfo } from '../postgres/cluster-info.js';
+import { formatLsn } from '../postgres/lsn.js';
+import type { Replay } from '../recovery/plan.js';
+import type { Target } from '../recovery/target.js';
+import { editsToRedirect, type WalEdit } from '../server/tablespace-redirect.js';
 import { formatMoment } from '../wal/moments.js';
-import { restoreCommand, serverNeeds } from './recovery-command.js';
-import type { Replay } from './recovery-plan.js';
-import { type RecoveryOptions, type Target, targetSettings } from './recovery-target.js';
+import type { Destination } from './destination.js';
+import { serverNeeds } from './recovery-command.js';
+import type { Method } from './recovery-method.js';
+import { leaveToServer, type ServerRecovery } from './server-recovery.js';
 
-/** What the restored server will do when it is started. */
+/** Where the restored cluster is recovered to, and by whom. */
 export interface Recovery {
   readonly target: { readonly kind: Target['kind']; readonly value: string | null };
+  /** The one that is followed. */
   readonly timeline: number;
+  /** The one on which the cluster goes on. Null if it keeps its own, or if the server has yet to choose. */
+  readonly newTimeline: number | null;
   readonly standby: boolean;
-  /** How many archived segments it replays, at most. */
+  /** How many archived segments are replayed. A standby with no target goes on from there. */
   readonly segments: number;
-  /** The last moment that it recovers, where that is known. */
-  readonly reachesTime: string | null;
-  /** Null when the restored directory holds all that it needs. */
+  /** The last moment that is recovered. */
+  readonly reachesTime: string;
+  /** Where the last record that is replayed ends. */
+  readonly endLsn: string;
+  /** Why replay is left to the server, when it is started. Null if the restore leaves it nothing to do. */
+  readonly leftToServer: string | null;
+  /** Null unless the server has to reach the repository. */
   readonly restoreCommand: string | null;
   /** What its environment must have for that command to work, in sentences. */
   readonly serverNeeds: readonly string[];
 }
 
-/** What to put in the restored directory to bring that about. */
+/** All that it takes to bring that about. */
 export interface RecoverySetup {
   readonly outline: Recovery;
-  readonly settings: Readonly<Record<string, string>>;
-  /** The backup's archived WAL and the signal file, by their paths in the directory. */
-  files(): AsyncIterable<{ readonly path: string; readonly content: Buffer }>;
-  /** An archived file to try the command on. */
-  readonly trialName: string | null;
+  readonly replay: Replay;
+  readonly method: Method;
+  /** For the tablespaces that replay creates elsewhere than its WAL says. */
+  readonly edits: readonly WalEdit[];
+  /** Null unless replay is left to the server. */
+  readonly server: ServerRecovery | null;
 }
 
-interface Context extends Pick<RecoveryOptions, 'standby' | 'timeline'> {
+interface Context {
   readonly opened: readonly OpenedRepository[];
-  readonly cluster: ClusterInfo;
   readonly sourceName: string | null;
+  readonly standby?: boolean | undefined;
+  readonly timeline?: number | undefined;
   readonly keepArchiving?: boolean | undefined;
 }
 
-export function setUpRecovery(replay: Replay, context: Context): RecoverySetup {
-  const { timelines, target, timeline, segments, reachesUs } = replay;
-  const { cluster, standby = false } = context;
-  const command = chooseCommand(replay, context);
-  if (command === null && context.keepArchiving && !standby && timelines.files.length > 0) {
+export async function setUpRecovery(
+  replay: Replay,
+  method: Method,
+  destination: Destination,
+  context: Context,
+): Promise<RecoverySetup> {
+  const { target, timeline, segments, reachesUs, end } = replay;
+  const { opened, sourceName, standby = false } = context;
+  if (replay.isForeign && context.keepArchiving && !standby) {
     throw new BackupError(
       'USAGE',
-      `this server would stay on timeline ${cluster.timeline}, and its WAL would clash with the archive's`,
+      "this backup is of another copy of the cluster, and its WAL would clash with the archive's",
       {
         hint: 'leave out --keep-archiving, and then archive it under a --source of its own',
       },
     );
   }
-  const settings: Record<string, string> = {};
-  if (command !== null) settings.restore_command = command;
-  if (command !== null || standby) {
-    // Only a standby is left to follow timelines that appear later. A timeline's number needs its history file.
-    const isHighest = timelines.numbers([]).every((other) => other <= timeline);
-    const follows = standby && isHighest && context.timeline === undefined && target.kind === 'end';
-    const fixed = timeline === cluster.timeline ? 'current' : String(timeline);
-    settings.recovery_target_timeline = follows ? 'latest' : fixed;
-    if (target.kind !== 'end') settings.recovery_target_action = standby ? 'pause' : 'promote';
-    Object.assign(settings, targetSettings(replay.stopAt));
-  }
-  return {
-    outline: {
-      target: { kind: target.kind, value: target.value },
-      timeline,
-      standby,
-      segments: segments.length,
-      reachesTime: reachesUs === null ? null : formatMoment(reachesUs),
-      restoreCommand: command,
-      serverNeeds: command === null ? [] : serverNeeds(context.opened),
-    },
-    settings,
-    trialName: command === null ? null : ((segments[0] ?? timelines.files.at(-1))?.name ?? null),
-    // With these in place the directory is a whole backup, as pg_verifybackup expects, even if the store goes away.
-    async *files() {
-      for (const { name } of timelines.neededBy(cluster)) {
-        yield { path: `pg_wal/${name}`, content: await timelines.content(name) };
-        yield { path: statusPathOf(name, 'done'), content: Buffer.alloc(0) };
-      }
-      if (standby || command !== null)
-        yield { path: standby ? 'standby.signal' : 'recovery.signal', content: Buffer.alloc(0) };
-    },
+  const isTimelineGiven = context.timeline !== undefined;
+  const server =
+    method.kind === 'server'
+      ? leaveToServer(replay, { opened, sourceName, isStandby: standby, isTimelineGiven })
+      : null;
+  const moved = replay.tablespaces.filter(({ oid }) => destination.redirected.includes(oid));
+  const restoreCommand = server?.restoreCommand ?? null;
+  const outline: Recovery = {
+    target: { kind: target.kind, value: target.value },
+    timeline,
+    newTimeline: method.kind === 'branch' || method.kind === 'supervised' ? replay.highestTimeline + 1 : null,
+    standby,
+    segments,
+    reachesTime: formatMoment(reachesUs),
+    endLsn: formatLsn(end.record.endLsn),
+    leftToServer: method.kind === 'server' ? method.why : null,
+    restoreCommand,
+    serverNeeds: restoreCommand === null ? [] : serverNeeds(opened),
   };
-}
-
-// Wherever there is an archive the server recovers from it, even with nothing to replay: only then does it move to a
-// timeline that is new to the archive. A stopped cluster is consistent as it is, and would find no record to stop at.
-function chooseCommand(
-  { usesArchive, target, stopAt, segments }: Replay,
-  { opened, cluster, sourceName, standby, keepArchiving }: Context,
-): string | null {
-  const needsRecovery =
-    cluster.role !== 'stopped' || segments.length > 0 || standby || (keepArchiving && stopAt.kind === 'end');
-  if (!usesArchive || !needsRecovery) return null;
-  const url = opened.find(({ description }) => description === null)?.repository.storage.url;
-  if (url === undefined) return restoreCommand(opened, sourceName);
-  if (target.kind === 'backup-end' || segments.length === 0) return null;
-  throw new BackupError('USAGE', `PostgreSQL cannot fetch WAL from ${url}, which only this program can reach`, {
-    hint: 'restore with toBackupEnd, or from a directory or S3',
-  });
+  return { outline, replay, method, edits: await editsToRedirect(replay.way, moved), server };
 }

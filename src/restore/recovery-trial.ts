@@ -37,7 +37,8 @@ export async function tryRestoreCommand(
   owner: Attributes['owner'],
 ): Promise<void> {
   const command = recovery?.outline.restoreCommand;
-  if (!command || !recovery.trialName) return;
+  if (!command) return;
+  const name = recovery.server?.trialName ?? ABSENT_NAME;
   const { forRecovery, opened, failover } = repositories;
   const trial = { command, dir, owner, passphrase: passphrasesOf(forRecovery)[0], signal: job.signal };
   const lost = opened
@@ -49,8 +50,9 @@ export async function tryRestoreCommand(
         `to do without what only it has, take its --repo out of ${dir}/postgresql.auto.conf`,
     );
   }
-  let failure = await runCommand({ ...trial, name: recovery.trialName });
-  if (forRecovery.length > 1 && lost.length === 0) failure ??= await runCommand({ ...trial, name: ABSENT_NAME });
+  let failure = await runCommand({ ...trial, name });
+  if (name !== ABSENT_NAME && forRecovery.length > 1 && lost.length === 0)
+    failure ??= await runCommand({ ...trial, name: ABSENT_NAME });
   if (failure === null || job.signal.aborted) return;
   job.warn(
     `a trial of the restore_command FAILED for the directory's owner, so the server will stop until that is mended: ${failure}`,

@@ -1,4 +1,5 @@
 import { BackupError, toBackupError } from '../errors.js';
+import { shellWord } from '../io/shell-word.js';
 import { BRIEF_PATIENCE, Failover, newStanding } from '../pipeline/failover.js';
 import type { Job } from '../pipeline/job.js';
 import { type OpenedRepository, openDistinct, openRepository } from '../pipeline/open-repository.js';
@@ -21,7 +22,7 @@ export class Repositories {
   /** Those that answered at the start. Only they are ever read. */
   answering: readonly number[] = [];
   /** Until then, one that fails takes its backups and its WAL out of the choice. */
-  hasChosenBackup = false;
+  hasListed = false;
   readonly #job: Job;
   readonly #errors = new Map<number, BackupError>();
 
@@ -67,6 +68,23 @@ export class Repositories {
     return answering.every(({ optional }) => optional) ? this.opened : answering;
   }
 
+  /** Fails if one could not be listed, since it may have the very thing that is asked for. */
+  requireAll(what: string): void {
+    const [failed] = this.#errors;
+    if (!failed) return;
+    const [number, cause] = failed;
+    const others = this.opened.filter((_, other) => !this.#errors.has(other));
+    const naming = others.map(({ repository }) => `--repo ${shellWord(repository.storage.url)}`).join(' ');
+    throw new BackupError(
+      cause.code,
+      `${what} is unknown while ${this.at(number).storage.url} is down: ${cause.message}`,
+      {
+        hint: `bring it back; or, to do without a newer backup and later WAL that only it may have, give just ${naming}`,
+        cause,
+      },
+    );
+  }
+
   at(number: number): Repository {
     return (this.opened[number] as OpenedRepository).repository;
   }
@@ -80,7 +98,7 @@ export class Repositories {
     this.#errors.set(number, error);
     const { url } = this.at(number).storage;
     this.#job.warn(
-      this.hasChosenBackup
+      this.hasListed
         ? `${url} is dropped for the rest of this restore: ${error.message}`
         : `${url} is skipped, so a newer backup or later WAL that only it has is not seen: ${error.message}`,
     );

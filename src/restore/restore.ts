@@ -1,8 +1,12 @@
 import type { IoMode } from '../io/direct-file.js';
+import { linkStatus } from '../io/live-files.js';
 import { bestMode, fallbackWarning, worseMode } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
+import { formatSetting } from '../postgres/config-syntax.js';
+import { readTarget } from '../recovery/target.js';
+import { isolate, PREPARED_LIMIT } from '../server/isolation.js';
 import { type AttributePolicy, attributePolicy } from './attributes.js';
 import { BulkSync } from './bulk-sync.js';
 import { Claims } from './claims.js';
@@ -10,11 +14,11 @@ import { ClusterFinisher } from './cluster-finisher.js';
 import { sweepTarget } from './delta-sweep.js';
 import { directoriesOf } from './destination.js';
 import type { JointEntry } from './joint-list.js';
-import { type Placer, type PrepareOptions, prepareRestore, type Setup } from './prepare-restore.js';
+import { type PrepareOptions, prepareRestore, type Scratch, type Setup } from './prepare-restore.js';
 import type { Recovery } from './recovery-setup.js';
-import { readTarget } from './recovery-target.js';
 import { tryRestoreCommand } from './recovery-trial.js';
 import type { RepositoryUse } from './repositories.js';
+import { recoverSupervised } from './supervised-recovery.js';
 import { TreeBuilder } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
@@ -38,6 +42,8 @@ export interface RestoreResult {
   /** Where they are now. */
   readonly tablespaces: readonly Tablespace[];
   readonly dryRun: boolean;
+  /** The cluster is at its target and shut down cleanly, so the server has nothing to replay. */
+  readonly recovered: boolean;
   /** Null for a plain directory. */
   readonly recovery: Recovery | null;
   /** In the order given. */
@@ -57,15 +63,17 @@ interface Site {
 
 type Totals = Pick<RestoreResult, 'files' | 'bytesTotal' | 'bytesWritten' | 'io'> & {
   readonly bytesFrom: readonly number[];
+  /** As the supervised server chose it. */
+  readonly newTimeline?: number;
 };
 
-/** Restores a backup, checking every byte, durably. If it rejects, PostgreSQL will not start from what is left. */
+/** Restores a backup, checking every byte, and recovers it to its target, durably. If it rejects, PostgreSQL will not start from what is left. */
 export function restore(options: RestoreOptions): Promise<RestoreResult> {
   return restorePlaced(options);
 }
 
 /** The same, for a drill, which can settle where things go only once it knows the backup. */
-export function restorePlaced(options: RestoreOptions, place?: Placer): Promise<RestoreResult> {
+export function restorePlaced(options: RestoreOptions, scratch?: Scratch): Promise<RestoreResult> {
   return runJob(options, async (job) => {
     const { dryRun = false } = options;
     const lock = new JobLock(options);
@@ -75,13 +83,19 @@ export function restorePlaced(options: RestoreOptions, place?: Placer): Promise<
     if (!dryRun && options.dir) await lock.take(job);
     // Made before the lanes, so that it is given up only when they have stopped.
     const claims = new Claims(job);
-    const setup = await prepareRestore(job, options, place);
+    const setup = await prepareRestore(job, options, scratch);
     const { id, source, files, bytesTotal, postgres } = setup.summary;
     job.bytesTotal = bytesTotal;
-    const { bytesFrom, ...totals } = dryRun
+    const { bytesFrom, newTimeline, ...totals }: Totals = dryRun
       ? { files, bytesTotal, bytesWritten: 0, bytesFrom: [], io: { mode: bestMode(setup.io) } }
       : await carryOut(job, setup, claims, lock);
-    const { dir, tablespaces } = setup.destination;
+    const { dir } = setup.destination;
+    const outline = setup.recovery?.outline;
+    const recovered = !dryRun && !options.noRecover && outline?.leftToServer === null;
+    // Replay may have dropped some.
+    const tablespaces = setup.destination.tablespaces.filter(
+      ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
+    );
     return {
       id,
       source: source.id,
@@ -91,7 +105,8 @@ export function restorePlaced(options: RestoreOptions, place?: Placer): Promise<
       postgres,
       tablespaces,
       dryRun,
-      recovery: setup.recovery?.outline ?? null,
+      recovered,
+      recovery: outline ? { ...outline, newTimeline: newTimeline ?? outline.newTimeline } : null,
       repos: setup.repositories.describeUse(bytesFrom),
       warnings: job.warnings,
     };
@@ -104,11 +119,45 @@ async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   const totals = await copyFiles(job, setup, site);
   job.enter('finishing');
   const { tree, finisher } = site;
-  const aboutSettings = (await finisher?.writeOwnFiles()) ?? [];
-  if (!setup.isScratch) for (const warning of aboutSettings) job.warn(warning);
-  await tree.finish(job.signal, () => claims.release(async () => finisher?.makeStartable()));
-  await tryRestoreCommand(job, setup, site.attributesOf(setup.root).owner);
-  return totals;
+  const { recovery, scratch, destination } = setup;
+  const { owner } = site.attributesOf(setup.root);
+  if (!finisher || !recovery) {
+    await tree.finish(job.signal, () => claims.release(async () => {}));
+    return totals;
+  }
+  const { autoText, settings, warnings } = await finisher.writeOwnFiles();
+  // Nobody will start a scratch cluster with its own settings.
+  if (!scratch) for (const warning of warnings) job.warn(warning);
+  const { method, replay, edits } = recovery;
+  const original = { settings, control: replay.way.carried.control, limits: replay.limits };
+  scratch?.onRestored(recovery.outline, original);
+  if (method.kind !== 'supervised') {
+    await tree.finish(job.signal, () => claims.release(() => finisher.makeStartable()));
+    await tryRestoreCommand(job, setup, owner);
+    return totals;
+  }
+
+  await tree.finish(job.signal, () => finisher.makeStartable(), true);
+  setup.pacer.end();
+  const { programs } = method;
+  const isolation = isolate(original, programs, scratch !== undefined);
+  const planned = isolation.settings.get(PREPARED_LIMIT);
+  const archiveMode = settings.get('archive_mode');
+  const newTimeline = await recoverSupervised(job, {
+    dir: destination.dir,
+    owner,
+    programs,
+    replay,
+    edits,
+    isolation,
+    archiveMode,
+  });
+  await tree.makeOtherLinks();
+  const needed = isolation.settings.get(PREPARED_LIMIT) as string;
+  await claims.release(() =>
+    finisher.unlock(autoText + (needed === planned ? '' : `\n${formatSetting(PREPARED_LIMIT, needed)}`)),
+  );
+  return { ...totals, newTimeline };
 }
 
 async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): Promise<Site> {
@@ -126,7 +175,11 @@ async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   const cluster = summary.postgres;
   if (!cluster || !recovery) return { tree, attributesOf, finisher: null };
   // The file list may not have these, and replay needs them to be the server's own.
-  for (const { location } of cluster.newTablespaces) tree.setLater(location, attributesOf(root));
+  for (const tablespace of destination.tablespaces) {
+    if (cluster.tablespaces.some(({ oid }) => oid === tablespace.oid)) continue;
+    tree.setLater(tablespace.location, attributesOf(root));
+    if (destination.redirected.includes(tablespace.oid)) tree.linkTablespace(tablespace, attributesOf(root));
+  }
   const attributes = attributesOf({ ...root, type: 'file', mode: 0o640, mtimeNs: `${Date.now()}000000` });
   const finisher = new ClusterFinisher({
     dir,

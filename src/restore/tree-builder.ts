@@ -3,9 +3,11 @@ import { open } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
 import { BackupError, fileError, hasCode } from '../errors.js';
+import { linkStatus } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
 import { type Attributes, applyAttributes } from '../pipeline/span-output.js';
+import type { Tablespace } from '../postgres/cluster-info.js';
 import type { Entry } from '../repository/file-list.js';
 import { type Destination, directoriesOf, locate } from './destination.js';
 
@@ -16,6 +18,10 @@ interface Late {
   readonly attributes: Attributes;
 }
 
+interface Link extends Late {
+  readonly target: string;
+}
+
 /**
  * Makes the directories and links of a restore. Every entry lies in a directory that the backup listed before
  * it, and links are made last, so that nothing is ever written through one.
@@ -24,7 +30,8 @@ export class TreeBuilder {
   readonly #destination: Destination;
   /** Attributes that would get in the way if they were set at once. Children come after their parents. */
   readonly #late: Late[] = [];
-  readonly #links: { location: string; target: string; attributes: Attributes }[] = [];
+  readonly #tablespaceLinks: Link[] = [];
+  readonly #otherLinks: Link[] = [];
   /** Directories outside the restore that gained an entry. */
   readonly #parents = new Set<string>();
 
@@ -50,7 +57,7 @@ export class TreeBuilder {
   add(entry: Entry, attributes: Attributes): string {
     const { path } = entry;
     const location = locate(this.#destination, path);
-    if (entry.type === 'symlink') this.#links.push({ location, target: entry.target, attributes });
+    if (entry.type === 'symlink') this.#otherLinks.push({ location, target: entry.target, attributes });
     if (entry.type === 'directory') this.#addDirectory(path, location, attributes);
     return location;
   }
@@ -59,13 +66,26 @@ export class TreeBuilder {
     this.#late.push({ location, attributes });
   }
 
-  /** Call when all files are written. `commit` runs once everything is durable, and may change the top directory. */
-  async finish(signal: AbortSignal, commit: () => Promise<void>): Promise<void> {
-    for (const { location, target, attributes } of this.#links) {
-      symlinkSync(encodePath(target), encodePath(location));
-      if (attributes.owner) lchownSync(encodePath(location), attributes.owner.uid, attributes.owner.gid);
-      lutimesSync(encodePath(location), attributes.mtime, attributes.mtime);
-    }
+  /** For a tablespace that the backup has no files of, and that replay has to find linked. */
+  linkTablespace({ oid, location }: Tablespace, attributes: Attributes): void {
+    this.#tablespaceLinks.push({ location: `${this.#destination.dir}/pg_tblspc/${oid}`, target: location, attributes });
+  }
+
+  /** Makes the links that are no tablespace's. Replay could write through them, so that comes first. */
+  async makeOtherLinks(): Promise<void> {
+    const links = this.#otherLinks
+      .splice(0)
+      .filter(({ location }) => !linkStatus(location) && linkStatus(dirname(location)));
+    for (const link of links) makeLink(link);
+    for (const directory of new Set(links.map(({ location }) => dirname(location)))) await syncDirectory(directory);
+  }
+
+  /**
+   * Call when all files are written. `commit` runs once everything is durable, and may change the top directory.
+   * With `holdsOtherLinks`, they are left for `makeOtherLinks`.
+   */
+  async finish(signal: AbortSignal, commit: () => Promise<void>, holdsOtherLinks = false): Promise<void> {
+    for (const link of [...this.#tablespaceLinks, ...(holdsOtherLinks ? [] : this.#otherLinks)]) makeLink(link);
     const [top, ...below] = this.#late;
     const settleAll = (concurrency: number, items: Late[]): Promise<unknown> =>
       pLimit(concurrency).map(items, (item) => (signal.aborted ? undefined : settle(item)));
@@ -88,7 +108,7 @@ export class TreeBuilder {
     } catch (error) {
       throw fileError(error, `make the directory ${location}`);
     }
-    if (isTablespace) this.#links.push({ location: `${dir}/${path}`, target: location, attributes });
+    if (isTablespace) this.#tablespaceLinks.push({ location: `${dir}/${path}`, target: location, attributes });
     this.setLater(location, attributes);
   }
 
@@ -102,6 +122,12 @@ export class TreeBuilder {
     mkdirSync(encodePath(parent), { recursive: true });
     chmodSync(encodePath(parent), 0o755);
   }
+}
+
+function makeLink({ location, target, attributes }: Link): void {
+  symlinkSync(encodePath(target), encodePath(location));
+  if (attributes.owner) lchownSync(encodePath(location), attributes.owner.uid, attributes.owner.gid);
+  lutimesSync(encodePath(location), attributes.mtime, attributes.mtime);
 }
 
 // It exists already when it is one of the roots, lies on the way to one, or was kept by a delta restore.

@@ -2,13 +2,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, messageOf } from '../errors.js';
 import { describeRecovery } from '../maintain/list.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
+import { chooseTimeline } from '../recovery/choose-timeline.js';
 import { isMissing, onlyDamage } from '../repository/damage.js';
 import { latestDrill } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
 import { matchSources } from '../repository/source-identity.js';
-import { chooseTimeline } from '../restore/recovery-timeline.js';
 import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
-import { describeGap } from '../wal/timelines.js';
+import { describeGap } from '../wal/gaps.js';
 import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
 import { secondsSince } from './ages.js';
 import type { SourceStatus } from './report.js';
@@ -62,6 +62,8 @@ export async function readSources(
     const last = described.findLast((one) => one.source === source);
     const backup = last?.summary;
     const history = histories.find((one) => one.source === source);
+    // Older WAL goes by its listing, so that a run costs no more as the archive grows.
+    await history?.timelines.examineAll(history.backups.slice(-1).map(({ cluster }) => cluster));
     const archive = history
       ? { version: backup?.postgres?.version ?? 0, files: history.timelines.files }
       : archives.findLast((one) => one.source === source);
@@ -124,15 +126,18 @@ async function missingWal(
   const backup = backups.at(-1)?.cluster;
   if (!backup) return null;
   const [needed] = timelines.missingFor(backup);
-  if (needed) return `segment ${needed.name}`;
+  if (needed) return describeGap(needed);
   const lineages = timelines.numbers([backup]).map((timeline) => timelines.lineage(timeline));
   const lineage = lineages.findLast((one) => one.includes(backup));
   const gap = lineage && timelines.route(backup, lineage).gap;
-  if (!gap) return null;
+  if (!gap) return timelines.historiesMissingAbove(lineage?.timeline ?? backup.timeline)[0] ?? null;
   // wal-push stores several segments at once, and a listing is no snapshot, so a later one can show up first.
-  if (timelines.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS)) {
+  if (
+    gap.cause === 'missing' &&
+    timelines.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS)
+  ) {
     await sleep(UPLOAD_GRACE_MS, undefined, { signal });
-    if (await timelines.archive.readInfo(gap.first.name).catch(onlyDamage)) return null;
+    if (await timelines.findings.archive.readInfo(gap.first.name).catch(onlyDamage)) return null;
   }
   return describeGap(gap);
 }

@@ -1,4 +1,5 @@
 import { BackupError, hasCode, toBackupError } from '../errors.js';
+import type { WalSummary } from '../postgres/wal-scan.js';
 import { confirmMiss } from './fetch-outcome.js';
 import type { Laggards } from './laggards.js';
 import { WalArchive } from './wal-archive.js';
@@ -65,6 +66,21 @@ export class ArchiveReaders {
     return null;
   }
 
+  /** What was noted about a segment. Null only if every repository answered that it has no such thing. */
+  async summaryOf(name: string): Promise<WalSummary | null> {
+    const failures = new Map<WalRepository, BackupError>();
+    for (const one of this.#all) {
+      try {
+        const summary = (await (await this.#archiveOf(one)).readInfo(name))?.summary;
+        if (summary) return summary;
+      } catch (error) {
+        failures.set(one, toBackupError(error, one.job.signal));
+      }
+    }
+    this.#refuseMiss(name, failures);
+    return null;
+  }
+
   /** Throws unless a null from `read` means that the file was never archived. */
   async confirmMiss(name: string): Promise<void> {
     const { source, version } = this.#parts;
@@ -82,13 +98,17 @@ export class ArchiveReaders {
     this.#refuseMiss(name, failures);
   }
 
-  async #readFrom(one: WalRepository, name: string, target: Buffer | undefined): Promise<Buffer | null> {
+  #archiveOf(one: WalRepository): Promise<WalArchive> {
     const opening = this.#archives.get(one) ?? this.#open(one);
     this.#archives.set(one, opening);
-    const archive = await opening.catch((error: unknown) => {
+    return opening.catch((error: unknown) => {
       this.#archives.delete(one);
       throw error;
     });
+  }
+
+  async #readFrom(one: WalRepository, name: string, target: Buffer | undefined): Promise<Buffer | null> {
+    const archive = await this.#archiveOf(one);
     const startedAtMs = performance.now();
     const content = await archive.read(name, target);
     if (content) this.#lastReadMs = performance.now() - startedAtMs;

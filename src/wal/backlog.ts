@@ -101,6 +101,7 @@ export async function pushBacklog(
         const outcomes = await writers.store({ name, hash: result.hash, data: target.subarray(0, result.bytes) });
         done.bytesStored += countStored(outcomes) * result.bytes;
         if (!isArchived(outcomes)) throw writers.reasonFor(outcomes);
+        if (result.tear) parent.warn(result.tear);
         await acknowledgements.add(name, result.modifiedAtMs);
         done.files++;
       }

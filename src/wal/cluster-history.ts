@@ -52,10 +52,10 @@ export async function loadHistories(
     summary.postgres ? [{ ...listed, cluster: summary.postgres }] : [],
   );
   const histories: ClusterHistory[] = [];
-  for (const [source, { version, walSegmentSize }] of new Map(all.map((backup) => [backup.source, backup.cluster]))) {
+  for (const [source, { version }] of new Map(all.map((backup) => [backup.source, backup.cluster]))) {
     const archive = new WalArchive(repository, source, version);
     const files = listed?.find((one) => one.source === source && one.version === version)?.files;
-    const timelines = await Timelines.load(archive, files ?? (await archive.list()), walSegmentSize);
+    const timelines = await Timelines.load(archive, files ?? (await archive.list()));
     const backups = all.filter((backup) => backup.source === source);
     // After the WAL was listed, since a prune sets the marks before it deletes.
     const trimmed = await listMarks(repository, 'trimmed', source);

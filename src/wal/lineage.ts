@@ -34,6 +34,26 @@ export class Lineage {
     return branch !== undefined && (branch.endLsn === null || parseLsn(backup.stopLsn) <= branch.endLsn);
   }
 
+  /** Where a timeline of this lineage was left: null for the last, and undefined for one that is not in it. */
+  endOf(timeline: number): bigint | null | undefined {
+    return this.#branches.find((branch) => branch.timeline === timeline)?.endLsn;
+  }
+
+  /** The ancestors of one of its timelines. */
+  ancestorsOf(timeline: number): Ancestor[] {
+    return this.#branches.flatMap((branch) =>
+      branch.timeline < timeline && branch.endLsn !== null ? { timeline: branch.timeline, endLsn: branch.endLsn } : [],
+    );
+  }
+
+  /** How far the two have the same WAL; null if they are one. */
+  sharedUntil(other: Lineage): bigint | null {
+    const common = this.#branches.findLast(({ timeline }) => other.endOf(timeline) !== undefined);
+    if (!common) return 0n;
+    const [own, others = null] = [common.endLsn, other.endOf(common.timeline)];
+    return own === null || (others !== null && others < own) ? others : own;
+  }
+
   /** Whose file to read for the segment that ends here. One with a fork in it is whole only on the newer timeline. */
   timelineOfSegment(endLsn: bigint): number {
     return this.#branches.findLast(({ beginLsn }) => beginLsn < endLsn)?.timeline ?? this.timeline;

@@ -27,6 +27,7 @@ export interface PrefetchSetup {
   readonly window: number;
   /** The file that the call which started it fetches by itself. */
   readonly after: string;
+  readonly plan: string | undefined;
 }
 
 /** Replaces any earlier prefetcher, which ends when it finds its directory gone. None can use a caller's own storage. */

@@ -2,25 +2,24 @@ import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { BufferPool } from '../io/buffer-pool.js';
 import { parseSegmentName, segmentName, segmentsBetween } from '../postgres/wal-segment.js';
-import type { ArchiveReaders } from './archive-readers.js';
 import { deliver } from './fetch-outcome.js';
+import type { WalSource } from './fetch-plan.js';
+import { PREFETCH_IN_FLIGHT, segmentsWithin } from './prefetch-limits.js';
 import type { PrefetchSetup } from './prefetch-spool.js';
-
-const IN_FLIGHT = { bytes: 64 * 2 ** 20, segmentsMax: 4 };
 
 /** Keeps the segments that follow the one being replayed in the spool. */
 export class PrefetchWindow {
-  readonly #readers: ArchiveReaders;
+  readonly #readers: WalSource;
   readonly #setup: PrefetchSetup;
   readonly #buffers: BufferPool;
   readonly #inFlight = new Map<string, Promise<boolean>>();
   /** The segment being replayed, then those that have been started since. */
   #names: string[] = [];
 
-  constructor(readers: ArchiveReaders, setup: PrefetchSetup) {
+  constructor(readers: WalSource, setup: PrefetchSetup) {
     this.#readers = readers;
     this.#setup = setup;
-    const capacity = Math.min(Math.ceil(IN_FLIGHT.bytes / setup.segmentBytes), IN_FLIGHT.segmentsMax);
+    const capacity = segmentsWithin(PREFETCH_IN_FLIGHT, setup.segmentBytes);
     this.#buffers = new BufferPool({ capacity, bufferBytes: setup.segmentBytes });
   }
 

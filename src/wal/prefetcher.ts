@@ -5,6 +5,7 @@ import { runJob } from '../pipeline/job.js';
 import { isAlive, readPostmaster } from '../postgres/postmaster-pid.js';
 import { isHistoryName } from '../postgres/wal-segment.js';
 import { ArchiveReaders } from './archive-readers.js';
+import { keptToPlan } from './fetch-plan.js';
 import { Laggards } from './laggards.js';
 import type { PrefetchOrders } from './prefetch-spool.js';
 import { PrefetchWindow } from './prefetch-window.js';
@@ -19,7 +20,7 @@ const REQUEST = /^([0-9A-Za-z.]+)(?: (\d+))?\n$/;
 
 /** Serves until it fails or calls `end`, which must not return. */
 export function servePrefetch({ setup, inputs }: PrefetchOrders, end: () => void): Promise<void> {
-  const { spool, source, version } = setup;
+  const { spool, source, version, plan, segmentBytes } = setup;
   return runJob({}, async (job) => {
     const postmasterPid = (await readPostmaster('.'))?.pid;
     const wasRecovering = isRecovering();
@@ -35,7 +36,8 @@ export function servePrefetch({ setup, inputs }: PrefetchOrders, end: () => void
 
     const all = await openWalRepositories(job, inputs, {}, () => ({ retryBudgetMs: RETRY_BUDGET_MS }));
     const laggards = await Laggards.load(all, true);
-    const readers = new ArchiveReaders(all, { source, version, laggards, warn: job.warn });
+    const archives = new ArchiveReaders(all, { source, version, laggards, warn: job.warn });
+    const readers = await keptToPlan(archives, plan, { dir: '.', version, segmentBytes });
     const window = new PrefetchWindow(readers, setup);
     let lastMiss: string | undefined;
     const answer = async (name: string, token: string | undefined): Promise<void> => {

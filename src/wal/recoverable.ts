@@ -1,7 +1,9 @@
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { parseLsn } from '../postgres/lsn.js';
+import { onlyDamage } from '../repository/damage.js';
+import type { Gap } from './gaps.js';
 import { momentOf } from './moments.js';
-import type { Gap, NamedSegment, Timelines } from './timelines.js';
+import type { RouteSegment, Timelines } from './timelines.js';
 
 /** An unbroken stretch of one timeline's past that starts at the end of a backup. */
 export interface Stretch {
@@ -34,8 +36,9 @@ export async function recoverableStretches(timelines: Timelines, backups: readon
       }
       // Otherwise it would only repeat a stretch of an ancestor.
       const isNewGap = gap !== null && stretches.every((other) => other.gap?.last.name !== gap.last.name);
-      if (backup.timeline !== timeline && segments.at(-1)?.timeline !== timeline && !isNewGap) continue;
-      const toUs = Math.max(fromUs, (await lastCommitIn(timelines, segments)) ?? fromUs);
+      const hasOwnWal = segments.some((segment) => segment.timeline === timeline);
+      if (backup.timeline !== timeline && !hasOwnWal && !isNewGap) continue;
+      const toUs = Math.max(fromUs, (await lastCommitIn(timelines, segments, backup)) ?? fromUs);
       current = { timeline, fromUs, toUs, fromLsn, endLsn, gap };
       stretches.push(current);
     }
@@ -43,10 +46,14 @@ export async function recoverableStretches(timelines: Timelines, backups: readon
   return stretches;
 }
 
-async function lastCommitIn(timelines: Timelines, segments: readonly NamedSegment[]): Promise<number | null> {
-  for (const { name } of segments.toReversed()) {
-    const info = await timelines.infoIfSound(name);
-    if (info?.summary?.lastCommitUs) return info.summary.lastCommitUs;
+async function lastCommitIn(
+  timelines: Timelines,
+  segments: readonly RouteSegment[],
+  backup: ClusterInfo,
+): Promise<number | null> {
+  for (const segment of segments.toReversed()) {
+    const summary = await timelines.summaryOf(segment, backup).catch((error: unknown) => void onlyDamage(error));
+    if (summary?.lastCommitUs) return summary.lastCommitUs;
   }
   return null;
 }

@@ -6,13 +6,14 @@ import { type KeyOptions, type RepositoryInput, resolveRepository } from '../pip
 import type { JobOptions } from '../progress.js';
 import { ArchiveReaders } from './archive-readers.js';
 import { clearDrafts, deliver } from './fetch-outcome.js';
+import { keptToPlan } from './fetch-plan.js';
 import { Laggards } from './laggards.js';
+import { PREFETCH_DEFAULT, segmentsWithin } from './prefetch-limits.js';
 import { startPrefetcher } from './prefetch-spool.js';
 import { inspectArchivingCluster } from './wal-command.js';
 import { checkWalName } from './wal-file.js';
 import { openWalRepositories, requireRepositories } from './wal-repositories.js';
 
-const PREFETCH_DEFAULT = { bytes: 128 * 2 ** 20, segmentsMax: 16 };
 const PREFETCH_SEGMENTS_MAX = 1024;
 
 /** The file that `walFetch` takes from the archive, and where to. */
@@ -29,6 +30,8 @@ export interface WalFetchOptions extends JobOptions, KeyOptions {
   readonly source?: string | undefined;
   /** How many segments to keep ready ahead of replay, under the launcher. The default is 128 MiB of them. */
   readonly prefetch?: number | undefined;
+  /** The file in which `restore` has noted what recovery needs, and what it may not have. A relative path starts at `dir`. */
+  readonly plan?: string | undefined;
 }
 
 /** Whether `walFetch` found the file. */
@@ -43,19 +46,18 @@ export interface WalFetchResult {
 /** Fetches one archived file and verifies it. Whenever there is doubt whether it exists, the call rejects. */
 export function walFetch(options: WalFetchOptions): Promise<WalFetchResult> {
   return runJob(options, async (job) => {
-    const { name } = options;
+    const { name, plan } = options;
     const inputs = checkOptions(options);
     const { cluster, source, spoolKey } = await inspectArchivingCluster(options);
     const path = resolve(cluster.dir, options.path);
     await clearDrafts(path);
     const { version, control } = cluster;
     const segmentBytes = control.walSegmentSize;
-    const window =
-      options.prefetch ?? Math.min(Math.ceil(PREFETCH_DEFAULT.bytes / segmentBytes), PREFETCH_DEFAULT.segmentsMax);
+    const window = options.prefetch ?? segmentsWithin(PREFETCH_DEFAULT, segmentBytes);
     const prefetch = async (): Promise<void> => {
       if (spoolKey === null || window === 0) return;
       const repos = inputs.map((input) => resolveRepository(input, options));
-      await startPrefetcher(spoolKey, repos, { source, version, segmentBytes, window, after: name }).catch(
+      await startPrefetcher(spoolKey, repos, { source, version, segmentBytes, window, after: name, plan }).catch(
         (error: unknown) => job.warn(`WAL is not prefetched: ${toBackupError(error).message}`),
       );
     };
@@ -66,7 +68,8 @@ export function walFetch(options: WalFetchOptions): Promise<WalFetchResult> {
     // A failure stops the server, so even a store that has never answered is given time to come back.
     const all = await openWalRepositories(job, inputs, options, () => ({ reached: true }));
     const laggards = await Laggards.load(all, spoolKey !== null);
-    const readers = new ArchiveReaders(all, { source, version, laggards, warn: job.warn });
+    const archives = new ArchiveReaders(all, { source, version, laggards, warn: job.warn });
+    const readers = await keptToPlan(archives, plan, { dir: cluster.dir, version, segmentBytes });
     const content = await readers.read(name);
     if (isStandby && content?.length === segmentBytes) await prefetch();
     if (content) await deliver(content, path);

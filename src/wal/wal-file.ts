@@ -1,12 +1,15 @@
 import { stat } from 'node:fs/promises';
-import { basename } from 'node:path';
+import { basename, join } from 'node:path';
 import { BackupError, fileError } from '../errors.js';
 import { alignUp, allocateAligned } from '../io/aligned-buffer.js';
 import { type IoMode, openDirect } from '../io/direct-file.js';
+import { exists } from '../io/optional-file.js';
 import { encodePath } from '../io/path-bytes.js';
+import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { summarizeSegment, type WalSummary } from '../postgres/wal-scan.js';
 import { headerFault, parseSegmentName } from '../postgres/wal-segment.js';
+import { markOfPrevious } from './wal-joints.js';
 
 const NAME = /^[A-Za-z0-9][A-Za-z0-9.]{0,63}$/;
 export const SEGMENT_OR_PARTIAL = /^([0-9A-F]{24})(?:\.partial)?$/;
@@ -48,6 +51,13 @@ export async function readWalFile(cluster: DataDirectory, path: string, buffer?:
     const summary = segment
       ? summarizeSegment(content, { version: cluster.version, startLsn: segment.startLsn })
       : null;
+    if (segment && summary?.seam) {
+      summary.seam.previousMark = await markOfPrevious(path, segment, content, summary.seam, cluster);
+      // The server offers a segment of its own timeline only once it has finished it.
+      const isOffered = async (): Promise<boolean> =>
+        segment.timeline >= cluster.control.timeline && exists(join(cluster.dir, statusPathOf(name, 'ready')));
+      if (summary.seam.end === 'unfinished' && name === segmentPart && (await isOffered())) summary.seam.end = 'torn';
+    }
     return { name, content, summary, modifiedAtMs: before.mtimeMs, mode: file.mode };
   } catch (error) {
     throw fileError(error, `read ${path}`);

@@ -7,6 +7,7 @@ import { toWire, type WireError } from '../pipeline/wire-error.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { walObjectName } from '../repository/layout.js';
 import { readWalFile } from './wal-file.js';
+import { tearIn } from './wal-joints.js';
 import { encodeWalObject } from './wal-object.js';
 
 export interface WalLaneSetup {
@@ -21,7 +22,8 @@ export interface WalLaneTask {
 }
 
 export type WalLaneResult =
-  { readonly bytes: number; readonly hash: string; readonly modifiedAtMs: number } | { readonly error: WireError };
+  | { readonly bytes: number; readonly hash: string; readonly modifiedAtMs: number; readonly tear: string | null }
+  | { readonly error: WireError };
 
 serveLane(({ cluster, source, level }: WalLaneSetup, context) => {
   const codec = new FrameCodec({ level });
@@ -33,7 +35,7 @@ serveLane(({ cluster, source, level }: WalLaneSetup, context) => {
         const file = await readWalFile(cluster, join(cluster.dir, 'pg_wal', name), buffer);
         const room = Buffer.from(target.buffer, target.byteOffset, target.length);
         const { data, hash } = encodeWalObject(walObjectName(source, cluster.version, name), file, codec, room);
-        return { bytes: data.length, hash, modifiedAtMs: file.modifiedAtMs };
+        return { bytes: data.length, hash, modifiedAtMs: file.modifiedAtMs, tear: tearIn(name, file.summary) };
       } catch (error) {
         return { error: toWire(error) };
       } finally {

@@ -1,9 +1,10 @@
 import { join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
 import { createDirectReadStream } from '../io/direct-read-stream.js';
-import type { WalMark } from '../postgres/cluster-info.js';
+import type { ClusterInfo, WalMark } from '../postgres/cluster-info.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
+import { SegmentRecords } from '../postgres/wal-record-walk.js';
 import { segmentName } from '../postgres/wal-segment.js';
 import type { Lineage } from './lineage.js';
 import type { Timelines } from './timelines.js';
@@ -20,17 +21,20 @@ export async function markWal({ dir, control }: DataDirectory, timeline: number,
   return { endLsn: formatLsn(endLsn), hash: hash128(Buffer.concat(chunks)).toString('hex') };
 }
 
-/** Whether the archive has other WAL than the marked at that place, and so belongs to another copy of the cluster. */
-export async function isForeignTo(
-  mark: WalMark,
-  timelines: Timelines,
-  lineage: Lineage,
-  segmentBytes: number,
-): Promise<boolean> {
-  const { startLsn, start, end } = placeOf(parseLsn(mark.endLsn), segmentBytes);
-  const segment = timelines.segmentsOf(lineage).find((archived) => archived.startLsn === startLsn);
-  if (!segment) return false;
-  return hash128((await timelines.content(segment.name)).subarray(start, end)).toString('hex') !== mark.hash;
+/** Whether the archive has other WAL than a backup's at its mark, and so belongs to another copy of the cluster. */
+export async function isForeignTo(backup: ClusterInfo, timelines: Timelines, lineage: Lineage): Promise<boolean> {
+  const { walMark, walSegmentSize } = backup;
+  if (!walMark) return false;
+  const { startLsn, start, end } = placeOf(parseLsn(walMark.endLsn), walSegmentSize);
+  const segment = [...timelines.segmentsOf(lineage, walSegmentSize), ...timelines.route(backup, lineage).segments].find(
+    (archived) => archived.startLsn === startLsn,
+  );
+  if (!segment || timelines.findings.of(segment.name).damage) return false;
+  const content = await timelines.findings.content(segment.name);
+  if (hash128(content.subarray(start, end)).toString('hex') === walMark.hash) return false;
+  // A file that was never finished says nothing of what lies beyond its last record.
+  const { starts, end: ending } = new SegmentRecords(content, startLsn).walk();
+  return ending === 'whole' || (starts.at(-1) ?? 0) >= end;
 }
 
 function placeOf(endLsn: bigint, segmentBytes: number): { startLsn: bigint; start: number; end: number } {

@@ -1,23 +1,19 @@
-import { join, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { FrameCodec } from '../codec/frame-codec.js';
 import { BackupError, toBackupError } from '../errors.js';
-import { exists } from '../io/optional-file.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
 import { runJob } from '../pipeline/job.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
-import { statusPathOf } from '../postgres/archive-status.js';
-import type { DataDirectory } from '../postgres/data-directory.js';
-import { historyName } from '../postgres/timeline-history.js';
-import { parseSegmentName } from '../postgres/wal-segment.js';
 import type { JobOptions } from '../progress.js';
 import { walObjectName } from '../repository/layout.js';
 import { ArchiveWriters, countStored, isArchived, type WalOutcome } from './archive-writers.js';
 import { planBacklog, pushBacklog } from './backlog.js';
 import { Laggards } from './laggards.js';
-import type { WalArchive } from './wal-archive.js';
 import { inspectArchivingCluster } from './wal-command.js';
 import { readWalFile } from './wal-file.js';
+import { tearIn } from './wal-joints.js';
+import { checkJoint, storeUnannouncedHistory } from './wal-neighbours.js';
 import { encodeWalObject } from './wal-object.js';
 import { openWalRepositories, requireRepositories } from './wal-repositories.js';
 
@@ -76,11 +72,14 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
     const path = resolve(cluster.dir, options.path);
     const backlog = await planBacklog(archiving, path, options, job.warn);
 
+    const joints = new Map<string, Promise<void>>();
     const storeOwn = async () => {
       const file = await readWalFile(cluster, path);
       if (file.mode === 'buffered' && cluster.io === 'auto') {
         job.warn('pg_wal is on a file system without direct I/O, so WAL is read through the page cache');
       }
+      const tear = tearIn(file.name, file.summary);
+      if (tear) job.warn(tear);
       const all = await openWalRepositories(job, inputs, options, (isDispensable) =>
         isDispensable ? DISPENSABLE_PATIENCE : {},
       );
@@ -88,6 +87,12 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
       const writers = new ArchiveWriters(job, all, archiving, laggards, async (repository, archive) => {
         await repository.mustExist();
         await storeUnannouncedHistory(archive, cluster, file.name);
+        // Beside the upload, which must neither wait for it nor fail with it.
+        const warn = (warning: string): void => job.warn(`in ${repository.storage.url}, ${warning}`);
+        joints.set(
+          repository.storage.url,
+          checkJoint(archive, cluster, file, warn).catch(() => {}),
+        );
       });
       const codec = new FrameCodec({ level: options.compressLevel });
       const encoded = encodeWalObject(walObjectName(source, cluster.version, file.name), file, codec);
@@ -105,6 +110,7 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
       });
     job.defer(() => ahead);
     const { all, writers, encoded, repos } = await own;
+    for (const { ok, url } of repos) if (ok) await joints.get(url);
     const { name } = encoded;
     const reason = isArchived(repos) ? null : writers.reasonFor(repos);
     const others = (!reason && (await ahead)) || { files: 0, bytesStored: 0 };
@@ -133,17 +139,6 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
     if (reason) throw isAnywhere ? new WalPartlyArchivedError(result, reason) : reason;
     return result;
   });
-}
-
-// A server that was promoted with archiving off never offers its history file, and without that no backup leads to
-// the segments of its timeline.
-async function storeUnannouncedHistory(archive: WalArchive, cluster: DataDirectory, walName: string): Promise<void> {
-  const timeline = parseSegmentName(walName, cluster.control.walSegmentSize)?.timeline ?? 1;
-  if (timeline === 1) return;
-  const name = historyName(timeline);
-  const path = join(cluster.dir, 'pg_wal', name);
-  if (!(await exists(path)) || (await exists(join(cluster.dir, statusPathOf(name, 'done'))))) return;
-  if ((await archive.readInfo(name)) === null) await archive.storeFrom(cluster, path);
 }
 
 function checkOptions({ path, repos = [], compressLevel }: WalPushOptions): RepositoryInput[] {

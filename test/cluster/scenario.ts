@@ -12,9 +12,9 @@ export async function newPath(): Promise<string> {
   return join(await tempDir(), 'new');
 }
 
-/** Restores the latest backup and has `source`'s pg_verifybackup check it. */
+/** Restores the files of the latest backup, leaving replay to the server, and has `source`'s pg_verifybackup check it. */
 export async function restoreVerified(source: Cluster, repo: string, options: RestoreOptions = {}) {
-  const result = await restore({ dir: await newPath(), repo, ...options });
+  const result = await restore({ dir: await newPath(), repo, noRecover: true, ...options });
   expect((await source.run('pg_verifybackup', [result.dir])).stdout).toContain('successfully verified');
   return result;
 }

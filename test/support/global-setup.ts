@@ -1,9 +1,10 @@
 import { rmSync } from 'node:fs';
+import { delimiter } from 'node:path';
 import type { TestProject } from 'vitest/node';
 import { isolateEnvironment } from './servers/environment.js';
 import { type MinioAddress, startMinio } from './servers/minio-server.js';
 import { makeScratch, removeScratch } from './servers/scratch.js';
-import { postgresVersions } from './servers/tools.js';
+import { findPostgres, postgresVersions } from './servers/tools.js';
 
 declare module 'vitest' {
   interface ProvidedContext {
@@ -22,6 +23,8 @@ export default async function setup(project: TestProject): Promise<() => Promise
   // vitest exits on Ctrl-C without running the teardown.
   process.once('exit', () => rmSync(scratch, { recursive: true, force: true, maxRetries: 5 }));
   isolateEnvironment(scratch);
+  // A restore looks for the programs of its backup's major version there.
+  process.env.PATH = [process.env.PATH, ...findPostgres().values()].join(delimiter);
   // With this set, Node parses every root certificate as it starts, which triples the time. Tests stay on loopback.
   delete process.env.NODE_EXTRA_CA_CERTS;
   const [plain, tls] = await Promise.all([startMinio({ scratch, tls: false }), startMinio({ scratch, tls: true })]);

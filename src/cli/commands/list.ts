@@ -5,6 +5,14 @@ import { KEY_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 
+const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
+  missing: 'missing',
+  damaged: 'its object is damaged',
+  torn: 'torn',
+  diverged: 'does not join the segment before it',
+  resized: 'the size of segments changed',
+};
+
 export const listCommand: Command = {
   name: 'list',
   summary: 'show the backups, and the times that can be recovered',
@@ -51,14 +59,15 @@ function describeSpans({ recoverable }: ListResult): string[] {
 
 function describeGaps({ gaps }: ListResult): string[] {
   if (gaps.length === 0) return [];
-  const rows = gaps.map(({ source, timeline, firstMissing, lastMissing }) => [
+  const rows = gaps.map(({ source, timeline, firstMissing, lastMissing, cause }) => [
     source,
     `${timeline}`,
     firstMissing === lastMissing ? firstMissing : `${firstMissing} to ${lastMissing}`,
+    CAUSES[cause],
   ]);
   return [
     '',
-    ...formatTable([['SOURCE', 'TIMELINE', 'GAP IN THE WAL'], ...rows], [1]),
+    ...formatTable([['SOURCE', 'TIMELINE', 'GAP IN THE WAL', 'CAUSE'], ...rows], [1]),
     'Recovery cannot cross a gap. Archive the missing files with wal-push, or take a backup after it.',
   ];
 }

@@ -13,10 +13,11 @@ export const restoreCommand: Command = {
   name: 'restore',
   summary: 'restore a backup, and recover to any point in time',
   description:
-    'Restore a backup, checking every byte on the way. It picks the backup and the timeline for the target, which ' +
-    'is the end of the archived WAL unless one --to option names another, and checks that the target can be ' +
-    'reached before it writes anything. A restored cluster needs only pg_ctl start; one whose restore did not ' +
-    'finish cannot be started. Given several repositories, it takes each piece from the first that has it sound.',
+    'Restore a backup, checking every byte on the way, and recover it. It picks the backup and the timeline for the ' +
+    'target, which is the end of the archived WAL unless an option names another, and checks that the target can be ' +
+    'reached before it writes anything. It then replays the WAL with an isolated PostgreSQL, checks where that ' +
+    'ended, and leaves a stopped cluster that needs only pg_ctl start. One whose restore did not finish cannot be ' +
+    'started. Given several repositories, it takes each piece from the first that has it sound.',
   arguments: [{ name: 'DIR', help: 'where to restore: an empty or new directory, or with --delta an earlier copy' }],
   options: [
     'repo',
@@ -25,6 +26,8 @@ export const restoreCommand: Command = {
     'backup',
     ...RECOVERY_OPTIONS,
     'standby',
+    'noRecover',
+    'pgBin',
     'delta',
     'discardWal',
     'tablespaceMap',
@@ -37,6 +40,7 @@ export const restoreCommand: Command = {
   examples: [
     'restore /pg/restored --repo s3://backups/main',
     "restore /pg/restored --to-time '2026-10-18 02:30:00+08' --dry-run",
+    'restore /pg/restored --before-xid 90412',
     'restore /pg/data --delta --standby',
     'restore /pg/restored --repo /mnt/backups --repo s3://backups/main',
     'restore /pg/restored --backup latest --to-backup-end --tablespace-map /mnt/fast=/mnt/spare',
@@ -65,7 +69,9 @@ function describePlan(
     `Would restore backup ${id} into ${dir}`,
     `  ${formatBytes(bytesTotal)} in ${formatCount(files, 'file')}${delta ? ', of which only what differs is written' : ''}`,
     ...tablespaces.map(({ oid, location }) => `  tablespace ${oid} would be in ${location}`),
-    ...(recovery ? ['', 'Once started, the server would recover:', ...describeRecovery(recovery)] : []),
+    ...(recovery
+      ? ['', headline(recovery, 'It would be recovered:', 'would recover'), ...describeRecovery(recovery)]
+      : []),
     '',
     'Nothing was changed. Run it again without --dry-run to restore.',
   ];
@@ -83,7 +89,9 @@ function describeRestore(result: RestoreResult, { delta }: Settings): string[] {
   if (!postgres) return lines;
   return [
     ...lines,
-    ...(recovery ? ['', 'Once started, the server recovers:', ...describeRecovery(recovery)] : []),
+    ...(recovery
+      ? ['', headline(recovery, 'Recovered, and shut down cleanly:', 'recovers'), ...describeRecovery(recovery)]
+      : []),
     '',
     `Start the server with PostgreSQL ${postgres.version}, as the user who owns the directory:`,
     `  pg_ctl -D ${shellWord(dir)} start`,
@@ -98,15 +106,26 @@ function describeRepositories({ repos }: RestoreResult): string[] {
   });
 }
 
+function headline({ leftToServer }: Recovery, byRestore: string, verb: string): string {
+  return leftToServer === null
+    ? byRestore
+    : `Replay is left to the server, because ${leftToServer}. Once started, it ${verb}:`;
+}
+
 function describeRecovery(recovery: Recovery): string[] {
-  const { target, timeline, segments, reachesTime, standby, restoreCommand, serverNeeds } = recovery;
-  const wal = segments > 0 ? `up to ${formatCount(segments, 'segment')} from the archive` : 'none from the archive';
+  const { target, timeline, newTimeline, segments, reachesTime, standby, restoreCommand, serverNeeds } = recovery;
+  const wal = segments > 0 ? `${formatCount(segments, 'segment')} from the archive` : 'none from the archive';
   const facts = formatTable([
     ['target', describeTarget(target)],
     ['timeline', `${timeline}`],
     ['WAL', wal],
-    ...(reachesTime ? [['reaches', formatTime(reachesTime)]] : []),
-    ['then', standby ? 'stays in recovery, as a standby' : 'accepts writes'],
+    ['reaches', formatTime(reachesTime)],
+    [
+      'then',
+      standby
+        ? 'stays in recovery, as a standby'
+        : `accepts writes${newTimeline ? `, on timeline ${newTimeline}` : ''}`,
+    ],
     ...(restoreCommand ? [['fetches with', restoreCommand]] : []),
     ...serverNeeds.map((need) => ['needs', need]),
   ]);
@@ -127,5 +146,7 @@ function describeTarget({ kind, value }: Recovery['target']): string {
       return `restore point "${value}"`;
     case 'xid':
       return `transaction ${value}`;
+    case 'before-xid':
+      return `just before transaction ${value}`;
   }
 }

@@ -15,7 +15,7 @@ export const walFetchCommand: Command = {
     { name: 'NAME', help: 'the file to fetch: %f' },
     { name: 'PATH', help: 'where to write it: %p' },
   ],
-  options: ['repo', ...KEY_OPTIONS, 'source', 'prefetch'],
+  options: ['repo', ...KEY_OPTIONS, 'source', 'prefetch', 'plan'],
   defaults: { repo: 'the configured ones; there must be one' },
   serverExitCodes: RESTORE_COMMAND_EXIT,
   examples: ['wal-fetch --repo s3://backups/main %f %p'],

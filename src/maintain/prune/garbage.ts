@@ -74,7 +74,7 @@ export class Needs {
     });
     const sizes = new Map(timelines.files.map(({ name, bytes }) => [name, bytes]));
     return {
-      wal: doomed.map((name) => ({ name: timelines.archive.objectOf(name), bytes: sizes.get(name) ?? 0 })),
+      wal: doomed.map((name) => ({ name: timelines.findings.archive.objectOf(name), bytes: sizes.get(name) ?? 0 })),
       cutOff: cutOff.filter((id) => !stock.marks.trimmed.has(id)),
     };
   }

@@ -52,6 +52,7 @@ export async function takeStock(
   }
   const [history] = await loadHistories(repository, described);
   const timelines = history?.timelines ?? null;
+  await history?.timelines.examineNeeded(history.backups.map(({ cluster }) => cluster));
 
   const backups = described.map(({ hasItsPacks, ...backup }): StockedBackup => {
     const { id, postgres, finishedAt } = backup.summary;

@@ -1,5 +1,7 @@
-import { dirname } from 'node:path';
-import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
+import { basename, dirname } from 'node:path';
+import { BackupError } from '../errors.js';
+import { CONTROL_FILE_PATH, type ControlFile, parseControlFile } from '../postgres/control-file.js';
+import type { CarriedWal } from '../recovery/way.js';
 import type { FileEntry } from '../repository/file-list.js';
 import type { JointBackup } from './joint-backup.js';
 import type { JointEntry } from './joint-list.js';
@@ -23,6 +25,22 @@ export class ClosingFiles {
 
   get wal(): FileEntry[] {
     return [...this.#files.values()].filter(({ path }) => dirname(path) === 'pg_wal');
+  }
+
+  async control(): Promise<ControlFile> {
+    const control = parseControlFile((await this.read(CONTROL_FILE_PATH)) ?? Buffer.alloc(0));
+    if (control) return control;
+    throw new BackupError('OBJECT_DAMAGED', `the backup has no sound ${CONTROL_FILE_PATH}`, {
+      hint: 'use another backup',
+    });
+  }
+
+  async carriedWal(): Promise<CarriedWal> {
+    return {
+      control: await this.control(),
+      names: this.wal.map(({ path }) => basename(path)),
+      read: async (name) => (await this.read(`pg_wal/${name}`)) as Buffer,
+    };
   }
 
   /** The whole file, checked; null when the backup has none at `path`. */

@@ -1,9 +1,9 @@
 import { BackupError } from '../errors.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { formatTime } from '../time-text.js';
-import { describeMoment, parseMoment } from '../wal/moments.js';
+import { parseMoment } from '../wal/moments.js';
 
-/** PostgreSQL's limit for a restore point's name. */
+/** PostgreSQL's limit for a restore point's name. In some encodings every letter takes one. */
 const NAME_BYTES_MAX = 63;
 const XID_COUNT = 2n ** 32n;
 const FIRST_NORMAL_XID = 3;
@@ -18,10 +18,12 @@ export interface RecoveryOptions {
   readonly toName?: string | undefined;
   /** The last transaction to keep. */
   readonly toXid?: number | string | undefined;
+  /** A transaction to stop just short of, so that nothing of it takes effect. */
+  readonly beforeXid?: number | string | undefined;
   readonly toEnd?: boolean | undefined;
   /** Replay only what makes the backup consistent. */
   readonly toBackupEnd?: boolean | undefined;
-  /** The default is the highest, unless another has later WAL. */
+  /** The default is the highest, or for a time the one that was live then, unless another has later WAL. */
   readonly timeline?: number | undefined;
   /** Accept that recovery to the end stops at a gap in the archive. */
   readonly allowGap?: boolean | undefined;
@@ -30,16 +32,18 @@ export interface RecoveryOptions {
 }
 
 export type Target =
-  | { readonly kind: 'end' | 'backup-end'; readonly value: null }
+  | { readonly kind: 'end'; readonly value: null }
+  | { readonly kind: 'backup-end'; readonly value: null }
   | { readonly kind: 'time'; readonly value: string; readonly timeUs: number }
   | { readonly kind: 'lsn'; readonly value: string; readonly lsn: bigint }
   | { readonly kind: 'name'; readonly value: string }
-  | { readonly kind: 'xid'; readonly value: string; readonly xid: number };
+  | { readonly kind: 'xid' | 'before-xid'; readonly value: string; readonly xid: number };
 
-export function readTarget({ toTime, toLsn, toName, toXid, toEnd, toBackupEnd, timeline }: RecoveryOptions): Target {
-  const given = [toTime, toLsn, toName, toXid, toEnd || undefined, toBackupEnd || undefined];
+export function readTarget(options: RecoveryOptions): Target {
+  const { toTime, toLsn, toName, toXid, beforeXid, toEnd, toBackupEnd, timeline } = options;
+  const given = [toTime, toLsn, toName, toXid, beforeXid, toEnd || undefined, toBackupEnd || undefined];
   if (given.filter((value) => value !== undefined).length > 1) {
-    refuse('more than one recovery target was given', 'choose one of the --to-… options');
+    refuse('more than one recovery target was given', 'choose one of the --to-… options, or --before-xid');
   }
   if (timeline !== undefined && !(Number.isInteger(timeline) && timeline >= 1 && timeline < 2 ** 32)) {
     refuse(`there can be no timeline ${timeline}`, 'give its number in decimal, as `direct-backup list` shows it');
@@ -47,7 +51,8 @@ export function readTarget({ toTime, toLsn, toName, toXid, toEnd, toBackupEnd, t
   if (toTime !== undefined) return timeTarget(toTime);
   if (toLsn !== undefined) return lsnTarget(toLsn);
   if (toName !== undefined) return nameTarget(toName);
-  if (toXid !== undefined) return xidTarget(String(toXid));
+  if (toXid !== undefined) return xidTarget('xid', String(toXid));
+  if (beforeXid !== undefined) return xidTarget('before-xid', String(beforeXid));
   return { kind: toBackupEnd ? 'backup-end' : 'end', value: null };
 }
 
@@ -59,18 +64,9 @@ export function describeTarget({ kind, value }: Target): string {
     lsn: `LSN ${value}`,
     name: `the restore point ${JSON.stringify(value)}`,
     xid: `transaction ${value}`,
+    'before-xid': `just before transaction ${value}`,
   };
   return String(words[kind]);
-}
-
-/** The target in PostgreSQL's settings. */
-export function targetSettings(target: Target): Record<string, string> {
-  if (target.kind === 'time') {
-    // A zone's name or `Z` cannot be looked up as early as PostgreSQL reads this setting.
-    return { recovery_target_time: describeMoment(target.timeUs) };
-  }
-  if (target.value !== null) return { [`recovery_target_${target.kind}`]: target.value };
-  return target.kind === 'backup-end' ? { recovery_target: 'immediate' } : {};
 }
 
 function timeTarget(time: Date | string): Target {
@@ -88,17 +84,17 @@ function lsnTarget(text: string): Target {
 }
 
 function nameTarget(name: string): Target {
-  if (name !== '' && !name.includes('\0') && Buffer.byteLength(name) <= NAME_BYTES_MAX)
+  if (name !== '' && !name.includes('\0') && [...name.normalize()].length <= NAME_BYTES_MAX)
     return { kind: 'name', value: name };
   return refuse(`no restore point can be called ${JSON.stringify(name)}`, `a name has 1 to ${NAME_BYTES_MAX} bytes`);
 }
 
 // pg_current_xact_id counts wraparounds in its upper half. WAL has only the lower.
-function xidTarget(text: string): Target {
+function xidTarget(kind: 'xid' | 'before-xid', text: string): Target {
   const xid = /^\d{1,20}$/.test(text) ? Number(BigInt(text) % XID_COUNT) : 0;
   if (xid < FIRST_NORMAL_XID)
     refuse(`${JSON.stringify(text)} is not a transaction id`, 'give it in decimal, as pg_current_xact_id() does');
-  return { kind: 'xid', value: String(xid), xid };
+  return { kind, value: String(xid), xid };
 }
 
 function refuse(message: string, hint: string): never {

@@ -2,37 +2,61 @@ import { spawn } from 'node:child_process';
 import { existsSync, realpathSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join, resolve } from 'node:path';
 import { accountHome } from '../io/accounts.js';
-import { unavailable } from './failure.js';
-import type { Account } from './workspace.js';
+import { runAs } from '../io/run-as.js';
 
-export const AMCHECK_SINCE_VERSION = 14;
 const OUTPUT_CHARACTERS_MAX = 64 * 1024;
+/** The minor releases that brought in-place tablespaces to the majors that began without them. */
+const IN_PLACE_SINCE_MINOR: Readonly<Record<number, number>> = { 13: 8, 14: 5 };
 
-/** The directory with the programs of this major version. */
-export async function findPrograms(version: number, pgBin: string | undefined, signal: AbortSignal): Promise<string> {
+export interface Account {
+  readonly uid: number;
+  readonly gid: number;
+}
+
+/** An installation of PostgreSQL. */
+export interface Programs {
+  readonly dir: string;
+  readonly version: number;
+  readonly hasInPlaceTablespaces: boolean;
+}
+
+interface Wanted {
+  readonly version: number;
+  /** The only place to look. */
+  readonly pgBin: string | undefined;
+  /** Programs besides the server. */
+  readonly others?: readonly string[];
+  readonly signal: AbortSignal;
+}
+
+/** The programs of a major version, or why there are none. */
+export async function findPrograms({
+  version,
+  pgBin,
+  others = [],
+  signal,
+}: Wanted): Promise<Programs | { why: string }> {
   const usual = [
     ...(process.env.PATH ?? '').split(delimiter).filter(isAbsolute),
     `/usr/lib/postgresql/${version}/bin`,
     `/usr/pgsql-${version}/bin`,
   ];
-  const needed = ['pg_controldata', ...(version >= AMCHECK_SINCE_VERSION ? ['pg_amcheck'] : [])];
   let why = `PostgreSQL ${version} is not ${pgBin === undefined ? 'on the PATH or in the usual places' : `in ${pgBin}`}`;
   for (const place of pgBin === undefined ? usual : [resolve(pgBin)]) {
     if (!existsSync(join(place, 'postgres'))) continue;
     const dir = dirname(realpathSync(join(place, 'postgres')));
     const { output } = await runProgram(join(dir, 'postgres'), ['--version'], { owner: null, signal });
-    if (Number(/\(PostgreSQL\) (\d+)/.exec(output)?.[1]) !== version) continue;
-    const missing = needed.find((name) => !existsSync(join(dir, name)));
-    if (missing === undefined) return dir;
+    const [, major, minor = 0] = /\(PostgreSQL\) (\d+)(?:\.(\d+))?/.exec(output) ?? [];
+    if (Number(major) !== version) continue;
+    const missing = others.find((name) => !existsSync(join(dir, name)));
+    if (missing === undefined)
+      return { dir, version, hasInPlaceTablespaces: Number(minor) >= (IN_PLACE_SINCE_MINOR[version] ?? 0) };
     why = `${dir} has no ${missing}`;
   }
-  throw unavailable(
-    why,
-    `install the server and contrib of PostgreSQL ${version}, or name their directory with --pg-bin`,
-  );
+  return { why };
 }
 
-/** Ours, without anything that could point PostgreSQL's programs or wal-fetch elsewhere. */
+/** Ours, without anything that could point PostgreSQL's programs elsewhere. */
 export function environmentFor(owner: Account | null): NodeJS.ProcessEnv {
   const kept = Object.entries(process.env).filter(([name]) => !/^(PG|DIRECT_BACKUP_|XDG_|NOTIFY_SOCKET$)/.test(name));
   return { ...Object.fromEntries(kept), LC_ALL: 'C', ...(owner && { HOME: accountHome(owner.uid) ?? '/' }) };
@@ -47,14 +71,20 @@ interface Run {
 
 /** Runs a program to its end, which an abort hastens. `output` is the start of both its streams. */
 export async function runProgram(
-  program: string,
-  args: readonly string[],
+  path: string,
+  words: readonly string[],
   { owner, signal, input, env }: Run,
 ): Promise<{ ok: boolean; output: string }> {
   signal.throwIfAborted();
+  const { program, args, ids } = runAs(owner, path, words);
   // Detached, so that a Ctrl-C reaches us alone and is not taken for the program's failure.
-  const how = { ...owner, cwd: '/', env: { ...environmentFor(owner), ...env }, signal, detached: true };
-  const child = spawn(program, args, how);
+  const child = spawn(program, args, {
+    ...ids,
+    cwd: '/',
+    env: { ...environmentFor(owner), ...env },
+    signal,
+    detached: true,
+  });
   let output = '';
   const hear = (text: string): void => {
     if (output.length < OUTPUT_CHARACTERS_MAX) output += text;

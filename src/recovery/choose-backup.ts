@@ -1,0 +1,144 @@
+import { BackupError, hasCode } from '../errors.js';
+import { parseLsn } from '../postgres/lsn.js';
+import { historyName, parseHistory } from '../postgres/timeline-history.js';
+import { segmentName } from '../postgres/wal-segment.js';
+import type { ClusterBackup } from '../wal/cluster-history.js';
+import { describeGap } from '../wal/gaps.js';
+import { Lineage } from '../wal/lineage.js';
+import { momentOf } from '../wal/moments.js';
+import { isForeignTo } from '../wal/wal-mark.js';
+import { type Attempt, noBackupBefore, type Request, ranOut } from './refusals.js';
+import { stopAtTime } from './stop-at-time.js';
+import { findStop, type Stop } from './stops.js';
+import { type CarriedWal, Way } from './way.js';
+
+export interface Search extends Request {
+  readonly lineage: Lineage;
+  /** The timeline was not asked for, but is the one that was live at the target. */
+  readonly isLive: boolean;
+  readonly named: ClusterBackup | null;
+  carriedBy(backup: ClusterBackup): Promise<CarriedWal>;
+  warn(warning: string): void;
+}
+
+/** The newest backup from which the target can be reached, or the named one, and where replay from it ends. */
+export async function chooseBackup(search: Search): Promise<Attempt & { readonly stop: Stop }> {
+  const { history, lineage, named, target } = search;
+  const candidates = (named ? [named] : history.backups).filter(({ cluster }) => {
+    if (target.kind === 'time' && momentOf(cluster.stopTime) > target.timeUs) return false;
+    return lineage.includes(cluster) && !(target.kind === 'lsn' && parseLsn(cluster.stopLsn) > target.lsn);
+  });
+  // A time or an LSN lies after the newest candidate, so an older one would only come the same way.
+  const mayLieEarlier = target.kind === 'name' || 'xid' in target;
+  let attempt: Attempt | undefined;
+  let fault: unknown;
+  for (const backup of candidates.toReversed()) {
+    try {
+      attempt = await tryBackup(search, backup);
+    } catch (error) {
+      if (!mayLieEarlier || !hasCode(error, 'WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED')) throw error;
+      fault ??= error;
+      continue;
+    }
+    const { isForeign, stop } = attempt;
+    if (isForeign && target.kind === 'end' && candidates.length > 1) throw whichCopy(backup);
+    if (stop) return { ...attempt, stop };
+    if (!mayLieEarlier && !isForeign) break;
+  }
+  throw fault ?? (await (attempt ? ranOut(search, attempt) : noBackupBefore(search, named)));
+}
+
+async function tryBackup(search: Search, backup: ClusterBackup): Promise<Attempt> {
+  const { target } = search;
+  const { way, isForeign } = await layWay(search, backup);
+  const failed = (why: Attempt['why']): Attempt => ({ backup, way, isForeign, stop: null, why });
+  const backupEnd = await way.backupEnd();
+  const stop = await (target.kind === 'time' ? stopAtCertainTime(search, way, target.timeUs) : findStop(way, target));
+  if (stop && stop.record.lsn < backupEnd.record.lsn) return failed('inside');
+  if (way.carried.control.walLevel === 'minimal' && stop?.record.lsn !== backupEnd.record.lsn) return failed('minimal');
+  for (const leg of way.legs.slice(0, stop ? stop.leg + 1 : undefined).keys()) {
+    const lsn = parseLsn((await way.summary(leg)).minimalLsn ?? '0/0');
+    if (lsn >= parseLsn(backup.cluster.startLsn) && lsn <= (stop?.record.lsn ?? lsn)) return failed('minimal');
+  }
+  return { ...failed('ran out'), stop };
+}
+
+async function layWay(search: Search, backup: ClusterBackup): Promise<Pick<Attempt, 'way' | 'isForeign'>> {
+  const { history, target } = search;
+  const { timelines } = history;
+  const { id, cluster } = backup;
+  const untilLsn = boundOf(search, backup);
+  const [carried] = await Promise.all([search.carriedBy(backup), timelines.examine(cluster, search.lineage, untilLsn)]);
+  const [missing] = timelines.missingFor(cluster);
+  if (missing) {
+    throw new BackupError(
+      'WAL_MISSING',
+      `backup ${id} cannot be made consistent: the archive lacks ${describeGap(missing)}`,
+      {
+        hint: 'store that segment with `direct-backup wal-push` if a copy survives, or choose another backup with --backup',
+      },
+    );
+  }
+  const isForeign = await isForeignTo(cluster, timelines, search.lineage);
+  const isAlone = target.kind === 'backup-end' || isForeign;
+  const route = isAlone ? { segments: [], gap: null } : timelines.route(cluster, search.lineage);
+  const segments = route.segments.filter(({ startLsn }) => startLsn <= (untilLsn ?? startLsn));
+  const gap = segments.length < route.segments.length ? null : route.gap;
+
+  let lineage = isAlone ? timelines.lineage(cluster.timeline) : search.lineage;
+  const name = historyName(lineage.timeline);
+  if ((isForeign || !timelines.has(name)) && carried.names.includes(name))
+    lineage = new Lineage(lineage.timeline, parseHistory(name, String(await carried.read(name))));
+  return { way: await Way.of({ timelines, backup: cluster, carried, lineage }, { segments, gap }), isForeign };
+}
+
+/** No segment that begins after this can matter, so a recent target costs no more in a long archive than in a short one. */
+function boundOf(search: Search, { cluster }: ClusterBackup): bigint | undefined {
+  const { history, lineage, target } = search;
+  if (target.kind === 'backup-end') return parseLsn(cluster.stopLsn);
+  const isPast = ({ cluster: later }: ClusterBackup): boolean =>
+    later.role === 'primary' &&
+    lineage.includes(later) &&
+    parseLsn(later.stopLsn) >= parseLsn(cluster.stopLsn) &&
+    (target.kind === 'time'
+      ? momentOf(later.stopTime) > target.timeUs
+      : target.kind === 'lsn' && parseLsn(later.startLsn) > target.lsn);
+  const later = history.backups.find(isPast);
+  // Commits can come between the end of a backup and the time that is noted for it.
+  return later && parseLsn(later.cluster.stopLsn) + BigInt(cluster.walSegmentSize);
+}
+
+/** Null if commits up to that time may be missing. */
+async function stopAtCertainTime(search: Search, way: Way, timeUs: number): Promise<Stop | null> {
+  const { history, lineage, isLive } = search;
+  const { isCertain, warning, ...place } = await stopAtTime(way, timeUs);
+  const endLsn = isCertain ? 0n : (await way.last()).record.endLsn;
+  const vouches = ({ cluster }: ClusterBackup): boolean =>
+    cluster.role === 'primary' &&
+    lineage.includes(cluster) &&
+    momentOf(cluster.stopTime) >= timeUs &&
+    parseLsn(cluster.stopLsn) <= endLsn;
+  // A failover: the next timeline went on from after this commit, and began after that time.
+  const takesOver = (timeline: number): boolean => {
+    const next = history.timelines.lineage(timeline);
+    const { forkLsn } = next;
+    const size = way.backup.walSegmentSize;
+    const first = segmentName({ timeline, startLsn: forkLsn - (forkLsn % BigInt(size)) }, size);
+    const isFromHere = next.endOf(lineage.timeline) === forkLsn && place.record.endLsn <= forkLsn && forkLsn <= endLsn;
+    return isFromHere && history.timelines.has(first);
+  };
+  const isVouchedFor = isCertain || history.backups.some(vouches);
+  if (!isVouchedFor && !(isLive && !way.gap && history.timelines.numbers([]).some(takesOver))) return null;
+  if (warning) search.warn(warning);
+  return isVouchedFor ? { ...place, timeUs } : place;
+}
+
+function whichCopy({ id }: ClusterBackup): BackupError {
+  return new BackupError(
+    'BACKUP_AMBIGUOUS',
+    `the newest backup, ${id}, is of another copy of the cluster than the archived WAL`,
+    {
+      hint: 'choose with --backup (`direct-backup list` shows where each came from), and give clones their own --source',
+    },
+  );
+}

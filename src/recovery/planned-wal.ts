@@ -1,0 +1,53 @@
+// A plan, as a server has to be told it.
+import { formatLsn } from '../postgres/lsn.js';
+import { segmentName } from '../postgres/wal-segment.js';
+import type { Replay } from './plan.js';
+import type { Leg } from './way.js';
+
+/** One segment of a replay. */
+export interface PlannedSegment {
+  /** What the server calls it. */
+  readonly name: string;
+  readonly leg: Leg;
+  /** The server is to see nothing from here on. */
+  readonly cutLsn: bigint | null;
+}
+
+/**
+ * A server that is to take writes follows only the timeline on which it ends. Had it a later one in view, its history
+ * would name a parent that it never reached. Its last segment may therefore need another name, and is cut.
+ */
+export function plannedSegments({ way, end, endTimeline, backup }: Replay, isStandby: boolean): PlannedSegment[] {
+  return way.legs.slice(0, end.leg + 1).map((leg, index) => {
+    const isCut = index === end.leg && !isStandby;
+    // A timeline that only shares this WAL is none that the server would look on.
+    const shared = Math.min(leg.timeline, way.lineage.timelineOfSegment(leg.standIn?.untilLsn ?? leg.startLsn + 1n));
+    const timeline = isCut ? endTimeline : leg.standIn?.untilLsn ? shared : leg.timeline;
+    const name = segmentName({ timeline, startLsn: leg.startLsn }, backup.cluster.walSegmentSize);
+    return { name, leg, cutLsn: isCut ? end.record.endLsn : null };
+  });
+}
+
+/** Whether the archive has it just as the server is to get it. Any other has to be in pg_wal. */
+export function isFetched({ leg, cutLsn }: PlannedSegment): boolean {
+  return !leg.isCarried && !leg.standIn && cutLsn === null;
+}
+
+export async function contentOf({ way }: Replay, { leg, cutLsn }: PlannedSegment): Promise<Buffer> {
+  const content = await way.content(leg);
+  return cutLsn === null ? content : content.fill(0, Number(cutLsn - leg.startLsn));
+}
+
+/** With these, a server that runs out of WAL too soon stops, and does not take that for the end. */
+export function promotionSettings({ end, endTimeline, backup, hasRecords }: Replay): Record<string, string> {
+  return {
+    recovery_target_timeline: timelineSetting(endTimeline, backup.cluster.timeline),
+    // The server does not replay the checkpoint that it starts from, so that can be no target.
+    ...(hasRecords && { recovery_target_lsn: formatLsn(end.record.lsn), recovery_target_action: 'promote' }),
+  };
+}
+
+/** A timeline's number needs its history file, which the backup's own can do without. */
+export function timelineSetting(timeline: number, backupTimeline: number): string {
+  return timeline === backupTimeline ? 'current' : String(timeline);
+}

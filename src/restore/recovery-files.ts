@@ -1,0 +1,117 @@
+// What a restored directory needs in pg_wal, beyond what the backup carries.
+import { BackupError } from '../errors.js';
+import { statusPathOf } from '../postgres/archive-status.js';
+import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
+import { branchAfter } from '../postgres/timeline-branch.js';
+import { formatHistory, historyName } from '../postgres/timeline-history.js';
+import { parseSegmentName, segmentName } from '../postgres/wal-segment.js';
+import type { Replay } from '../recovery/plan.js';
+import { contentOf, isFetched, plannedSegments } from '../recovery/planned-wal.js';
+import { editsWithin, redirect, type WalEdit } from '../server/tablespace-redirect.js';
+
+const EMPTY = Buffer.alloc(0);
+/** Each costs an empty file while recovery lasts. */
+const TIMELINES_SKIPPED_MAX = 100_000;
+
+/** A file by its path in the directory. With no content, it is to be removed. */
+export interface RecoveryFile {
+  readonly path: string;
+  readonly content: Buffer | null;
+}
+
+export interface Staging {
+  readonly isStandby: boolean;
+  /** With the backup's archived WAL in place the directory is a whole backup, as pg_verifybackup expects. */
+  readonly withOwnWal: boolean;
+  readonly edits: readonly WalEdit[];
+}
+
+/** For a server that is to replay the plan. */
+export async function* filesForReplay(replay: Replay, staging: Staging): AsyncGenerator<RecoveryFile> {
+  const { timelines, way, backup, end } = replay;
+  const { isStandby, withOwnWal, edits } = staging;
+  const { walSegmentSize } = backup.cluster;
+  for (const { name } of withOwnWal ? timelines.neededBy(backup.cluster) : [])
+    yield* archived(name, await timelines.findings.content(name));
+  for (const name of way.carried.names) {
+    const segment = parseSegmentName(name, walSegmentSize);
+    if (!segment) continue;
+    if (!isStandby && segment.startLsn >= end.record.endLsn) yield { path: `pg_wal/${name}`, content: null };
+    // What is unfinished must never be archived as a segment, and what the archive has would only clash.
+    const isUnfinished = !isStandby && segment.startLsn + BigInt(walSegmentSize) > end.record.endLsn;
+    if (isUnfinished || timelines.has(name)) yield* markedDone(name);
+  }
+  for (const segment of plannedSegments(replay, isStandby)) {
+    const { name, leg, cutLsn } = segment;
+    const isEdited = editsWithin(edits, leg.startLsn, walSegmentSize).length > 0;
+    const isAsCarried = leg.isCarried && !leg.standIn && cutLsn === null && !isEdited;
+    if (isFetched(segment) || isAsCarried) continue;
+    yield { path: `pg_wal/${name}`, content: redirect(await contentOf(replay, segment), leg.startLsn, edits) };
+    if (!leg.isCarried || name !== leg.name) yield* markedDone(name);
+  }
+  yield* historyFiles(replay, isStandby ? replay.timeline : replay.endTimeline);
+  if (!isStandby) yield* reservations(replay);
+  yield { path: isStandby ? 'standby.signal' : 'recovery.signal', content: EMPTY };
+}
+
+/** For a cleanly stopped cluster, which is put on a new timeline as it is. */
+export async function* filesForBranch(replay: Replay, keepsArchiving: boolean): AsyncGenerator<RecoveryFile> {
+  const { way, end, endTimeline, highestTimeline, backup } = replay;
+  const { walSegmentSize } = backup.cluster;
+  const timeline = highestTimeline + 1;
+  const { control, segments } = branchAfter(way.carried.control, end.record, await way.walked(end.leg), timeline);
+  for (const name of way.carried.names) {
+    const startLsn = parseSegmentName(name, walSegmentSize)?.startLsn;
+    if (startLsn === undefined) continue;
+    // The WAL summarizer would start from the oldest, and the new timeline has all that the server needs.
+    const isUnfinished = startLsn + BigInt(walSegmentSize) > end.record.endLsn;
+    if (isUnfinished || replay.timelines.has(name)) {
+      yield { path: `pg_wal/${name}`, content: null };
+      for (const status of ['ready', 'done'] as const) yield { path: statusPathOf(name, status), content: null };
+    }
+  }
+  for (const { startLsn, content } of segments)
+    yield { path: `pg_wal/${segmentName({ timeline, startLsn }, walSegmentSize)}`, content };
+  yield* historyFiles(replay, endTimeline);
+  const ancestors = [...way.lineage.ancestorsOf(endTimeline), { timeline: endTimeline, endLsn: end.record.endLsn }];
+  yield {
+    path: `pg_wal/${historyName(timeline)}`,
+    content: Buffer.from(formatHistory(ancestors, 'reached consistency')),
+  };
+  if (keepsArchiving) yield { path: statusPathOf(historyName(timeline), 'ready'), content: EMPTY };
+  yield { path: CONTROL_FILE_PATH, content: control };
+}
+
+/** That of the timeline to follow, unless the backup carries it. */
+async function* historyFiles({ timelines, way, isForeign }: Replay, timeline: number): AsyncGenerator<RecoveryFile> {
+  const name = historyName(timeline);
+  const ancestors = way.lineage.ancestorsOf(timeline);
+  if (timelines.has(name) && !isForeign && ancestors.length > 0)
+    yield* archived(name, await timelines.findings.content(name));
+  else if (!way.carried.names.includes(name) && ancestors.length > 0)
+    yield { path: `pg_wal/${name}`, content: Buffer.from(formatHistory(ancestors)) };
+}
+
+/** The server takes the first number after its target's for which it finds no history file, however empty. */
+function* reservations({ way, endTimeline, highestTimeline }: Replay): Generator<RecoveryFile> {
+  if (highestTimeline - endTimeline > TIMELINES_SKIPPED_MAX) {
+    throw new BackupError(
+      'LIMIT_EXCEEDED',
+      `the repository knows timeline ${highestTimeline}, which is more than ${TIMELINES_SKIPPED_MAX} after timeline ${endTimeline}`,
+      { hint: 'find out who stored that timeline, and move it out of the repository' },
+    );
+  }
+  for (let timeline = endTimeline + 1; timeline <= highestTimeline; timeline++)
+    if (!way.carried.names.includes(historyName(timeline)))
+      yield { path: `pg_wal/${historyName(timeline)}`, content: EMPTY };
+}
+
+function* archived(name: string, content: Buffer): Generator<RecoveryFile> {
+  yield { path: `pg_wal/${name}`, content };
+  yield* markedDone(name);
+}
+
+function* markedDone(name: string): Generator<RecoveryFile> {
+  yield { path: statusPathOf(name, 'ready'), content: null };
+  yield { path: statusPathOf(name, 'done'), content: EMPTY };
+}

@@ -1,0 +1,71 @@
+// The archived files that a segment needs beside it: its timeline's history, and the segment before.
+import { join } from 'node:path';
+import { exists } from '../io/optional-file.js';
+import { statusPathOf } from '../postgres/archive-status.js';
+import type { DataDirectory } from '../postgres/data-directory.js';
+import { historyName } from '../postgres/timeline-history.js';
+import { joins } from '../postgres/wal-seam.js';
+import { parseSegmentName } from '../postgres/wal-segment.js';
+import { DamageError } from '../repository/damage.js';
+import type { WalArchive } from './wal-archive.js';
+import type { WalFile } from './wal-file.js';
+import { NEW_BACKUP_ADVICE, previousName } from './wal-joints.js';
+
+/**
+ * A server that was promoted with archiving off never offers its history file, and without that no backup leads to
+ * the segments of its timeline.
+ */
+export async function storeUnannouncedHistory(
+  archive: WalArchive,
+  cluster: DataDirectory,
+  walName: string,
+): Promise<void> {
+  const timeline = parseSegmentName(walName, cluster.control.walSegmentSize)?.timeline ?? 1;
+  if (timeline === 1) return;
+  const name = historyName(timeline);
+  const path = join(cluster.dir, 'pg_wal', name);
+  if (!(await exists(path)) || (await exists(join(cluster.dir, statusPathOf(name, 'done'))))) return;
+  if ((await archive.readInfo(name)) === null) await archive.storeFrom(cluster, path);
+}
+
+/** Warns if recovery could not come to this segment from what the archive has before it. */
+export async function checkJoint(
+  archive: WalArchive,
+  cluster: DataDirectory,
+  { name, content, summary }: WalFile,
+  warn: (warning: string) => void,
+): Promise<void> {
+  const segment = parseSegmentName(name, cluster.control.walSegmentSize);
+  if (!segment || segment.startLsn === 0n || !summary?.seam) return;
+  const previous = previousName(segment, content);
+  try {
+    const seam = (await archive.readInfo(previous))?.summary?.seam;
+    if (seam && seam.end !== 'whole') warn(`${previous} ends before ${name} begins; ${NEW_BACKUP_ADVICE}`);
+    else if (seam && !joins(seam, summary.seam)) {
+      warn(
+        `${name} does not follow on from ${previous}: another server wrote that, or this one did before it was put ` +
+          `back to a snapshot; ${NEW_BACKUP_ADVICE}`,
+      );
+    }
+    const mayBeginTimeline = segment.timeline > 1 && !(seam && previous.startsWith(name.slice(0, 8)));
+    if (mayBeginTimeline) await checkHistory(archive, cluster, historyName(segment.timeline), warn);
+  } catch (error) {
+    if (!(error instanceof DamageError)) throw error;
+    warn(`${error.message}; ${NEW_BACKUP_ADVICE}`);
+  }
+}
+
+async function checkHistory(
+  archive: WalArchive,
+  cluster: DataDirectory,
+  name: string,
+  warn: (warning: string) => void,
+): Promise<void> {
+  if (await archive.readInfo(name)) return;
+  const path = join(cluster.dir, 'pg_wal', name);
+  if (await exists(path)) await archive.storeFrom(cluster, path);
+  else
+    warn(
+      `${name} is missing, and pg_wal lacks it too, so no earlier backup leads to this timeline; take a new backup now`,
+    );
+}
