@@ -95,7 +95,8 @@ function directBackup(name: string, label: string, args: string[]): Contender {
     label,
     programs: [],
     push: (arena) => directBackupCommand(arena, ['push', arena.server.dir, '--full', ...args]),
-    restore: (arena, dir) => directBackupCommand(arena, ['restore', dir, ...args]),
+    // The others leave replay to the server too.
+    restore: (arena, dir) => directBackupCommand(arena, ['restore', dir, '--no-recover', ...args]),
   };
 }
 

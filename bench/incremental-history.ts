@@ -64,7 +64,7 @@ async function measureRestore(arena: Arena, expected: string): Promise<RestoreRu
   const dir = await makeOwnedScratch('restored', arena.workDir);
   await evict([arena.workDir]);
   const { wallSeconds, cpuSeconds, peakMemoryBytes } = await measureCommand(
-    directBackupCommand(arena, ['restore', dir]),
+    directBackupCommand(arena, ['restore', dir, '--no-recover']),
   );
   const restored = await PostgresServer.start(dir, { scratch: arena.workDir, settings: { fsync: 'off' } });
   const actual = JSON.stringify(await restored.sql(FINGERPRINT).finally(() => restored.remove()));

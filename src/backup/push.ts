@@ -152,15 +152,10 @@ async function ownerOf(dir: string): Promise<Summary['owner']> {
   return { user: accountName('user', uid), group: accountName('group', gid) };
 }
 
-function warnOfFindings(job: Job, { source, options }: Setup, { catalogue, postgres }: Copy): void {
+function warnOfFindings(job: Job, { source, options }: Setup, { catalogue }: Copy): void {
   const fallback = fallbackWarning(source.dir, options.io, catalogue.mode);
   if (fallback) job.warn(fallback);
   const { damagedPages, changed } = catalogue;
-  for (const { oid, location } of postgres?.newTablespaces ?? []) {
-    job.warn(
-      `tablespace ${oid} is newer than the backup's checkpoint, so this backup can restore it only to ${location}; a backup from a later checkpoint can move it`,
-    );
-  }
   for (const { path, count, blocks } of damagedPages) {
     const which = `${count === 1 ? 'block' : 'blocks'} ${blocks.join(', ')}${count > blocks.length ? ' and more' : ''}`;
     job.warn(`${path} has a bad page checksum in ${which}; it was backed up as it is`);

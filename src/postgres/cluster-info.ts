@@ -30,7 +30,7 @@ export interface ClusterInfo {
   readonly tablespaces: readonly Tablespace[];
   /**
    * Tablespaces that replay of the backup's WAL may create, each with the location that CREATE TABLESPACE was given.
-   * Replay links them there, so a restore cannot move them. Those that were copied are in `tablespaces` as well.
+   * A server that replays by itself links them there. Those that were copied are in `tablespaces` as well.
    */
   readonly newTablespaces: readonly Tablespace[];
   /** Where the configuration lived. Files outside the data directory are saved with the backup. */

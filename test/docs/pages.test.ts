@@ -7,7 +7,7 @@ import { anchorsOf, commandsOf, ROOT, readPage, relativeLinksOf } from './markdo
 const DOCS = readdirSync(join(ROOT, 'docs'))
   .filter((name) => name.endsWith('.md'))
   .map((name) => `docs/${name}`);
-const PAGES = ['README.md', ...DOCS];
+const PAGES = ['README.md', 'CHANGELOG.md', ...DOCS];
 
 test.each(PAGES)('every relative link and anchor in %s leads somewhere', (page) => {
   expect(brokenLinks(page, readPage(page))).toEqual([]);

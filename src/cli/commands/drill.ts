@@ -12,8 +12,8 @@ export const drillCommand: Command = {
   summary: 'prove that a backup restores, recovers and is sound',
   description:
     'Restore a backup into scratch space, recover it with a PostgreSQL server on a private socket, run pg_amcheck ' +
-    'and each --query, record the result in the repository, and remove it all again. The server reads none of the ' +
-    "original's configuration, and cannot reach its tablespaces, archive, slots or subscriptions. Of --dbname only " +
+    'and each --query, record the result in the repository, and remove it all again. The server is cut off from the ' +
+    'original, and cannot reach its tablespaces, archive, slots or subscriptions. Of --dbname only ' +
     "the database's name is used, for the queries. Exits 3 if the backup fails.",
   arguments: [{ name: 'ID', help: 'the backup to drill, as for --backup', optional: true }],
   options: [
