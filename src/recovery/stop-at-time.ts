@@ -29,7 +29,8 @@ export async function stopAtTime(way: Way, timeUs: number): Promise<TimedStop> {
     (last !== start && last.timeUs === timeUs) ||
     (start.timeUs === timeUs && (await holdsItsTime(way, last, timeUs)));
   const stop = { record: last.record, leg: last.leg, isCertain, warning: null };
-  const late = await firstCommitAfter(way, start, timeUs + DISORDER_US, last.leg);
+  // Disorder is measured from that commit, since one that is dated far too early would draw in all that precede it.
+  const late = await firstCommitAfter(way, start, Math.max(timeUs, last.timeUs + DISORDER_US), last.leg);
   if (!late || late.record.lsn > last.record.lsn) return stop;
 
   const early = (await commitBefore(way, late, start)) ?? start;
