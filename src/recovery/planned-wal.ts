@@ -17,15 +17,25 @@ export interface PlannedSegment {
  * A server that is to take writes follows only the timeline on which it ends. Had it a later one in view, its history
  * would name a parent that it never reached. Its last segment may therefore need another name, and is cut.
  */
-export function plannedSegments({ way, end, endTimeline, backup }: Replay, isStandby: boolean): PlannedSegment[] {
+export function plannedSegments(replay: Replay, isStandby: boolean): PlannedSegment[] {
+  const { way, end, endTimeline, backup } = replay;
   return way.legs.slice(0, end.leg + 1).map((leg, index) => {
-    const isCut = index === end.leg && !isStandby;
+    const isOutOfView = replay.target.kind !== 'end' && leg.timeline > endTimeline;
+    const isCut = index === end.leg && (!isStandby || isOutOfView);
     // A timeline that only shares this WAL is none that the server would look on.
     const shared = Math.min(leg.timeline, way.lineage.timelineOfSegment(leg.standIn?.untilLsn ?? leg.startLsn + 1n));
     const timeline = isCut ? endTimeline : leg.standIn?.untilLsn ? shared : leg.timeline;
     const name = segmentName({ timeline, startLsn: leg.startLsn }, backup.cluster.walSegmentSize);
     return { name, leg, cutLsn: isCut ? end.record.endLsn : null };
   });
+}
+
+/**
+ * A standby that pauses at a target may be promoted there, so it too has no later timeline in view. With such a history
+ * its WAL summarizer would wait for ever for WAL that the server never had.
+ */
+export function followedTimeline({ target, timeline, endTimeline }: Replay, isStandby: boolean): number {
+  return isStandby && target.kind === 'end' ? timeline : endTimeline;
 }
 
 /** Whether the archive has it just as the server is to get it. Any other has to be in pg_wal. */

@@ -6,7 +6,7 @@ import { branchAfter } from '../postgres/timeline-branch.js';
 import { formatHistory, historyName } from '../postgres/timeline-history.js';
 import { parseSegmentName, segmentName } from '../postgres/wal-segment.js';
 import type { Replay } from '../recovery/plan.js';
-import { contentOf, isFetched, plannedSegments } from '../recovery/planned-wal.js';
+import { contentOf, followedTimeline, isFetched, plannedSegments } from '../recovery/planned-wal.js';
 import { editsWithin, redirect, type WalEdit } from '../server/tablespace-redirect.js';
 
 const EMPTY = Buffer.alloc(0);
@@ -49,7 +49,7 @@ export async function* filesForReplay(replay: Replay, staging: Staging): AsyncGe
     yield { path: `pg_wal/${name}`, content: redirect(await contentOf(replay, segment), leg.startLsn, edits) };
     if (!leg.isCarried || name !== leg.name) yield* markedDone(name);
   }
-  yield* historyFiles(replay, isStandby ? replay.timeline : replay.endTimeline);
+  yield* historyFiles(replay, followedTimeline(replay, isStandby));
   if (!isStandby) yield* reservations(replay);
   yield { path: isStandby ? 'standby.signal' : 'recovery.signal', content: EMPTY };
 }

@@ -5,7 +5,13 @@ import { isOff } from '../postgres/config-syntax.js';
 import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
 import { formatLsn } from '../postgres/lsn.js';
 import type { Replay } from '../recovery/plan.js';
-import { isFetched, plannedSegments, promotionSettings, timelineSetting } from '../recovery/planned-wal.js';
+import {
+  followedTimeline,
+  isFetched,
+  plannedSegments,
+  promotionSettings,
+  timelineSetting,
+} from '../recovery/planned-wal.js';
 import type { FetchPlan } from '../wal/fetch-plan.js';
 import { restoreCommand } from './recovery-command.js';
 
@@ -74,7 +80,7 @@ function standbySettings(replay: Replay, { isTimelineGiven }: Context): Record<s
   // Only a standby is left to follow timelines that appear later.
   const follows =
     target.kind === 'end' && !isTimelineGiven && timelines.numbers([]).every((other) => other <= timeline);
-  const followed = follows ? 'latest' : timelineSetting(timeline, backup.cluster.timeline);
+  const followed = follows ? 'latest' : timelineSetting(followedTimeline(replay, true), backup.cluster.timeline);
   if (target.kind === 'end') return { recovery_target_timeline: followed };
   return {
     recovery_target_timeline: followed,
