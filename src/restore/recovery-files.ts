@@ -49,6 +49,7 @@ export async function* filesForReplay(replay: Replay, staging: Staging): AsyncGe
     yield { path: `pg_wal/${name}`, content: redirect(await contentOf(replay, segment), leg.startLsn, edits) };
     if (!leg.isCarried || name !== leg.name) yield* markedDone(name);
   }
+  if (withOwnWal) yield* forkSegments(replay, isStandby);
   yield* historyFiles(replay, followedTimeline(replay, isStandby));
   if (!isStandby) yield* reservations(replay);
   yield { path: isStandby ? 'standby.signal' : 'recovery.signal', content: EMPTY };
@@ -80,6 +81,21 @@ export async function* filesForBranch(replay: Replay, keepsArchiving: boolean): 
   };
   if (keepsArchiving) yield { path: statusPathOf(historyName(timeline), 'ready'), content: EMPTY };
   yield { path: CONTROL_FILE_PATH, content: control };
+}
+
+/** Replay reads a segment with a fork in it under the new timeline's name, but the WAL summarizer under the parent's. */
+async function* forkSegments(replay: Replay, isStandby: boolean): AsyncGenerator<RecoveryFile> {
+  const { way, backup } = replay;
+  const { walSegmentSize } = backup.cluster;
+  const planned = plannedSegments(replay, isStandby);
+  for (const { timeline, endLsn } of way.lineage.ancestorsOf(followedTimeline(replay, isStandby))) {
+    const startLsn = endLsn - (endLsn % BigInt(walSegmentSize));
+    const name = segmentName({ timeline, startLsn }, walSegmentSize);
+    const segment = planned.find(({ leg }) => leg.startLsn === startLsn);
+    if (!segment || segment.name <= name || startLsn === endLsn || way.carried.names.includes(name)) continue;
+    if (timeline >= backup.cluster.timeline)
+      yield* archived(name, await contentOf(replay, { ...segment, cutLsn: endLsn }));
+  }
 }
 
 /** That of the timeline to follow, unless the backup carries it. */
