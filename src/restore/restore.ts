@@ -169,7 +169,11 @@ async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   await claims.take(destination, summary);
   // A new directory can be locked only now. The claim comes first, so that no other restore outdates the plan meanwhile.
   await lock.take(job);
-  if (destination.delta) await sweepTarget(job, destination.delta);
+  if (destination.delta) {
+    await sweepTarget(job, destination.delta);
+    // The sweep takes away the directory of a tablespace that lies inside, if it is empty.
+    tree.makeRoots();
+  }
   tree.add(root, attributesOf(root));
 
   const cluster = summary.postgres;
