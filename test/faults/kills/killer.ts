@@ -1,6 +1,6 @@
 import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect } from 'vitest';
+import { expect, vi } from 'vitest';
 import { spawnCli } from '../../support/cli.js';
 import { Dice } from '../../support/dice.js';
 import { tempDir } from '../../support/temp.js';
@@ -16,6 +16,13 @@ export interface Command {
   uid?: number;
 }
 
+export interface Aim {
+  /** Only calls after this one are counted, such as `rename global/pg_control`. */
+  from?: string;
+  /** The server that the command runs is killed too. */
+  withServer?: boolean;
+}
+
 /** Kills commands, with all their processes, at a seeded one of the calls by which they change a file or send something. */
 export class Killer {
   readonly dice: Dice;
@@ -26,17 +33,23 @@ export class Killer {
   #misses = 0;
   /** How many calls each kind of work took when it last ran to its end. */
   readonly #calls = new Map<string, number>();
+  readonly #paces: Generator<string, never>;
 
   constructor(seed: string) {
     this.dice = new Dice(seed);
+    this.#paces = this.dice.deal(['auto', 'off']);
   }
 
   /** False if the command succeeded first. So does the first of each `kind`, which is run to count its calls. */
-  async kill(kind: string, command: Command): Promise<boolean> {
+  async kill(kind: string, command: Command, aim: Aim = {}): Promise<boolean> {
     const known = this.#calls.get(kind);
     const at = known === undefined ? NEVER : this.#choose(known);
-    const { signal, status, stderr, calls } = await runTrapped(command, at);
-    this.last = `seed "${this.dice.seed}", kill ${this.kills + 1}: ${kind} at call ${at} of about ${known}`;
+    const pace = this.#paces.next().value;
+    // It also holds for the commands that mend the kill.
+    vi.stubEnv('DIRECT_BACKUP_PACE', pace);
+    const { signal, status, stderr, calls } = await runTrapped(command, at, aim);
+    this.last = `seed "${this.dice.seed}", kill ${this.kills + 1}: ${kind} at call ${at} of about ${known}, --pace ${pace}`;
+    if (aim.withServer) this.last += ', with its server';
     if (signal === 'SIGKILL') {
       expect(calls, 'it was the trap that killed it').toBeGreaterThanOrEqual(Math.max(at, 1));
       this.kills++;
@@ -60,11 +73,16 @@ export class Killer {
   }
 }
 
-async function runTrapped({ args, ...options }: Command, at: number) {
+async function runTrapped({ args, ...options }: Command, at: number, { from, withServer }: Aim) {
   const counter = join(await tempDir(), 'counter');
-  writeFileSync(counter, new BigInt64Array([0n, BigInt(at)]));
+  writeFileSync(counter, new BigInt64Array([0n, BigInt(at), 0n, 0n]));
   chmodSync(counter, 0o666);
-  const env = { LD_PRELOAD: await trapLibrary(), TRAP_COUNTER: counter };
+  const env = {
+    LD_PRELOAD: await trapLibrary(),
+    TRAP_COUNTER: counter,
+    TRAP_FROM: from,
+    TRAP_ALL: withServer ? 'yes' : undefined,
+  };
   // The trap kills its process group, so that must be the command's own.
   const outcome = await spawnCli(args, { ...options, env, detached: true }).outcome;
   return { ...outcome, calls: Number(new BigInt64Array(Uint8Array.from(readFileSync(counter)).buffer)[0]) };

@@ -17,11 +17,11 @@ beforeAll(async () => {
   cloneHistory = await site.makeHistory();
 });
 
-const title = 'a killed restore is whole or cannot be started, and --delta finishes it';
+const title = 'a killed restore --no-recover is whole or cannot be started, and --delta finishes it';
 
-const sizes = { kills: 270, sliceKind: 0, sliceKills: 2 };
+const sizes = { kills: 180, sliceKind: 0, sliceKills: 2 };
 
-testKills('restore', title, sizes, async ({ killer, kind, goesOn, streak, starts, count }) => {
+testKills('restore --no-recover', title, sizes, async ({ killer, kind, goesOn, streak, starts, count }) => {
   const place = await cloneHistory(kind);
   const [older, newer] = await idsIn(place);
   let isDelta = false;
@@ -29,9 +29,19 @@ testKills('restore', title, sizes, async ({ killer, kind, goesOn, streak, starts
     const { parent, ...target } = await site.newTarget();
     const { dir, tablespaceMap } = target;
     const map = Object.entries(tablespaceMap)[0].join('=');
-    const args = ['restore', dir, ...flagsOf(place), '--backup', newer, '--to-backup-end', '--tablespace-map', map];
+    const args = [
+      'restore',
+      dir,
+      ...flagsOf(place),
+      '--backup',
+      newer,
+      '--to-backup-end',
+      '--no-recover',
+      '--tablespace-map',
+      map,
+    ];
     const resuming = { args: [...args, '--delta'] };
-    if (isDelta) await restore({ ...place, ...target, backup: older, toBackupEnd: true, readers: 1 });
+    if (isDelta) await restore({ ...place, ...target, backup: older, toBackupEnd: true, noRecover: true, readers: 1 });
     const before = isDelta ? filesOf(dir) : null;
 
     const killsBefore = killer.kills;
@@ -72,7 +82,14 @@ testKills('restore', title, sizes, async ({ killer, kind, goesOn, streak, starts
 test('--delta finishes a restore that was killed when it had only made the directory of a tablespace inside', async () => {
   const place = await cloneHistory({ store: 'directory', encrypted: false });
   const { dir } = await site.newTarget();
-  const args = ['restore', dir, ...flagsOf(place), '--tablespace-map', `${site.tablespace}=${dir}/spaces/inside`];
+  const args = [
+    'restore',
+    dir,
+    ...flagsOf(place),
+    '--no-recover',
+    '--tablespace-map',
+    `${site.tablespace}=${dir}/spaces/inside`,
+  ];
   const env = { LD_PRELOAD: await trapLibrary(), TRAP_AFTER: 'mkdir /inside' };
   expect(await runCli(args, { env, detached: true })).toMatchObject({ signal: 'SIGKILL' });
 

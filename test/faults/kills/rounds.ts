@@ -1,5 +1,5 @@
 import { setFlagsFromString } from 'node:v8';
-import { expect, onTestFailed, test } from 'vitest';
+import { expect, onTestFailed, onTestFinished, test, vi } from 'vitest';
 import { runCli } from '../../support/cli.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';
 import { type Command, Killer } from './killer.js';
@@ -43,6 +43,7 @@ export function testKills(
       test(`${title} (${where})`, { timeout: sized({ slice: 180_000, soak: 3_600_000 }) }, async () => {
         const killer = new Killer(`${command} ${seed}.${number}`);
         onTestFailed(() => console.error(killer.last));
+        onTestFinished(() => void vi.unstubAllEnvs());
         const counts: Record<string, number> = {};
         const count = (what: string, more = 1) => {
           counts[what] = (counts[what] ?? 0) + more;

@@ -97,13 +97,14 @@ export class Site {
     await this.#setArchiveCommand('');
   }
 
-  /** Makes a full backup and an incremental with their WAL, and returns what clones that repository. */
-  async makeHistory(): Promise<(kind: Kind) => Promise<Place>> {
+  /** Makes a full backup and an incremental with their WAL, and returns what clones that repository. `later` adds WAL. */
+  async makeHistory(later?: () => Promise<void>): Promise<(kind: Kind) => Promise<Place>> {
     const plain = await this.archiveToNew(KINDS[0]);
     for (let backups = 0; backups < 2; backups++) {
       await this.change();
       await this.backUp(plain);
     }
+    await later?.();
     await this.stopArchiving();
     const sealed = await this.newPlace({ store: 'directory', encrypted: true });
     await copy({ ...plain, to: sealed, readers: 1 });
@@ -158,7 +159,7 @@ export class Site {
       this.#restored.add(`${backup} ${state}`);
       restored++;
       const { parent, ...target } = await this.newTarget();
-      await restore({ ...place, ...target, backup, toBackupEnd: true, readers: 1 });
+      await restore({ ...place, ...target, backup, toBackupEnd: true, noRecover: true, readers: 1 });
       this.expectFiles(target.dir, backup);
       if (starts) await this.expectRows(target.dir, backup);
       await removeScratch(parent);
