@@ -1,16 +1,14 @@
-import { truncate } from 'node:fs/promises';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { list, prune, push, restore } from '../../src/index.js';
-import { catchUp, newPath, valueIn, waitUntil } from '../cluster/scenario.js';
+import { catchUp, newPath, valueIn } from '../cluster/scenario.js';
 import { archived } from '../recovery/story.js';
 import { startClusterAt } from '../support/cluster.js';
 import { BIG } from './changes.js';
 import { insertSql, recovered } from './contents.js';
 import { expectLiveRows, hasChecksums, newTablespaces, prove } from './proof.js';
 import { accept, backUp, MODES, pushAround } from './pushes.js';
-import { type Backup, discard, type World } from './world.js';
+import { type Backup, discard, drawPace, type World } from './world.js';
 
 /** With a transaction open whose pages may have reached the disk. */
 export async function crash(world: World): Promise<void> {
@@ -47,7 +45,9 @@ export async function stopForAWhile(world: World): Promise<void> {
     await server.run('pg_checksums', [switchChecksums, '--no-sync', server.dir]);
   }
   const changes = dice.pick(MODES);
-  const result = dice.oneIn(3) ? null : await push({ dir: server.dir, repos: [world.repo], changes });
+  const result = dice.oneIn(3)
+    ? null
+    : await push({ dir: server.dir, repos: [world.repo], changes, pace: drawPace(world) });
   await server.start();
   if (result) await accept(world, result);
 }
@@ -76,11 +76,9 @@ export async function failOver(world: World): Promise<void> {
 /** Goes back to an earlier moment, in a new directory or over the old one. Later backups are left on a dead branch. */
 export async function goBack(world: World): Promise<void> {
   const { dice, repo, history, server: old } = world;
-  // A recovery that follows a change of timeline can leave PostgreSQL's WAL summarizer stuck, so none here does.
   const targetsOf = ({ moments }: Backup) => {
     const end = moments.at(-1);
-    const later = history.includes(end) ? history.slice(history.indexOf(end) + 1) : [];
-    return later.filter(({ timeline }) => timeline === end.timeline);
+    return history.includes(end) ? history.slice(history.indexOf(end) + 1) : [];
   };
   const bases = () => world.backups.filter((backup) => targetsOf(backup).length > 0);
   if (bases().length === 0) await backUp(world, 'auto');
@@ -96,12 +94,18 @@ export async function goBack(world: World): Promise<void> {
   world.journal.push(`restore of ${base.result.id} to ${target.name} in ${place.dir} begins`);
 
   const { name: toName, timeline } = target;
-  await restore({ repo, backup: base.result.id, toName, timeline, keepArchiving: true, ...place });
+  await restore({
+    repo,
+    backup: base.result.id,
+    toName,
+    timeline,
+    keepArchiving: true,
+    pace: drawPace(world),
+    ...place,
+  });
 
   world.server = await startClusterAt(place.dir);
-  await waitUntil(world.server, 'NOT pg_is_in_recovery()');
-  // Its standbys would stop at the same target.
-  await truncate(join(place.dir, 'postgresql.auto.conf'));
+  expect(await valueIn(world.server, 'pg_is_in_recovery()')).toBe(false);
   world.history = history.slice(0, history.indexOf(target) + 1);
   await carryOn(world, 'point-in-time restores');
 }

@@ -5,7 +5,7 @@ import { Dice } from '../support/dice.js';
 import { SEEDS, sized, tally } from '../support/soak.js';
 import { CHANGES, type ChangeName } from './changes.js';
 import { crash, failOver, goBack, interruptPush, pruneSome, stopForAWhile } from './events.js';
-import { expectLiveRows, prove } from './proof.js';
+import { expectLiveRows, proveRecovered } from './proof.js';
 import { backUp, MODES, methodsOf } from './pushes.js';
 import { World } from './world.js';
 
@@ -61,6 +61,6 @@ async function live(world: World): Promise<void> {
     expect(world.counts).toHaveProperty([sign]);
   }
   await expectLiveRows(world);
-  for (const backup of world.backups) await prove(world, backup);
+  for (const backup of world.backups) await proveRecovered(world, backup);
   expect((await verify({ repo: world.repo })).problems).toEqual([]);
 }

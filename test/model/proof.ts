@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { expect } from 'vitest';
+import { restore } from '../../src/index.js';
 import { newPath, restoreAndStart, valueIn } from '../cluster/scenario.js';
-import type { Cluster } from '../support/cluster.js';
+import { type Cluster, startClusterAt } from '../support/cluster.js';
 import { digestsIn, expectedDigests, recovered, sqlIn } from './contents.js';
-import { type Backup, discard, type World } from './world.js';
+import { type Backup, discard, drawPace, type World } from './world.js';
 
 const RELATIONS = "SELECT oid::regclass AS relation FROM pg_class WHERE relkind IN ('r', 't')";
 const VISIBILITY_FAULTS = `
@@ -14,11 +15,25 @@ const VISIBILITY_FAULTS = `
 
 /** Restores a backup by itself, and checks its rows, indexes, visibility maps and page checksums. */
 export async function prove(world: World, backup: Backup): Promise<void> {
-  const { id, postgres } = backup.result;
+  const { id } = backup.result;
   world.count('restores', id);
-  const options = { backup: id, toBackupEnd: true, tablespaceMap: await newTablespaces(backup) };
+  const options = { backup: id, toBackupEnd: true, pace: drawPace(world), tablespaceMap: await newTablespaces(backup) };
   const server = await restoreAndStart(world.server, world.repo, options);
+  await examine(world, backup, server);
+}
 
+/** The same when the restore replays the WAL itself, which leaves nothing for pg_verifybackup to check. */
+export async function proveRecovered(world: World, backup: Backup): Promise<void> {
+  const { id } = backup.result;
+  world.count('restores', id);
+  const options = { backup: id, toBackupEnd: true, pace: drawPace(world), tablespaceMap: await newTablespaces(backup) };
+  const { dir, recovered } = await restore({ dir: await newPath(), repo: world.repo, ...options });
+  expect(recovered).toBe(true);
+  await examine(world, backup, await startClusterAt(dir));
+}
+
+async function examine(world: World, backup: Backup, server: Cluster): Promise<void> {
+  const { id, postgres } = backup.result;
   // Before the rows are read, since reading prunes pages.
   for (const { datname } of await server.sql(
     'SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2',

@@ -4,7 +4,7 @@ import { catchUp } from '../cluster/scenario.js';
 import type { Cluster } from '../support/cluster.js';
 import { CHANGES, type ChangeName } from './changes.js';
 import { prove } from './proof.js';
-import type { World } from './world.js';
+import { drawPace, type World } from './world.js';
 
 export const MODES = ['auto', 'content', 'metadata', 'wal'] as const;
 export type Mode = (typeof MODES)[number];
@@ -57,6 +57,7 @@ export async function pushAround(
     dir: server.dir,
     repos: [world.repo],
     changes: mode,
+    pace: drawPace(world),
     readers: world.dice.between(1, 2),
     signal: controller.signal,
     onProgress: ({ phase }) => {

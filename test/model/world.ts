@@ -100,6 +100,12 @@ export class World {
   }
 }
 
+export function drawPace(world: Pick<World, 'dice' | 'count'>): 'auto' | 'off' {
+  const pace = world.dice.pick(['auto', 'off'] as const);
+  world.count(`jobs with --pace ${pace}`);
+  return pace;
+}
+
 /** Stops a server, and frees the disk that it took. */
 export async function discard(server: Cluster): Promise<void> {
   await server.stop('immediate');
