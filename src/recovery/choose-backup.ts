@@ -72,7 +72,7 @@ async function layWay(search: Search, backup: ClusterBackup): Promise<Pick<Attem
   const [missing] = timelines.missingFor(cluster);
   if (missing) {
     throw new BackupError(
-      'WAL_MISSING',
+      missing.cause === 'damaged' ? 'OBJECT_DAMAGED' : 'WAL_MISSING',
       `backup ${id} cannot be made consistent: the archive lacks ${describeGap(missing)}`,
       {
         hint: 'store that segment with `direct-backup wal-push` if a copy survives, or choose another backup with --backup',

@@ -41,7 +41,7 @@ export function lacksHistory({ id }: ClusterBackup, name: string, timeline: numb
 export function stopsAtGap(backup: ClusterBackup, gap: Gap, reachedUs: number): BackupError {
   const mending = gap.cause === 'missing' ? 'store the missing WAL with `direct-backup wal-push`, ' : '';
   return new BackupError(
-    'WAL_GAP',
+    gap.cause === 'damaged' ? 'OBJECT_DAMAGED' : 'WAL_GAP',
     `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${describeMoment(reachedUs)} and lose what follows`,
     {
       hint: gap.isPruned

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { push, restore } from '../../src/index.js';
 import { copySource, open } from '../sources/copy-source.js';
 import { runCli } from '../support/cli.js';
-import { type Cluster, SAMPLED_VERSIONS, startCluster } from '../support/cluster.js';
+import { type Cluster, SAMPLED_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
 import { catchUp, createNumbers, expectNumbers, newPath, restoreAndStart } from './scenario.js';
 
 async function addTablespace(cluster: Cluster, name = 'space') {
@@ -30,7 +30,7 @@ async function backUpWithTablespace() {
 }
 
 describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
-  test('a tablespace created during the backup is restored only to its own place, when that is empty', async () => {
+  test('a tablespace created during the backup is moved by the restore, and by a server put only in its own place, when that is empty', async () => {
     const source = await startCluster({ version });
     const [location, repo] = [await source.ownedDir(), await newPath()];
     const create = [
@@ -49,13 +49,15 @@ describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
         if (phase === 'copying') for (const sql of create.splice(0)) execFileSync(psql, [source.conninfo, '-c', sql]);
       },
     });
-    expect(warnings).toEqual([expect.stringContaining(`only to ${location}`)]);
+    expect(warnings).toEqual([]);
 
-    const [dir, hint] = [await newPath(), expect.stringContaining('created during the backup')];
+    const [dir, hint] = [await newPath(), expect.stringContaining('can put it nowhere else')];
     const tablespaceMap = { [location]: await newPath() };
-    await expect(restore({ dir, repo, tablespaceMap })).rejects.toMatchObject({ code: 'USAGE', hint });
-    await expect(restore({ dir, repo })).rejects.toMatchObject({ code: 'TARGET_NOT_EMPTY', hint });
+    await expect(restore({ dir, repo, tablespaceMap, noRecover: true })).rejects.toMatchObject({ code: 'USAGE', hint });
+    await expect(restore({ dir, repo, noRecover: true })).rejects.toMatchObject({ code: 'TARGET_NOT_EMPTY', hint });
     expect(fs.existsSync(dir)).toBe(false);
+    await restore({ dir, repo, tablespaceMap });
+    await expectNumbers(await startClusterAt(dir), 'numbers');
 
     await source.stop();
     fs.rmSync(location, { recursive: true });

@@ -149,15 +149,14 @@ test('an interrupt leaves no server, file or record', async () => {
   expect(await recorded(repo, pushed.source)).toEqual(before);
 });
 
-test('a drill needs the right PostgreSQL, and never replays the creation of a tablespace', async () => {
+test('a drill needs the right PostgreSQL, and keeps a tablespace that replay creates in its scratch space', async () => {
   const scratch = await tempDir();
   await expect(drill({ repo, scratch, pgBin: scratch })).rejects.toMatchObject({ code: 'DRILL_UNAVAILABLE' });
-  await source.sql(`CREATE TABLESPACE late LOCATION '${await source.ownedDir()}'`);
+  const location = await source.ownedDir();
+  await source.sql(`CREATE TABLESPACE late LOCATION '${location}'`);
   const segment = await archiveSegment();
-  await expect(drill({ repo, scratch, pgBin })).rejects.toMatchObject({
-    code: 'DRILL_UNAVAILABLE',
-    message: expect.stringMatching(/would create tablespace/),
-  });
+  const isInScratch = `SELECT starts_with(pg_tablespace_location(oid), '${scratch}/') FROM pg_tablespace WHERE spcname = 'late'`;
+  expect(await drill({ repo, scratch, pgBin, query: isInScratch })).toMatchObject({ problem: null });
 
   // The same segment, arriving only once the drill has looked at the archive.
   const stored = (await readdir(repo, { recursive: true })).find((name) => name.endsWith(segment));

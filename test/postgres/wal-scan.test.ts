@@ -4,8 +4,9 @@ import fc from 'fast-check';
 import * as v from 'valibot';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { formatLsn, parseLsn } from '../../src/postgres/lsn.js';
-import { SegmentRecords } from '../../src/postgres/wal-record-walk.js';
-import { findTransactionEnd, joinSummaries, summarizeSegment } from '../../src/postgres/wal-scan.js';
+import { WalRecordList, walkSegment } from '../../src/postgres/wal-record-list.js';
+import { joinSummaries, summarizeSegment } from '../../src/postgres/wal-scan.js';
+import { joins } from '../../src/postgres/wal-seam.js';
 import { WalSummary } from '../../src/wal/wal-summary-schema.js';
 import { POSTGRES_VERSIONS } from '../support/cluster.js';
 import { dumpRecords, PAGE_BYTES, padUntil, readSegments, SEGMENT_BYTES, startWalCluster } from './wal-samples.js';
@@ -17,7 +18,19 @@ const subtransactions = (count) =>
 
 const holds = ({ options }, lsn) => lsn >= options.startLsn && lsn < options.startLsn + BigInt(SEGMENT_BYTES);
 
-const find = ({ bytes, options, previous }, xid) => findTransactionEnd(bytes, { ...options, previous, xid });
+/** The records that end in the last of `segments`. */
+async function recordsIn(segments) {
+  const walked = async (distance) => {
+    const segment = segments.at(-1 - distance);
+    return segment ? walkSegment(segment.bytes, segment.options.startLsn) : null;
+  };
+  return [...(await WalRecordList.of(await walked(0), walked)).forwards()];
+}
+
+const endOf = (record, { version }) => {
+  const event = record.event(version);
+  return event?.kind === 'transaction-end' ? { xid: event.xid, timeUs: event.timeUs } : null;
+};
 
 /** What the joined summary of `segment` must say, according to pg_waldump. */
 function expectedOf(segment, allRecords) {
@@ -48,9 +61,13 @@ async function expectAgreement(cluster, segments) {
     expect(segment.joined).toMatchObject(expectedOf(segment, records));
     expect(v.parse(WalSummary, JSON.parse(JSON.stringify(segment.joined)))).toEqual(segment.joined);
   }
-  for (const { lsn, lastByteLsn, end } of records.filter((record) => record.end)) {
-    const segment = segments.find((candidate) => holds(candidate, lastByteLsn));
-    expect(find(segment, end.xid)).toEqual({ lsn, timeUs: end.timeUs });
+  for (const [i, segment] of segments.entries()) {
+    const found = await recordsIn(segments.slice(0, i + 1));
+    expect(found.map((record) => ({ lsn: record.lsn, end: endOf(record, cluster) }))).toEqual(
+      records.filter(({ lastByteLsn }) => holds(segment, lastByteLsn)).map(({ lsn, end }) => ({ lsn, end })),
+    );
+    expect(segment.own.seam.end).toBe('whole');
+    if (i > 0) expect(joins(segments[i - 1].own.seam, segment.own.seam)).toBe(true);
   }
   return records;
 }
@@ -146,8 +163,8 @@ test.each([
     lastCommitUs: end.timeUs,
     xids: options.isExact ? { min: xid, max: xid } : ANY_XID,
   });
-  expect(find(last, xid)).toEqual({ lsn, timeUs: end.timeUs });
-  expect(find(last, xid + 1)).toBeNull();
+  const [commit] = await recordsIn(segments);
+  expect([commit.lsn, endOf(commit, cluster)]).toEqual([lsn, { xid, timeUs: end.timeUs }]);
   expect(joinSummaries({ ...last.previous, tail: { ...last.previous.tail, nextSegmentLsn: '0/0' } }, last.own)).toEqual(
     last.own,
   );
@@ -180,11 +197,18 @@ describe('one busy segment', () => {
     expect(summarize(segment.bytes, { listsAll: true })).toMatchObject({ restorePoints, isTruncated: false });
   });
 
-  test('is walked only as far as the records that begin before a given place', () => {
-    const at = offsetOf(records[50].lsn);
-    const lastBefore = (beforeAt) =>
-      new SegmentRecords(segment.bytes, segment.options.startLsn).walk(beforeAt, () => {}).lastAt;
-    expect([0, at, at + 1].map(lastBefore)).toEqual([null, offsetOf(records[49].lsn), at]);
+  test('is torn by any bit that flips within a record', () => {
+    const inOnePage = records.filter(({ lsn, lastByteLsn }) => lsn / 8192n === lastByteLsn / 8192n).slice(0, -1);
+    fc.assert(
+      fc.property(fc.constantFrom(...inOnePage.slice(0, 500)), fc.nat(), fc.nat(7), ({ lsn, lastByteLsn }, at, bit) => {
+        const bytes = Buffer.from(segment.bytes);
+        bytes[offsetOf(lsn) + (at % Number(lastByteLsn - lsn + 1n))] ^= 1 << bit;
+        const summary = summarize(bytes);
+        expect(essentials(summary)).toEqual(essentials(expectedOf(segment, endingBefore(offsetOf(lsn)))));
+        expect(summary.seam.end).toBe('torn');
+      }),
+      { seed: 4, numRuns: 100 },
+    );
   });
 
   test('holds nothing under the name of another segment', () => {
@@ -232,7 +256,6 @@ describe('one busy segment', () => {
         const bytes = whole.subarray(0, bytesLeft);
         const summary = v.parse(WalSummary, JSON.parse(JSON.stringify(joinSummaries(segment.own, summarize(bytes)))));
         expect(summary.lastRecordLsn === null || holds(segment, parseLsn(summary.lastRecordLsn))).toBe(true);
-        expect(() => find({ ...segment, bytes }, 0)).not.toThrow();
       }),
       { seed: 4, numRuns: 600 },
     );

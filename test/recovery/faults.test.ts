@@ -26,7 +26,9 @@ test('a gap is shown by list, named by verify, and stops a restore unless it is 
   fs.rmSync(objectOf(first.source, segment));
 
   const { recoverable, gaps } = await list({ repo });
-  expect(gaps).toEqual([{ source: first.source, timeline: 1, firstMissing: segment, lastMissing: segment }]);
+  expect(gaps).toEqual([
+    { source: first.source, timeline: 1, firstMissing: segment, lastMissing: segment, cause: 'missing' },
+  ]);
   expect(recoverable).toMatchObject([{ from: first.postgres.stopTime }, { from: second.postgres.stopTime }]);
   expect(parseMoment(recoverable[0].to)).toBeLessThanOrEqual(parseMoment(steps[0].time));
   expect(await verify({ repo, quick: true })).toMatchObject({
@@ -104,7 +106,7 @@ test('with the store down part-way through recovery the server stops, and finish
     if (method !== 'GET' && method !== 'HEAD') return { status: 403, code: 'AccessDenied' };
     return outage.from && /[0-9A-F]{24}/.exec(url)?.[0] >= outage.from ? 'reset' : undefined;
   };
-  const { dir, recovery, warnings } = await restore({ dir: await newPath(), repo: proxy.url });
+  const { dir, recovery, warnings } = await restore({ dir: await newPath(), repo: proxy.url, noRecover: true });
   expect(warnings).toEqual([expect.stringContaining('ARCHIVING IS OFF')]);
   expect(recovery.serverNeeds).toEqual([expect.stringMatching(/AWS_ACCESS_KEY_ID.*AWS_SECRET_ACCESS_KEY/)]);
   expect(fs.readFileSync(join(dir, 'postgresql.auto.conf'), 'utf8')).not.toContain(bucket.secretAccessKey);
@@ -137,7 +139,9 @@ test('a restore_command that does not work is reported by the restore that wrote
   await archived(cluster);
   // Our own client has its keys by then; only the command gets the wrong one.
   const onProgress = ({ phase }) => phase === 'finishing' && vi.stubEnv('AWS_SECRET_ACCESS_KEY', 'wrong');
-  const { warnings } = await restore({ dir: await newPath(), repo: bucket.url, onProgress }).finally(vi.unstubAllEnvs);
+  const { warnings } = await restore({ dir: await newPath(), repo: bucket.url, noRecover: true, onProgress }).finally(
+    vi.unstubAllEnvs,
+  );
   expect(warnings).toContainEqual(expect.stringMatching(/restore_command FAILED.*(denied|credential|key)/i));
 });
 

@@ -49,7 +49,7 @@ describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
 
   test("a backup's own end can be the target, and pg_verifybackup accepts a backup whose WAL was archived", async () => {
     expect((await story.recover({ backup: ids[0], toBackupEnd: true })).notes).toEqual(['a']);
-    const { dir, postgres } = await restore({ dir: await newPath(), repo: story.repo });
+    const { dir, postgres } = await restore({ dir: await newPath(), repo: story.repo, noRecover: true });
     expect(postgres.archivedUntilLsn).not.toBeNull();
     expect((await story.cluster.run('pg_verifybackup', [dir])).stdout).toContain('successfully verified');
   });
@@ -96,7 +96,7 @@ describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
   test('a dry run says what would happen and writes nothing', async () => {
     const { dir, id, dryRun, bytesWritten, recovery } = await story.dryRun({ toTime: at.b.time });
     expect({ id, dryRun, bytesWritten }).toEqual({ id: ids[0], dryRun: true, bytesWritten: 0 });
-    expect(recovery).toMatchObject({ target: { kind: 'time' }, restoreCommand: expect.stringContaining('wal-fetch') });
+    expect(recovery).toMatchObject({ target: { kind: 'time' }, timeline: 1, newTimeline: 2, leftToServer: null });
     expect(existsSync(dir)).toBe(false);
   });
 });

@@ -26,7 +26,7 @@ test('after a failover the new timeline is followed, also from a backup of the o
     notes: ['before', 'only streamed', 'after', 'later'],
   });
   expect((await recover({ toTime: after.time })).notes).toEqual(['before', 'only streamed', 'after']);
-  expect((await recover({ timeline: 1 })).notes).toEqual(['before']);
+  expect((await recover({ timeline: 1 })).notes).toEqual(['before', 'only streamed']);
   expect(await list({ repo })).toMatchObject({ recoverable: [{ timeline: 1 }, { timeline: 2 }], gaps: [] });
 });
 
@@ -75,8 +75,8 @@ test('after going back in time, the new timeline wins and the newer backup of th
   expect(await recover()).toMatchObject({ id: first.id, notes: ['good', 'anew'] });
   expect(await dryRun({ backup: abandoned.id })).toMatchObject({ recovery: { timeline: 1 } });
   await expect(dryRun({ backup: abandoned.id, timeline: 2 })).rejects.toMatchObject({ code: 'TARGET_UNREACHABLE' });
-  expect((await dryRun({ toTime: mistake.time })).warnings).toEqual([expect.stringContaining('use --timeline 1')]);
-  expect((await recover({ toTime: mistake.time, timeline: 1 })).notes).toEqual(['good', 'mistake']);
+  expect((await recover({ toTime: mistake.time, timeline: 2 })).notes).toEqual(['good']);
+  expect((await recover({ toTime: mistake.time })).notes).toEqual(['good', 'mistake']);
 });
 
 test('a standby stays in recovery, keeps its archive settings and goes on replaying', async () => {
@@ -101,7 +101,7 @@ test('backups of a standby and of a stopped cluster roll forward through the arc
   await cluster.stop();
   const stopped = await backUp();
   expect((await recover()).notes).toEqual(['a']);
-  expect((await dryRun({ keepArchiving: true })).recovery.restoreCommand).not.toBeNull();
+  expect((await dryRun({ keepArchiving: true })).recovery.newTimeline).toBe(2);
   await cluster.start();
   await note(cluster, 'b');
   await archived(cluster);

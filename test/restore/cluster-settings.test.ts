@@ -20,7 +20,7 @@ beforeEach(async () => {
 /** Restores `files`, applies the plan, and returns what it wrote and what a server would then read. */
 async function settle(
   files: Record<string, string>,
-  { configDir = SOURCE, keepArchiving = false, settings = {} } = {},
+  { configDir = SOURCE, keepArchiving = false, recovery = undefined } = {},
 ) {
   await writeFiles(dir, files);
   const config = {
@@ -29,7 +29,7 @@ async function settle(
     identFile: `${configDir}/pg_ident.conf`,
   };
   const cluster = { config } as ClusterInfo;
-  const plan = await planClusterSettings({ dir, sourceDir: SOURCE, cluster, keepArchiving, settings });
+  const plan = await planClusterSettings({ dir, sourceDir: SOURCE, cluster, keepArchiving, recovery });
   for (const { path, content } of plan.files) {
     await rm(join(dir, path), { force: true });
     await writeFile(join(dir, path), content);
@@ -122,8 +122,7 @@ test('replication, recovery and log settings no longer reach the original', asyn
     'postgresql.conf': "recovery_min_apply_delay = 1h\nlog_directory = '/var/log/pg'\nlogging_collector = on",
     'postgresql.auto.conf': emptied.map((name) => `${name} = 'production'\n`).join(''),
   });
-  expect(settings).toMatchObject(Object.fromEntries(emptied.map((name) => [name, ''])));
-  expect(settings).toMatchObject({ recovery_min_apply_delay: '0', log_directory: 'log' });
+  expect(settings).toEqual({ archive_mode: 'off', logging_collector: 'on', log_directory: 'log' });
   expect(warnings).toEqual([expect.stringContaining(`will log to ${dir}/log`)]);
 });
 
@@ -151,17 +150,17 @@ test('restoring a restored cluster piles nothing up and revives nothing', async 
   expect((await settle({}, { keepArchiving: true })).settings).toEqual(first.settings);
 });
 
-test("the caller's settings come last, quoted", async () => {
+test('settings for recovery come last, quoted and marked', async () => {
   const { written } = await settle(
     { ...OWN_FILES, 'postgresql.conf': "recovery_target_name = old\nrecovery_target_xid = '7'" },
-    { settings: { recovery_target_name: "it's\nnew" } },
+    { recovery: () => ({ recovery_target_name: "it's\nnew" }) },
   );
   expect(rulesOf(written['postgresql.auto.conf']).slice(-3)).toEqual([
-    "recovery_target_xid = ''",
     "archive_mode = 'off'",
-    "recovery_target_name = 'it''s\\nnew'",
+    "recovery_target_xid = '' # direct-backup.recovery",
+    "recovery_target_name = 'it''s\\nnew' # direct-backup.recovery",
   ]);
-  await expect(settle({}, { settings: { 'a = 1\nb': '' } })).rejects.toMatchObject({ code: 'USAGE' });
+  expect((await settle({})).settings).toEqual({ archive_mode: 'off' });
 });
 
 test('what would stop the server or its commits is warned of', async () => {

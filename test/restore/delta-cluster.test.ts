@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { push, restore } from '../../src/index.js';
+import { push, restore as restoreAndRecover } from '../../src/index.js';
 import { createNumbers, expectNumbers, newPath, valueIn, waitUntil } from '../cluster/scenario.js';
 import { spawnCli } from '../support/cli.js';
 import { type Cluster, startCluster, startClusterAt } from '../support/cluster.js';
@@ -12,6 +12,9 @@ import { describeTree, KIB, MIB, noise, treeOf } from '../support/trees.js';
 const PAGE = 8 * KIB;
 const initdbArgs = ['--wal-segsize=1'];
 const delta = { delta: true, discardWal: true };
+
+/** Pages and paths are compared with the backup's, so nothing is replayed. */
+const restore = (options) => restoreAndRecover({ ...options, noRecover: true });
 
 const free = vi.hoisted(() => ({ bytes: null as number | null }));
 vi.mock('../../src/host/disk-space.js', async (original) => {
@@ -194,7 +197,7 @@ test('a delta restore that is killed leaves no pg_control, and is resumed with i
   await restore({ dir, repo, tablespaceMap: { [location]: moved } });
   fs.rmSync(join(dir, 'base'), { recursive: true });
 
-  const child = spawnCli(['restore', dir, '--repo', repo, '--delta']);
+  const child = spawnCli(['restore', dir, '--repo', repo, '--delta', '--no-recover']);
   const exited = once(child, 'exit');
   await vi.waitFor(() => expect(fs.existsSync(join(dir, 'base'))).toBe(true), { timeout: 30_000, interval: 1 });
   child.kill('SIGKILL');

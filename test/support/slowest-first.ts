@@ -4,6 +4,8 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 const SLOWEST = [
   'model/',
   'faults/',
+  'replay/',
+  'archive/',
   'recovery/',
   'docs/runbook',
   'drill/drill',
