@@ -15,13 +15,15 @@ export interface PlannedSegment {
 
 /**
  * A server that is to take writes follows only the timeline on which it ends. Had it a later one in view, its history
- * would name a parent that it never reached. Its last segment may therefore need another name, and is cut.
+ * would name a parent that it never reached. Its last segment may therefore need another name, and to be cut.
  */
 export function plannedSegments(replay: Replay, isStandby: boolean): PlannedSegment[] {
   const { way, end, endTimeline, backup } = replay;
   return way.legs.slice(0, end.leg + 1).map((leg, index) => {
-    const isOutOfView = replay.target.kind !== 'end' && leg.timeline > endTimeline;
-    const isCut = index === end.leg && (!isStandby || isOutOfView);
+    const isOutOfView = leg.timeline > followedTimeline(replay, isStandby);
+    // With no record to replay there is no target either, and only the end of the WAL stops the server.
+    const isCut =
+      index === end.leg && (isOutOfView || (!isStandby && (leg.standIn !== undefined || !replay.hasRecords)));
     // A timeline that only shares this WAL is none that the server would look on.
     const shared = Math.min(leg.timeline, way.lineage.timelineOfSegment(leg.standIn?.untilLsn ?? leg.startLsn + 1n));
     const timeline = isCut ? endTimeline : leg.standIn?.untilLsn ? shared : leg.timeline;

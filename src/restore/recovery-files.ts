@@ -36,7 +36,8 @@ export async function* filesForReplay(replay: Replay, staging: Staging): AsyncGe
   for (const name of way.carried.names) {
     const segment = parseSegmentName(name, walSegmentSize);
     if (!segment) continue;
-    if (!isStandby && segment.startLsn >= end.record.endLsn) yield { path: `pg_wal/${name}`, content: null };
+    if (!isStandby && !replay.hasRecords && segment.startLsn >= end.record.endLsn)
+      yield { path: `pg_wal/${name}`, content: null };
     // What is unfinished must never be archived as a segment, and what the archive has would only clash.
     const isUnfinished = !isStandby && segment.startLsn + BigInt(walSegmentSize) > end.record.endLsn;
     if (isUnfinished || timelines.has(name)) yield* markedDone(name);

@@ -4,21 +4,18 @@ import { bestMode, fallbackWarning, worseMode } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
-import { formatSetting } from '../postgres/config-syntax.js';
 import { readTarget } from '../recovery/target.js';
-import { isolate, PREPARED_LIMIT } from '../server/isolation.js';
-import { type AttributePolicy, attributePolicy } from './attributes.js';
+import { attributePolicy } from './attributes.js';
 import { BulkSync } from './bulk-sync.js';
 import { Claims } from './claims.js';
 import { ClusterFinisher } from './cluster-finisher.js';
 import { sweepTarget } from './delta-sweep.js';
 import { directoriesOf } from './destination.js';
+import { finishRestore, type Site } from './finish-restore.js';
 import type { JointEntry } from './joint-list.js';
 import { type PrepareOptions, prepareRestore, type Scratch, type Setup } from './prepare-restore.js';
 import type { Recovery } from './recovery-setup.js';
-import { tryRestoreCommand } from './recovery-trial.js';
 import type { RepositoryUse } from './repositories.js';
-import { recoverSupervised } from './supervised-recovery.js';
 import { TreeBuilder } from './tree-builder.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
@@ -53,18 +50,10 @@ export interface RestoreResult {
 
 const OWNER_READ_WRITE = 0o600;
 
-/** A destination that is claimed and ready for its files. */
-interface Site {
-  readonly tree: TreeBuilder;
-  readonly attributesOf: AttributePolicy;
-  /** Null for a plain directory. */
-  readonly finisher: ClusterFinisher | null;
-}
-
 type Totals = Pick<RestoreResult, 'files' | 'bytesTotal' | 'bytesWritten' | 'io'> & {
   readonly bytesFrom: readonly number[];
   /** As the supervised server chose it. */
-  readonly newTimeline?: number;
+  readonly newTimeline?: number | undefined;
 };
 
 /** Restores a backup, checking every byte, and recovers it to its target, durably. If it rejects, PostgreSQL will not start from what is left. */
@@ -118,46 +107,7 @@ async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   const site = await openSite(job, setup, claims, lock);
   const totals = await copyFiles(job, setup, site);
   job.enter('finishing');
-  const { tree, finisher } = site;
-  const { recovery, scratch, destination } = setup;
-  const { owner } = site.attributesOf(setup.root);
-  if (!finisher || !recovery) {
-    await tree.finish(job.signal, () => claims.release(async () => {}));
-    return totals;
-  }
-  const { autoText, settings, warnings } = await finisher.writeOwnFiles();
-  // Nobody will start a scratch cluster with its own settings.
-  if (!scratch) for (const warning of warnings) job.warn(warning);
-  const { method, replay, edits } = recovery;
-  const original = { settings, control: replay.way.carried.control, limits: replay.limits };
-  scratch?.onRestored(recovery.outline, original);
-  if (method.kind !== 'supervised') {
-    await tree.finish(job.signal, () => claims.release(() => finisher.makeStartable()));
-    await tryRestoreCommand(job, setup, owner);
-    return totals;
-  }
-
-  await tree.finish(job.signal, () => finisher.makeStartable(), true);
-  setup.pacer.end();
-  const { programs } = method;
-  const isolation = isolate(original, programs, scratch !== undefined);
-  const planned = isolation.settings.get(PREPARED_LIMIT);
-  const archiveMode = settings.get('archive_mode');
-  const newTimeline = await recoverSupervised(job, {
-    dir: destination.dir,
-    owner,
-    programs,
-    replay,
-    edits,
-    isolation,
-    archiveMode,
-  });
-  await tree.makeOtherLinks();
-  const needed = isolation.settings.get(PREPARED_LIMIT) as string;
-  await claims.release(() =>
-    finisher.unlock(autoText + (needed === planned ? '' : `\n${formatSetting(PREPARED_LIMIT, needed)}`)),
-  );
-  return { ...totals, newTimeline };
+  return { ...totals, newTimeline: await finishRestore(job, setup, site, claims) };
 }
 
 async function openSite(job: Job, setup: Setup, claims: Claims, lock: JobLock): Promise<Site> {

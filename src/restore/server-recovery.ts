@@ -54,7 +54,9 @@ export function leaveToServer(replay: Replay, context: Context): ServerRecovery 
     restoreCommand: command,
     plan: {
       needs: runsOf(needs),
-      staged: planned.filter(({ cutLsn }) => cutLsn !== null).map(({ name }) => name),
+      staged: planned
+        .filter((segment) => !isFetched(segment) && replay.timelines.has(segment.name))
+        .map(({ name }) => name),
       goesOn: isStandby,
       tablespaces: replay.tablespaces.map(({ oid, location }) => ({ oid, location })),
     },

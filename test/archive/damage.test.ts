@@ -86,7 +86,7 @@ describe.each(SAMPLED_VERSIONS)('in the archive of PostgreSQL %i', (version) => 
     expect(await verify({ repo, quick: true })).toMatchObject({ ok: false, backups: [{ id, ok: false }] });
     expect((await list({ repo })).warnings).toEqual([expect.stringContaining(`the backup ${id} cannot be used`)]);
     expect((await status({ repo })).problems).toMatchObject([{ check: 'wal-gap' }]);
-    await expect(restoreTo()).rejects.toMatchObject({ code: 'WAL_MISSING' });
+    await expect(restoreTo()).rejects.toMatchObject({ code: 'OBJECT_DAMAGED' });
   });
 
   test('a missing history file is a gap until it is stored', async () => {

@@ -12,7 +12,7 @@ export async function expectGap({ repo, restoreTo }: Story, name: string, cause:
   for (const quick of [true, false]) expect(await faultsIn(repo, quick)).toEqual([name]);
   for (const noRecover of [false, true])
     await expect(restoreTo({ noRecover })).rejects.toMatchObject({
-      code: 'WAL_GAP',
+      code: cause === 'damaged' ? 'OBJECT_DAMAGED' : 'WAL_GAP',
       message: expect.stringContaining(name),
     });
 }

@@ -18,6 +18,7 @@ const RECOVERY = {
   standby: false,
   segments: 12,
   reachesTime: '2026-10-17T18:29:59.000001Z',
+  leftToServer: '--no-recover was given',
   restoreCommand: 'direct-backup wal-fetch %f "%p"',
   serverNeeds: ['Credentials for the bucket.'],
 };
@@ -39,10 +40,10 @@ test('restore says what it chose, and what the server needs', async () => {
   expect(await render(['restore', '/pg/data', '--delta'], RESTORED)).toBe(`Restored backup B1 into /pg/data
   1.00 GiB in 3 files, checked and 1.00 MiB of it written in 12s
 
-Once started, the server recovers:
+Replay is left to the server, because --no-recover was given. Once started, it recovers:
   target        2026-10-18 02:30:00.123456+08:00
   timeline      2
-  WAL           up to 12 segments from the archive
+  WAL           12 segments from the archive
   reaches       2026-10-17 18:29:59.000001+00
   then          accepts writes
   fetches with  direct-backup wal-fetch %f "%p"
@@ -54,17 +55,27 @@ Start the server with PostgreSQL 18, as the user who owns the directory:
 
 test('a dry run says what it would do, and not how to start a server', async () => {
   const target = { kind: 'backup-end', value: null };
-  const recovery = { target, timeline: 1, standby: true, segments: 0, serverNeeds: [] };
+  const recovery = {
+    target,
+    timeline: 1,
+    standby: false,
+    segments: 0,
+    serverNeeds: [],
+    newTimeline: 3,
+    leftToServer: null,
+    reachesTime: RECOVERY.reachesTime,
+  };
   const plan = { ...RESTORED, dryRun: true, recovery, tablespaces: [{ oid: 16400, location: '/mnt/fast' }] };
   expect(await render(['restore', '/pg/data', '--dry-run'], plan)).toBe(`Would restore backup B1 into /pg/data
   1.00 GiB in 3 files
   tablespace 16400 would be in /mnt/fast
 
-Once started, the server would recover:
+It would be recovered:
   target    the end of the backup
   timeline  1
   WAL       none from the archive
-  then      stays in recovery, as a standby
+  reaches   2026-10-17 18:29:59.000001+00
+  then      accepts writes, on timeline 3
 
 Nothing was changed. Run it again without --dry-run to restore.`);
 });
@@ -74,38 +85,47 @@ test.each([
   ['lsn', '0/2000028', 'WAL position 0/2000028'],
   ['name', 'before\nupgrade', 'restore point "before\\nupgrade"'],
   ['xid', '731', 'transaction 731'],
+  ['before-xid', '731', 'just before transaction 731'],
 ])('a target of the kind %s is put in words', async (kind, value, words) => {
   const recovery = { ...RECOVERY, target: { kind, value } };
   expect(await render(['restore', 'dir'], { ...RESTORED, recovery })).toContain(`  target        ${words}\n`);
 });
 
 test('the options of one restore reach the library from flags, and never from the environment', async () => {
-  const flags = ['--to-time', '2026-10-18 02:30:00.000001+08', '--timeline', '10', '--allow-gap', '--standby'];
+  const flags = [
+    '--to-time',
+    '2026-10-18 02:30:00.000001+08',
+    '--timeline',
+    '10',
+    '--allow-gap',
+    '--standby',
+    '--no-recover',
+  ];
   const names = ['TO_LSN', 'TO_NAME', 'TO_XID', 'TO_END', 'TO_BACKUP_END', 'DELTA', 'DISCARD_WAL', 'DRY_RUN'];
   const env = Object.fromEntries(names.map((name) => [`DIRECT_BACKUP_${name}`, '1']));
   await render(['restore', 'dir', ...flags], RESTORED, env);
   const toTime = '2026-10-18T02:30:00.000001+08:00';
   expect(restore.mock.lastCall).toEqual([
-    { dir: 'dir', toTime, timeline: 10, allowGap: true, standby: true, tablespaceMap: {} },
+    { dir: 'dir', toTime, timeline: 10, allowGap: true, standby: true, noRecover: true, tablespaceMap: {} },
   ]);
 });
 
 test('list shows the spans of each timeline, and the gaps', async () => {
   const span = (timeline, from, to) => ({ source: 'main', timeline, from: `2026-10-${from}Z`, to: `2026-10-${to}Z` });
-  const gap = (firstMissing, lastMissing) => ({ source: 'main', timeline: 1, firstMissing, lastMissing });
+  const gap = (firstMissing, lastMissing, cause) => ({ source: 'main', timeline: 1, firstMissing, lastMissing, cause });
   const text = await render(['list'], {
     backups: [],
     recoverable: [span(1, '17T01:00:00.5', '17T09:00:00.5'), span(12, '18T01:00:00.5', '18T01:00:00.5')],
-    gaps: [gap('SEGMENT3', 'SEGMENT3'), gap('SEGMENT5', 'SEGMENT8')],
+    gaps: [gap('SEGMENT3', 'SEGMENT3', 'torn'), gap('SEGMENT5', 'SEGMENT8', 'missing')],
   });
   expect(text).toContain(`
 SOURCE  TIMELINE  RECOVERABLE FROM          TO
 main           1  2026-10-17 01:00:00.5+00  2026-10-17 09:00:00.5+00
 main          12  2026-10-18 01:00:00.5+00  (that moment only)
 
-SOURCE  TIMELINE  GAP IN THE WAL
-main           1  SEGMENT3
-main           1  SEGMENT5 to SEGMENT8
+SOURCE  TIMELINE  GAP IN THE WAL        CAUSE
+main           1  SEGMENT3              torn
+main           1  SEGMENT5 to SEGMENT8  missing
 Recovery cannot cross a gap.`);
 });
 

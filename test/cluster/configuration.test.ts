@@ -4,7 +4,15 @@ import { expect, test } from 'vitest';
 import { push } from '../../src/index.js';
 import { writeFiles } from '../postgres/config-files.js';
 import { type Cluster, POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
-import { createNumbers, expectNumbers, newPath, restoreAndStart, restoreVerified, valueIn } from './scenario.js';
+import {
+  createNumbers,
+  expectNumbers,
+  newPath,
+  restoreAndStart,
+  restoreVerified,
+  valueIn,
+  waitUntil,
+} from './scenario.js';
 
 /** A running cluster laid out and started as Debian's pg_createcluster and pg_ctlcluster do. */
 async function startDebianCluster(version: number) {
@@ -77,6 +85,7 @@ test("a restored cluster stays out of the original's archive unless asked", asyn
 
   const { dir, warnings } = await restoreVerified(source, repo);
   const restored = await startClusterAt(dir);
+  await waitUntil(restored, 'NOT pg_is_in_recovery()');
   await restored.sql('SELECT pg_switch_wal()');
 
   expect(warnings).toContainEqual(expect.stringContaining('WAL ARCHIVING IS OFF'));

@@ -24,12 +24,18 @@ import { objectsIn, Repository } from './reader/repository.js';
 
 /** A restore adapts or drops these. */
 const ADAPTED = /^(postgresql(\.auto)?\.conf|pg_hba\.conf|tablespace_map)$/;
+/** A stopped cluster's are changed by its move to a new timeline. */
+const BRANCHED = /^(global\/pg_control$|pg_wal\/(archive_status\/)?[0-9A-F]{24})/;
 const IDS = EXPECTED.backups.map(({ id }) => id);
 
 async function expectRestores(options: object, backup) {
-  const dir = await restoreRecorded(options, backup, backup.source === CLUSTER ? { toBackupEnd: true } : {});
+  const dir = await restoreRecorded(
+    options,
+    backup,
+    backup.source === CLUSTER ? { toBackupEnd: true, noRecover: true } : {},
+  );
   const kept = Object.entries<string>(backup.contents)
-    .filter(([path]) => !ADAPTED.test(path))
+    .filter(([path]) => !ADAPTED.test(path) && !(backup.title === 'stopped' && BRANCHED.test(path)))
     // A cluster's files become private.
     .map(([path, content]) => [path, backup.source === CLUSTER ? content.replace(/^644/, '600') : content]);
   const paths = kept.map(([path]) => path);

@@ -143,7 +143,7 @@ test('recovery goes on past a stopped first repository and a damaged segment', a
   const { lsn } = await note(cluster, 'd');
   await archiveNotes(cluster, 'after the target');
   const recoverFrom = async (repos: string[], options = {}, more = '') => {
-    const { dir } = await restore({ dir: await newPath(), repo: third, ...options });
+    const { dir } = await restore({ dir: await newPath(), repo: third, noRecover: true, ...options });
     const command = `${LAUNCHER_PATH} wal-fetch ${repos.map((repo) => `--repo "${repo}"`).join(' ')} %f %p`;
     await appendFile(join(dir, 'postgresql.auto.conf'), `restore_command = '${command}'\n${more}`);
     return startClusterAt(dir);

@@ -90,7 +90,8 @@ test('two repositories with their own keys and histories, each damaged elsewhere
   for (const alone of [a, b]) await expect(recover(alone)).rejects.toMatchObject({ code: 'TARGET_UNREACHABLE' });
   await expect(recover([a, { ...b, keyFile: a.keyFile }])).rejects.toMatchObject({ code: 'KEY_WRONG' });
 
-  const result = await recover([a, b]);
+  expect(await notesAfterRecovery((await recover([a, b])).dir)).toEqual(['before', '1', '2', '3']);
+  const result = await recover([a, b], { noRecover: true });
   expect(result.id).toBe(id);
   expect(result.repos.map(({ bytesRestored }) => bytesRestored > 0)).toEqual([true, true]);
   expect(result.warnings.join('\n')).not.toContain('FAILED');
@@ -125,10 +126,23 @@ test('when the first stops half-way the second finishes, and the server needs on
   await cluster.stop('immediate');
 
   const proxy = await startFaultProxy(bucket);
+  const plannedWith: number[] = [];
   const dataReads = () => proxy.requests.filter(({ url }) => url.includes('/data/')).length;
-  proxy.rule = () => (dataReads() > 1 ? 'reset' : undefined);
+  const onProgress = ({ phase }) => {
+    if (phase !== 'copying' || plannedWith.length > 0) return;
+    plannedWith.push(dataReads());
+    proxy.rule = () => (dataReads() > plannedWith[0] + 1 ? 'reset' : undefined);
+  };
   const repo = [plain(proxy.url), second];
-  const result = await restore({ dir: await newPath(), repo, passphrase, toTime: time, readers: 2 });
+  const result = await restore({
+    dir: await newPath(),
+    repo,
+    passphrase,
+    toTime: time,
+    readers: 2,
+    noRecover: true,
+    onProgress,
+  });
   expect(result.repos).toMatchObject([{ error: { code: 'STORAGE_UNAVAILABLE' } }, { error: null }]);
   expect(result.repos.map(({ bytesRestored }) => bytesRestored > 0)).toEqual([true, true]);
   expect(result.warnings).toContainEqual(expect.stringContaining('is dropped for the rest of this restore'));
@@ -147,14 +161,19 @@ test('when the first stops half-way the second finishes, and the server needs on
   expect(await notesAfterRecovery(result.dir)).toEqual(['wanted']);
 });
 
-test('a repository that is gone from the start keeps neither the restore nor the recovery from finishing', async () => {
+test('a repository that is gone from the start keeps neither a restore to a given point nor its recovery from finishing', async () => {
   const repo = await ownedDir('repo');
   await init({ repo });
   const cluster = await archivingTo([repo]);
   await push({ dir: cluster.dir, repos: [repo], readers: 1 });
-  await note(cluster, 'kept');
+  const { xid } = await note(cluster, 'kept');
   await archived(cluster);
-  const { dir, warnings } = await restore({ dir: await newPath(), repo: [await newPath(), repo] });
+  const { dir, warnings } = await restore({
+    dir: await newPath(),
+    repo: [await newPath(), repo],
+    toXid: xid,
+    noRecover: true,
+  });
   expect(warnings).toContainEqual(expect.stringContaining('is skipped'));
   expect(await notesAfterRecovery(dir)).toEqual(['kept']);
 });

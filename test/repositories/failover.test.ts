@@ -110,7 +110,7 @@ test('file lists that are damaged in different chunks make up for each other', a
   await expect(expectSame(dir, repos)).rejects.toMatchObject({ code: 'OBJECT_DAMAGED' });
 });
 
-test('the latest backup is the latest of all, and a damaged manifest or marker is passed over', async () => {
+test('the latest backup is the latest of all, a damaged manifest is passed over, and a damaged marker for a named backup', async () => {
   const { dir, repos } = await twins({ a: noise(MIB) });
   const [behind, ahead] = repos;
   await settle();
@@ -118,20 +118,26 @@ test('the latest backup is the latest of all, and a damaged manifest or marker i
   const { id } = await push({ dir, repos: [ahead] });
   expect(await expectSame(dir, repos)).toMatchObject({ id, warnings: [`${behind.url} does not have backup ${id}`] });
 
-  await push({ dir, repos });
+  const { id: backup } = await push({ dir, repos });
   behind.objects.get(namesIn(behind, 'backups/').at(-1)).data[60] ^= 1;
   expect((await expectSame(dir, repos)).repos).toMatchObject([{ bytesRestored: 0 }, { bytesRestored: MIB }]);
   behind.objects.get('direct-backup.json').data[5] ^= 1;
-  expect((await expectSame(dir, repos)).repos).toMatchObject([{ error: { code: 'OBJECT_DAMAGED' } }, { error: null }]);
+  await expect(expectSame(dir, repos)).rejects.toMatchObject({
+    hint: expect.stringContaining(`just --repo ${ahead.url}`),
+  });
+  expect((await expectSame(dir, repos, { backup })).repos).toMatchObject([
+    { error: { code: 'OBJECT_DAMAGED' } },
+    { error: null },
+  ]);
 });
 
 test('the command skips repositories that are down or missing, and says why for each when none works', async () => {
   const [dir, sound, missing] = [await treeOf({ a: 'x' }), await newPath(), await newPath()];
   const down = await startFaultProxy(await s3Bucket());
   down.rule = () => ({ status: 503, code: 'SlowDown' });
-  await push({ dir, repos: [sound] });
+  const { id } = await push({ dir, repos: [sound] });
   const run = async (...repos: string[]) =>
-    runCli(['restore', await newPath(), ...repos.flatMap((repo) => ['--repo', repo])]);
+    runCli(['restore', await newPath(), '--backup', id, ...repos.flatMap((repo) => ['--repo', repo])]);
 
   const [some, none, twice] = await Promise.all([
     run(down.url, missing, sound),

@@ -80,7 +80,7 @@ async function addRecords(repo, keyFile, { id, source }) {
 /** The hash of each restored file, but for those that a restore makes up. */
 export async function restoredFiles(options, backup) {
   const dir = await tempDir();
-  await restore({ ...options, dir, backup, toBackupEnd: true, readers: 1, io: 'buffered' });
+  await restore({ ...options, dir, backup, toBackupEnd: true, noRecover: true, readers: 1, io: 'buffered' });
   const files = Object.entries(describeTree(dir)).map(([path, facts]) => [path, facts.split(' ')[3]]);
   return Object.fromEntries(
     files.filter(([path]) => !/^\/(backup_manifest|postgresql\.auto\.conf|recovery\.signal)$/.test(path)),

@@ -7,11 +7,10 @@ import { Envelope } from '../../../src/repository/envelope.js';
 import { walObjectName } from '../../../src/repository/layout.js';
 import { heldBytesOf, inTheirPlaces } from '../../../src/repository/outline.js';
 import { framesOf } from '../../../src/repository/whole-object.js';
-import { chooseDestination } from '../../../src/restore/destination.js';
 import { encodeWalObject } from '../../../src/wal/wal-object.js';
 import { sized } from '../../support/soak.js';
 import { describeTree, MIB } from '../../support/trees.js';
-import { directory, file, forge, link, MANIFEST, SOURCE, site, summaryOf, VERSION_NAME } from './forge.js';
+import { directory, file, forge, link, MANIFEST, SOURCE, site, VERSION_NAME } from './forge.js';
 
 const tablespaceAt = (location, name = VERSION_NAME) => ({
   cluster: { tablespaces: [{ oid: 5, location }] },
@@ -19,7 +18,7 @@ const tablespaceAt = (location, name = VERSION_NAME) => ({
 });
 
 test.each(['restore', 'delta'])("a %s puts no tablespace among somebody else's files", async (use) => {
-  for (const listOf of [tablespaceAt, (location) => ({ cluster: { newTablespaces: [{ oid: 5, location }] } })]) {
+  for (const listOf of [tablespaceAt, (location) => ({ created: [{ oid: 5, location }] })]) {
     const { uses, outside, expectUntouched } = await site();
     await expect(uses[use](await forge(listOf(outside)))).rejects.toMatchObject({ code: 'TARGET_NOT_EMPTY' });
     expectUntouched();
@@ -37,8 +36,11 @@ test('a delta restore leaves alone another cluster that shares a tablespace', as
 });
 
 test('a tablespace that WAL creates must have an absolute path', async () => {
-  const summary = summaryOf({ newTablespaces: [{ oid: 5, location: 'relative' }] });
-  await expect(chooseDestination((await site()).fresh, summary, {})).rejects.toMatchObject({ code: 'OBJECT_DAMAGED' });
+  const repo = await forge({ created: [{ oid: 5, location: 'relative' }] });
+  await expect((await site()).uses.restore(repo)).rejects.toMatchObject({
+    code: 'OBJECT_DAMAGED',
+    message: expect.stringContaining('no absolute path'),
+  });
 });
 
 test("a delta restore does not write through a stranger's link in a linked pg_wal", async () => {

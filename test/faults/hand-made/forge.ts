@@ -6,6 +6,7 @@ import { FrameCodec } from '../../../src/codec/frame-codec.js';
 import { copy, exportBackup, init, restore, verify } from '../../../src/index.js';
 import { BufferPool } from '../../../src/io/buffer-pool.js';
 import { crc32c } from '../../../src/io/crc32c.js';
+import { recordCrc } from '../../../src/postgres/wal-record.js';
 import { manifestName } from '../../../src/repository/layout.js';
 import { PackWriter } from '../../../src/repository/pack-writer.js';
 import { encodeObject } from '../../../src/repository/whole-object.js';
@@ -24,20 +25,49 @@ export const link = (path, target) => ({ type: 'symlink', path, target });
 export const file = (path, content = 'forged', more = {}) => ({ type: 'file', path, content, ...more });
 
 /** The fields of a pg_control that this program reads. */
-function controlFile() {
+function controlFile(state) {
   const bytes = Buffer.alloc(8192);
   bytes.writeBigUInt64LE(BigInt(SOURCE));
-  const fields = { 8: 1800, 12: 202506291, 16: 1, 48: 1, 216: 8192, 220: 131072, 228: MIB };
+  const fields = { 8: 1800, 12: 202506291, 16: state, 32: MIB + 40, 48: 1, 172: 1, 216: 8192, 220: 131072, 228: MIB };
   for (const [at, value] of Object.entries(fields)) bytes.writeUInt32LE(value, Number(at));
   bytes.writeUInt32LE(crc32c(bytes.subarray(0, 292)), 292);
   return bytes;
 }
 
+/** A segment with a shutdown checkpoint, and then a CREATE TABLESPACE for each of these. */
+function segmentWith(created) {
+  const bytes = Buffer.alloc(MIB);
+  for (const [at, value] of Object.entries({ 0: 0x2d118, 4: 1, 8: MIB, 32: MIB, 36: 8192 }))
+    bytes.writeUInt32LE(value, Number(at));
+  const records = [
+    [0, Buffer.alloc(88)],
+    ...created.map(({ oid, location }) => [5, Buffer.from([oid, 0, 0, 0, ...Buffer.from(location), 0])]),
+  ];
+  let [previousAt, at] = [0, 40];
+  for (const [manager, data] of records) {
+    const record = Buffer.concat([Buffer.alloc(24), Buffer.of(255, data.length), data]);
+    record.writeUInt32LE(record.length);
+    record.writeUInt32LE(MIB + previousAt, 8);
+    record[17] = manager;
+    record.writeUInt32LE(recordCrc(record), 20);
+    [previousAt, at] = [at, (at + record.copy(bytes, at) + 7) & ~7];
+  }
+  return bytes;
+}
+
 /**
  * A repository with a backup of a tiny stopped cluster, whose checksums all hold whatever it is told to contain.
+ * With `created`, it is a standby that has yet to replay the creation of those tablespaces.
  * `tree` and `closing` add entries. A function among them is given a sound layer, and returns the text of a chunk.
  */
-export async function forge({ tree = [], closing = [], summary = {}, cluster = {}, contents = (sound) => sound } = {}) {
+export async function forge({
+  tree = [],
+  closing = [],
+  summary = {},
+  cluster = {},
+  created = [],
+  contents = (sound) => sound,
+} = {}) {
   const repo = new MemoryStorage();
   await init({ repo });
   const bench = workbench(repo, SOURCE);
@@ -60,9 +90,14 @@ export async function forge({ tree = [], closing = [], summary = {}, cluster = {
     for (const entry of entries) extents.push(await chunks.append(Buffer.from(await textOf(entry)), codec));
     return extents;
   };
+  const control = controlFile(created.length > 0 ? 2 : 1);
   const lists = {
-    tree: await listOf([directory(''), file('PG_VERSION', '18\n'), directory('global'), ...tree]),
-    closing: await listOf([...closing, ...(closing.some(isControl) ? [] : [file('global/pg_control', controlFile())])]),
+    tree: await listOf([directory(''), file('PG_VERSION', '18\n'), directory('global'), ...withWal(tree)]),
+    closing: await listOf([
+      ...closing,
+      ...(closing.some(isControl) ? [] : [file('global/pg_control', control)]),
+      file('pg_wal/000000010000000000000001', segmentWith(created)),
+    ]),
   };
   await Promise.all([bench.flush(), chunks.flush()]);
 
@@ -75,6 +110,13 @@ export async function forge({ tree = [], closing = [], summary = {}, cluster = {
   const texts = parts.map((part) => (Buffer.isBuffer(part) ? part : Buffer.from(JSON.stringify(part))));
   await repo.put(MANIFEST, encodeObject(MANIFEST, null, texts, codec));
   return repo;
+}
+
+/** With a pg_wal in its place, unless the entries bring their own. */
+function withWal(tree) {
+  if (tree.some(({ path }) => path === 'pg_wal')) return tree;
+  const at = tree.findIndex(({ path = '' }) => path > 'pg_wal');
+  return tree.toSpliced(at < 0 ? tree.length : at, 0, directory('pg_wal'));
 }
 
 const isControl = ({ path }) => path === 'global/pg_control';

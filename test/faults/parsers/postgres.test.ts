@@ -5,7 +5,8 @@ import { crc32c } from '../../../src/io/crc32c.js';
 import { parseControlFile } from '../../../src/postgres/control-file.js';
 import { type DataDirectory, inspectDataDirectory } from '../../../src/postgres/data-directory.js';
 import { parseHistory } from '../../../src/postgres/timeline-history.js';
-import { findTransactionEnd, joinSummaries, summarizeSegment } from '../../../src/postgres/wal-scan.js';
+import { WalRecordList, walkSegment } from '../../../src/postgres/wal-record-list.js';
+import { joinSummaries, summarizeSegment } from '../../../src/postgres/wal-scan.js';
 import { headerFault, parseSegmentName, segmentName } from '../../../src/postgres/wal-segment.js';
 import { parseStored } from '../../../src/repository/parse-stored.js';
 import { WalSummary } from '../../../src/wal/wal-summary-schema.js';
@@ -64,11 +65,13 @@ test("a segment's header is accepted only with this cluster's magic, position, i
 test('changed WAL records give a summary that can be stored', async () => {
   const { bytes, options, previous, own } = segments[1];
   const used = bytes.subarray(0, bytes.findLastIndex((byte) => byte !== 0) + 1);
-  await fuzz('WAL records', INPUTS, (dice) => {
+  await fuzz('WAL records', INPUTS, async (dice) => {
     const segment = Buffer.concat([mutateBytes(used, dice)], 4 * 8192);
     const summary = joinSummaries(previous, summarizeSegment(segment, options));
     v.parse(WalSummary, JSON.parse(JSON.stringify(summary)));
-    findTransactionEnd(segment, { ...options, xid: own.xids.max, previous });
+    const records = await WalRecordList.of(walkSegment(segment, options.startLsn), async () => null);
+    for (const record of records.forwards())
+      assert(record.endLsn > record.lsn && record.event(options.version) !== undefined);
     return summary.lastRecordLsn === own.lastRecordLsn ? summary : null;
   });
 });

@@ -131,9 +131,9 @@ test('a manifest is refused, or a recovery can be planned from it', async () => 
     );
     const { postgres } = decodeManifest(MANIFEST, null, encodeObject(MANIFEST, null, parts, codec)).summary;
     if (!postgres) return;
-    const timelines = await Timelines.load(null, [], postgres.walSegmentSize);
+    const timelines = await Timelines.load(null, []);
     timelines.route(postgres, timelines.lineage(postgres.timeline));
-    assert(timelines.missingFor(postgres).every(({ name }) => /^[0-9A-F]{24}$/.test(name)));
+    assert(timelines.missingFor(postgres).every(({ first }) => /^[0-9A-F]{24}$/.test(first.name)));
     formatMoment(momentOf(postgres.stopTime));
     const encoder = new BackupManifestEncoder(postgres);
     assert(encoder.start() + encoder.end());

@@ -23,7 +23,14 @@ test('a restore is durable before pg_control appears, and a delta restore change
   const root = await ownedRoot();
   const dir = join(root, 'new/data');
   const disk = new Recording(root, restoreRule(root, dir));
-  const restore = ['restore', dir, ...flagsOf(place), '--tablespace-map', `${site.tablespace}=${root}/other/space`];
+  const restore = [
+    'restore',
+    dir,
+    '--no-recover',
+    ...flagsOf(place),
+    '--tablespace-map',
+    `${site.tablespace}=${root}/other/space`,
+  ];
 
   await disk.run([...restore, '--backup', newer]);
   await disk.run([...restore, '--backup', older, '--delta']);
@@ -57,7 +64,14 @@ test.for(sized({ slice: [], soak: ['resumed', 'fresh'] }))(
     const root = await ownedRoot();
     const dir = join(root, 'data');
     const disk = new Recording(root, restoreRule(root, dir));
-    const restore = ['restore', dir, ...flagsOf(place), '--tablespace-map', `${site.tablespace}=${root}/space`];
+    const restore = [
+      'restore',
+      dir,
+      '--no-recover',
+      ...flagsOf(place),
+      '--tablespace-map',
+      `${site.tablespace}=${root}/space`,
+    ];
 
     if (way === 'resumed') await disk.killAfter('symlink /pg_tblspc/', restore);
     await disk.run(way === 'resumed' ? [...restore, '--delta'] : restore);

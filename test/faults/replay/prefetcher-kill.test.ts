@@ -63,7 +63,7 @@ test.for(SEEDS)(
     const endLsn = `0/${(Number.parseInt(last.slice(-8), 16) + 1).toString(16).toUpperCase()}00000`;
 
     for (let run = 0; run < RUNS; run++) {
-      const { dir } = await restore({ dir: await newPath(), repo, readers: 1 });
+      const { dir } = await restore({ dir: await newPath(), repo, readers: 1, noRecover: true });
       // The first dies as it starts, before it is asked for anything.
       const moments = ['', ...Array.from({ length: KILLS_MAX - 1 }, () => dice.pick(names)).sort()];
       const recovered = new AbortController();

@@ -95,7 +95,7 @@ async function restoreOrExplain(
   if (!(outcome instanceof Error)) return outcome;
   if (!(outcome instanceof BackupError)) throw outcome;
   const { code, hint, message } = outcome;
-  if (!request.backup && ['TARGET_UNREACHABLE', 'WAL_GAP'].includes(code)) {
+  if (!request.backup && ['TARGET_UNREACHABLE', 'WAL_GAP', 'OBJECT_DAMAGED'].includes(code)) {
     estate.count('refusals for want of WAL', message);
     return null;
   }
