@@ -115,7 +115,7 @@ export async function forge({
 /** With a pg_wal in its place, unless the entries bring their own. */
 function withWal(tree) {
   if (tree.some(({ path }) => path === 'pg_wal')) return tree;
-  const at = tree.findIndex(({ path = '' }) => path > 'pg_wal');
+  const at = tree.findIndex(({ path }) => path === undefined || path > 'pg_wal');
   return tree.toSpliced(at < 0 ? tree.length : at, 0, directory('pg_wal'));
 }
 

@@ -126,8 +126,8 @@ const otherUses = new Dice(`hand-made ${SEEDS}`).deal([['delta'], ['export'], ['
 test('the backup that the forgeries start from is sound', async () => {
   const { uses, space, expectUntouched } = await site();
   const repo = await forge(inTablespace(space, directory('pg_tblspc/5'), directory(`pg_tblspc/5/${VERSION_NAME}`)));
-  expect(await uses.restore(repo)).toMatchObject({ files: 2, tablespaces: [{ location: space }] });
-  expect(await uses.delta(await forge())).toMatchObject({ files: 2 });
+  expect(await uses.restore(repo)).toMatchObject({ files: 3, tablespaces: [{ location: space }] });
+  expect(await uses.delta(await forge())).toMatchObject({ files: 3 });
   expect((await uses.export(repo)).bytesWritten).toBeGreaterThan(0);
   for (const use of [uses.verify, uses.copy]) expect(await use(repo)).toMatchObject({ problems: [] });
   expectUntouched();
