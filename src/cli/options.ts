@@ -213,7 +213,11 @@ export const OPTIONS = {
     help: 'keep recovery to any moment this far back; older backups keep only their own WAL',
     default: 'as far back as the oldest backup that a rule keeps',
   },
-  quick: { parse: parseSwitch, flagOnly: true, help: 'check only that every object is there and has its size' },
+  quick: {
+    parse: parseSwitch,
+    flagOnly: true,
+    help: 'check only that every pack is there and has its size, and that the WAL joins up',
+  },
   io: {
     ...choice('auto', 'direct', 'buffered'),
     help: 'auto falls back, with a warning, where O_DIRECT does not work; direct fails there',

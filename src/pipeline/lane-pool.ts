@@ -104,7 +104,13 @@ export class LanePool<Setup, Task, Result> {
     await Promise.all(this.#flushEach());
   }
 
-  /** The same after the job has failed, for as long as `signal` allows. */
+  /** Ends the lanes before the job does, which frees their memory for what it goes on with. */
+  close(): Promise<void> {
+    this.#isClosing = true;
+    return this.#threads.end();
+  }
+
+  /** The same as `flush` after the job has failed, for as long as `signal` allows. */
   async salvage(signal: AbortSignal): Promise<void> {
     await Promise.race([Promise.allSettled(this.#flushEach()), once(signal, 'abort')]);
   }

@@ -10,7 +10,7 @@ import type { Gap } from '../wal/gaps.js';
 import type { Lineage } from '../wal/lineage.js';
 import type { Route, RouteSegment, Timelines } from '../wal/timelines.js';
 
-const WALKED_BYTES_KEPT = 64 * 2 ** 20;
+const WALKED_BYTES_KEPT = 32 * 2 ** 20;
 
 /** What a backup holds of the cluster's WAL. */
 export interface CarriedWal {
@@ -87,8 +87,16 @@ export class Way {
     return untilLsn ? content.fill(0, Math.min(Number(untilLsn - leg.startLsn), content.length)) : content;
   }
 
-  walked(index: number): Promise<WalkedSegment> {
-    const leg = this.legs[index] as Leg;
+  walked(leg: number): Promise<WalkedSegment> {
+    return this.#walk(this.legs[leg] as Leg);
+  }
+
+  /** Lets go of the segments that were read for planning. */
+  forgetContents(): void {
+    this.#walked.clear();
+  }
+
+  #walk(leg: Leg): Promise<WalkedSegment> {
     const walked = this.#walked.get(leg) ?? this.content(leg).then((content) => walkSegment(content, leg.startLsn));
     this.#walked.delete(leg);
     for (const oldest of this.#walked.keys())
@@ -208,7 +216,7 @@ export class Way {
     const summary =
       this.#own.get(leg) ??
       (leg.isCarried
-        ? this.content(leg).then((content) => summarizeSegment(content, options))
+        ? this.#walk(leg).then(({ content }) => summarizeSegment(content, options))
         : this.#timelines.summaryOf(leg, this.backup));
     this.#own.set(leg, summary);
     return summary;

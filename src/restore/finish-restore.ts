@@ -37,10 +37,11 @@ export async function finishRestore(job: Job, setup: Setup, site: Site, claims: 
 
   await tree.finish(job.signal, () => finisher.makeStartable(), true);
   setup.pacer.end();
+  await setup.lanes.close();
   const { programs } = method;
   const isolation = isolate(original, programs, scratch !== undefined);
   const planned = isolation.settings.get(PREPARED_LIMIT);
-  const orders = { dir: destination.dir, owner, programs, replay, edits, isolation };
+  const orders = { dir: destination.dir, owner, programs, replay, edits, isolation, sparesMemory: setup.sparesMemory };
   const timeline = await recoverSupervised(job, { ...orders, archiveMode: settings.get('archive_mode') });
   await tree.makeOtherLinks();
   // Replay may have had to raise it, and the cluster may now hold that many.

@@ -59,6 +59,8 @@ export interface Setup {
   readonly lanes: RestoreLanes;
   readonly keepArchiving: boolean;
   readonly pacer: Pacer;
+  /** There is a cap on memory. */
+  readonly sparesMemory: boolean;
   readonly scratch: Scratch | undefined;
   /** Null for a plain directory. */
   readonly recovery: RecoverySetup | null;
@@ -127,7 +129,22 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   if (damagedPages > 0) job.warn(`${damagedPages} pages of this backup had a bad checksum when it was taken`);
 
   const keepArchiving = Boolean(options.keepArchiving || options.standby);
-  return { io, lanes, pacer, keepArchiving, scratch, recovery, repositories, summary, destination, root, entries };
+  replay?.way.forgetContents();
+  const sparesMemory = options.maxMemory !== undefined;
+  return {
+    io,
+    lanes,
+    pacer,
+    sparesMemory,
+    keepArchiving,
+    scratch,
+    recovery,
+    repositories,
+    summary,
+    destination,
+    root,
+    entries,
+  };
 }
 
 function whyPinned(method: Method): string | null {

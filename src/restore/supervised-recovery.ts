@@ -26,19 +26,25 @@ interface Orders {
   readonly replay: Replay;
   readonly edits: readonly WalEdit[];
   readonly isolation: Isolation;
+  readonly sparesMemory: boolean;
   /** As the cluster will have it when the user starts it. */
   readonly archiveMode: string | undefined;
 }
 
 /** Takes a restored directory to its target, and leaves nothing of that behind but the lock. Returns the new timeline. */
 export async function recoverSupervised(job: Job, orders: Orders): Promise<number> {
-  const { dir, owner, programs, replay, edits, isolation } = orders;
+  const { dir, owner, programs, replay, edits, isolation, sparesMemory } = orders;
   const workDir = join(dir, REPLAY_DIRECTORY);
   await mkdir(encodePath(workDir), { mode: 0o700 });
   if (owner) await chown(encodePath(workDir), owner.uid, owner.gid);
   const site = { programs, dataDir: dir, workDir, owner, socketDir: REPLAY_DIRECTORY, admits: false };
   const keepsUnarchived = !isOff(orders.archiveMode ?? 'off');
-  const timeline = await replayOn(job, new SupervisedServer(job, site, isolation), { replay, edits, keepsUnarchived });
+  const timeline = await replayOn(job, new SupervisedServer(job, site, isolation), {
+    replay,
+    edits,
+    keepsUnarchived,
+    sparesMemory,
+  });
   await tidyWal(dir, timeline);
   for (const name of OUTDATED) await rm(encodePath(join(dir, name)), { recursive: true, force: true });
   return timeline;

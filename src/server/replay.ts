@@ -6,24 +6,19 @@ import type { Replay } from '../recovery/plan.js';
 import { promotionSettings } from '../recovery/planned-wal.js';
 import { ServerFailure } from './failure.js';
 import type { SupervisedServer } from './supervised-server.js';
-import { undoRedirect, type WalEdit } from './tablespace-redirect.js';
-import { WalFeed } from './wal-feed.js';
+import { undoRedirect } from './tablespace-redirect.js';
+import { type FeedOrders, WalFeed } from './wal-feed.js';
 
-interface Orders {
-  readonly replay: Replay;
-  readonly edits: readonly WalEdit[];
+interface Orders extends FeedOrders {
   /** What the archive lacks stays in pg_wal, marked for the archiver of the next start. */
   readonly keepsUnarchived: boolean;
 }
 
 /** Replays a plan, shuts the server down, and checks where it has ended. Returns the new timeline. */
-export async function replayOn(
-  job: Job,
-  server: SupervisedServer,
-  { replay, edits, keepsUnarchived }: Orders,
-): Promise<number> {
+export async function replayOn(job: Job, server: SupervisedServer, orders: Orders): Promise<number> {
+  const { replay, edits, keepsUnarchived } = orders;
   const { dataDir } = server.site;
-  const feed = new WalFeed(job, server.site, replay, edits);
+  const feed = new WalFeed(job, server.site, orders);
   job.enter('replaying');
   const settings = {
     ...promotionSettings(replay),

@@ -3,6 +3,7 @@ import { chown } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { encodePath } from '../io/path-bytes.js';
+import { freeBytes } from '../io/raw-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import { isHistoryName } from '../postgres/wal-segment.js';
 import type { Replay } from '../recovery/plan.js';
@@ -12,6 +13,13 @@ import { formatMoment } from '../wal/moments.js';
 import { PREFETCH_DEFAULT, PREFETCH_IN_FLIGHT, segmentsWithin } from '../wal/prefetch-limits.js';
 import type { ServerSite } from './supervised-server.js';
 import { redirect, type WalEdit } from './tablespace-redirect.js';
+
+export interface FeedOrders {
+  readonly replay: Replay;
+  readonly edits: readonly WalEdit[];
+  /** Hold one segment at a time. */
+  readonly sparesMemory: boolean;
+}
 
 export class WalFeed {
   readonly #job: Job;
@@ -25,14 +33,14 @@ export class WalFeed {
   readonly #spooled = new Map<number, Promise<void>>();
   #furthest = 0;
 
-  constructor(job: Job, site: ServerSite, replay: Replay, edits: readonly WalEdit[]) {
+  constructor(job: Job, site: ServerSite, { replay, edits, sparesMemory }: FeedOrders) {
     this.#job = job;
     this.#site = site;
     this.#replay = replay;
     this.#edits = edits;
     this.#segments = plannedSegments(replay, false);
     this.#indexOf = new Map(this.#segments.map(({ name }, index) => [name, index]));
-    this.#inTurn = pLimit(segmentsWithin(PREFETCH_IN_FLIGHT, this.#segmentBytes));
+    this.#inTurn = pLimit(sparesMemory ? 1 : segmentsWithin(PREFETCH_IN_FLIGHT, this.#segmentBytes));
     job.restartProgress(this.#segments.length * this.#segmentBytes);
     job.defer(() => this.settle());
     this.#fetchFrom(0);
@@ -113,6 +121,7 @@ export class WalFeed {
     const { workDir, owner } = this.#site;
     const path = join(workDir, name);
     await deliver(content, path);
+    freeBytes(content);
     if (owner) await chown(encodePath(path), owner.uid, owner.gid);
   }
 }
