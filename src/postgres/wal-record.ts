@@ -126,6 +126,19 @@ export function mainDataAt(read: ReadRecord): number {
   return lengthId === 254 ? at + 5 : Number.NaN;
 }
 
+/** Whether a commit or an abort takes this subtransaction with it. */
+export function endsSubtransaction(read: ReadRecord, xid: number): boolean {
+  const flagsAt = mainDataAt(read) + 8;
+  const flags = read(RECORD_HEADER.infoAt, 1) & TRANSACTION_HAS_INFO ? read(flagsAt, 4) : 0;
+  const countAt = flagsAt + 4 + (flags & HAS_DATABASE ? 8 : 0);
+  const count = flags & HAS_SUBTRANSACTIONS ? read(countAt, 4) : 0;
+  for (let i = 1; i <= count; i++) {
+    const its = read(countAt + 4 * i, 4);
+    if (its === xid || Number.isNaN(its)) return its === xid;
+  }
+  return false;
+}
+
 /** The header's xid is that of the session which finished the transaction. The one that recovery compares comes last. */
 function readPreparedXid(read: ReadRecord, flagsAt: number, version: number): number {
   const flags = read(RECORD_HEADER.infoAt, 1) & TRANSACTION_HAS_INFO ? read(flagsAt, 4) : Number.NaN;

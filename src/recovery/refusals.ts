@@ -1,8 +1,8 @@
-import { BackupError } from '../errors.js';
+import { BackupError, type ErrorCode } from '../errors.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { formatTime } from '../time-text.js';
 import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
-import { describeGap, type Gap } from '../wal/gaps.js';
+import { describeGap, type Gap, type GapCause } from '../wal/gaps.js';
 import { describeMoment } from '../wal/moments.js';
 import { recoverableStretches } from '../wal/recoverable.js';
 import { restorePointsOn, type Stop } from './stops.js';
@@ -10,6 +10,7 @@ import { describeTarget, type Target } from './target.js';
 import type { Way } from './way.js';
 
 const NAMES_SHOWN_MAX = 10;
+const GAP_CODES: Partial<Record<GapCause, ErrorCode>> = { damaged: 'OBJECT_DAMAGED', minimal: 'TARGET_UNREACHABLE' };
 
 /** A backup that was tried, and what replay from it would meet. */
 export interface Attempt {
@@ -41,7 +42,7 @@ export function lacksHistory({ id }: ClusterBackup, name: string, timeline: numb
 export function stopsAtGap(backup: ClusterBackup, gap: Gap, reachedUs: number): BackupError {
   const mending = gap.cause === 'missing' ? 'store the missing WAL with `direct-backup wal-push`, ' : '';
   return new BackupError(
-    gap.cause === 'damaged' ? 'OBJECT_DAMAGED' : 'WAL_GAP',
+    GAP_CODES[gap.cause] ?? 'WAL_GAP',
     `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${describeMoment(reachedUs)} and lose what follows`,
     {
       hint: gap.isPruned
@@ -78,7 +79,7 @@ async function unreachable(request: Request, why: string, way: Way | null): Prom
   const { target, timeline } = request;
   const ways = [
     ...(await nearest(request, way)),
-    '--to-end replays all that is archived',
+    ...(target.kind === 'end' ? [] : ['--to-end replays all that is archived']),
     'if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL',
   ];
   const code = 'TARGET_UNREACHABLE';
@@ -102,8 +103,11 @@ async function nearest({ history, target, timeline }: Request, way: Way | null):
     ];
   }
   const stretches = await recoverableStretches(history.timelines, clusters);
-  const timeUs = target.kind === 'time' ? target.timeUs : Number.POSITIVE_INFINITY;
   const own = stretches.filter((stretch) => stretch.timeline === timeline);
+  // Where a target that was not found lies is unknown, so no moment can be said to come before it.
+  if (target.kind !== 'time')
+    return own.slice(-1).map(({ toUs }) => `what can be recovered ends at ${describeMoment(toUs)}`);
+  const { timeUs } = target;
   const before = own.findLast(({ toUs }) => toUs < timeUs);
   const after = own.find(({ fromUs }) => fromUs > timeUs);
   const elsewhere = stretches.findLast(

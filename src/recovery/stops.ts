@@ -1,9 +1,13 @@
 import { parseLsn } from '../postgres/lsn.js';
+import { endsSubtransaction } from '../postgres/wal-record.js';
 import type { WalSummary } from '../postgres/wal-scan.js';
 import { lastHarmlessRecord } from './before-transaction.js';
 import { isSpelledAs } from './point-names.js';
 import type { Target } from './target.js';
 import type { Place, Way } from './way.js';
+
+/** How many segments are read for a subtransaction, on either side of the first in which a later transaction ends. */
+const PARENT_LEGS_MAX = 16;
 
 /** The last record to replay. */
 export interface Stop extends Place {
@@ -47,16 +51,24 @@ async function stopAtName(way: Way, name: string): Promise<Stop | null> {
   return place ? { ...place, timeUs: point.timeUs } : null;
 }
 
-/** Its commit or its abort. */
+/** Its commit or its abort; for a subtransaction, such as a row's xmin may be, that of its transaction. */
 async function transactionEnd(way: Way, xid: number): Promise<Stop | null> {
-  const startLsn = parseLsn(way.backup.startLsn);
+  const own: number[] = [];
+  const [earlier, later]: [number[], number[]] = [[], []];
+  let isPassed = false;
   for (const leg of way.legs.keys()) {
     const { xids } = await way.summary(leg);
-    if (!xids || xid < xids.min || xid > xids.max) continue;
+    if (!xids) continue;
+    isPassed ||= xids.max > xid;
+    if (xids.min <= xid) (xid <= xids.max ? own : isPassed ? later : earlier).push(leg);
+  }
+  // A subtransaction's id is higher than its transaction's, which is the only one that a summary counts.
+  const startLsn = parseLsn(way.backup.startLsn);
+  for (const leg of [...own, ...earlier.slice(-PARENT_LEGS_MAX), ...later.slice(0, PARENT_LEGS_MAX)]) {
     for (const record of (await way.records(leg)).forwards()) {
       const event = record.event(way.backup.version);
-      if (event?.kind === 'transaction-end' && event.xid === xid && record.lsn >= startLsn)
-        return { record, leg, timeUs: event.timeUs };
+      if (event?.kind !== 'transaction-end' || record.lsn < startLsn) continue;
+      if (event.xid === xid || endsSubtransaction(record.read, xid)) return { record, leg, timeUs: event.timeUs };
     }
   }
   return null;

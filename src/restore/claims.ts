@@ -75,8 +75,8 @@ export class Claims {
     const touch = ({ file }: Held): Promise<void> => file.utimes(new Date(), new Date());
     this.#job.every(HEARTBEAT_MS, () => Promise.allSettled(this.#held.map(touch)));
     this.#job.aftermath = destination.delta
-      ? `the restore into ${destination.dir} is unfinished, and --delta resumes it`
-      : `the restore is unfinished: add --delta to resume it, or first empty ${directories.join(' and ')}`;
+      ? `the restore into ${destination.dir} is unfinished, and --delta resumes it, given the same target`
+      : `the restore is unfinished: keep its target and add --delta to resume it, or first empty ${directories.join(' and ')}`;
   }
 
   /** Removes the markers: those of the tablespaces before `commit`, and that of the directory itself after it. */

@@ -92,7 +92,7 @@ function limitOverrides({ current, limits = {}, warn }: Context): Override[] {
   if (raised.length > 0) {
     warn(
       'the original ran with higher limits than the configuration files in its backup say, so ' +
-        `postgresql.auto.conf now sets ${raised.map((setting) => setting.join(' = ')).join(', ')}`,
+        `postgresql.auto.conf now sets ${raised.map((setting) => setting.join(' = ')).join(', ')}; ALTER SYSTEM changes that`,
     );
   }
   return raised;

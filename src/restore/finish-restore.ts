@@ -48,5 +48,6 @@ export async function finishRestore(job: Job, setup: Setup, site: Site, claims: 
   const needed = isolation.settings.get(PREPARED_LIMIT) as string;
   const raised = needed === planned ? '' : `\n${formatSetting(PREPARED_LIMIT, needed)}`;
   await claims.release(() => finisher.unlock(autoText + raised));
+  tree.removeDropped();
   return timeline;
 }

@@ -106,7 +106,7 @@ async function carryOut(job: Job, setup: Setup, claims: Claims, lock: JobLock): 
   job.enter('copying');
   const site = await openSite(job, setup, claims, lock);
   const totals = await copyFiles(job, setup, site);
-  job.enter('finishing');
+  if (setup.recovery?.method.kind !== 'supervised') job.enter('finishing');
   return { ...totals, newTimeline: await finishRestore(job, setup, site, claims) };
 }
 

@@ -1,10 +1,10 @@
-import { chmodSync, existsSync, lchownSync, lstatSync, lutimesSync, mkdirSync, symlinkSync } from 'node:fs';
+import { chmodSync, existsSync, lchownSync, lstatSync, lutimesSync, mkdirSync, rmdirSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
 import { BackupError, fileError, hasCode } from '../errors.js';
-import { linkStatus } from '../io/live-files.js';
-import { encodePath } from '../io/path-bytes.js';
+import { linkStatus, listNames } from '../io/live-files.js';
+import { encodePath, isWithin } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
 import { type Attributes, applyAttributes } from '../pipeline/span-output.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
@@ -34,6 +34,7 @@ export class TreeBuilder {
   readonly #otherLinks: Link[] = [];
   /** Directories outside the restore that gained an entry. */
   readonly #parents = new Set<string>();
+  readonly #madeRoots = new Set<string>();
 
   constructor(destination: Destination) {
     this.#destination = destination;
@@ -47,6 +48,7 @@ export class TreeBuilder {
         this.#makeParents(location);
         mkdirSync(encodePath(location), { mode: 0o700 });
         chmodSync(encodePath(location), 0o700);
+        this.#madeRoots.add(location);
       } catch (error) {
         if (!hasCode(error, 'EEXIST')) throw fileError(error, `make the directory ${location}`);
       }
@@ -69,6 +71,15 @@ export class TreeBuilder {
   /** For a tablespace that the backup has no files of, and that replay has to find linked. */
   linkTablespace({ oid, location }: Tablespace, attributes: Attributes): void {
     this.#tablespaceLinks.push({ location: `${this.#destination.dir}/pg_tblspc/${oid}`, target: location, attributes });
+  }
+
+  /** Removes the directories that it made for tablespaces which replay has since dropped. */
+  removeDropped(): void {
+    const { dir, tablespaces } = this.#destination;
+    for (const { oid, location } of tablespaces) {
+      const isUnused = !linkStatus(`${dir}/pg_tblspc/${oid}`) && listNames(location)?.length === 0;
+      if (isUnused && this.#madeRoots.has(location) && !isWithin(location, dir)) rmdirSync(encodePath(location));
+    }
   }
 
   /** Makes the links that are no tablespace's. Replay could write through them, so that comes first. */

@@ -128,7 +128,7 @@ export class SupervisedServer {
     const named = libraries.find((library) => said.includes(`"${library.replaceAll('"', '')}"`));
     this.isolation.libraries = libraries.filter((library) => library !== (named ?? library));
     const { message } = new ServerFailure(
-      `recovery does without ${named ?? libraries.join(', ')}, of shared_preload_libraries`,
+      `recovery does without ${named ?? libraries.join(', ')}, but a server with the original's settings will not start until this host can load that, or shared_preload_libraries leaves it out`,
       said,
     );
     this.#job.warn(message);

@@ -7,8 +7,9 @@ export interface NamedSegment extends WalSegment {
 /**
  * Why replay cannot go on, although WAL did. `missing`: the archive has no such files. `damaged`: it cannot be read.
  * `torn`: its records break off. `diverged`: it does not join the one before. `resized`: what follows has another size.
+ * `minimal`: the server ran with that wal_level from there.
  */
-export type GapCause = 'missing' | 'damaged' | 'torn' | 'diverged' | 'resized';
+export type GapCause = 'missing' | 'damaged' | 'torn' | 'diverged' | 'resized' | 'minimal';
 
 /** Segments through which replay cannot pass. */
 export interface Gap {
@@ -27,6 +28,7 @@ export function describeGap({ first, last, cause, isPruned }: Gap): string {
     damaged: `${names} (its object is damaged)`,
     torn: `the rest of ${names} (it is torn)`,
     diverged: `the WAL that leads to ${names} (the one before it is from another history of that timeline)`,
+    minimal: `what was written from ${names} on (the server ran with wal_level = minimal, which cannot be replayed)`,
     resized: `WAL from segment ${first.name} on (pg_resetwal has changed the size of segments)`,
   };
   return words[cause];

@@ -14,6 +14,7 @@ export interface Finding {
   readonly damage?: DamageError;
   readonly bytes?: number;
   readonly seam?: Seam | undefined;
+  readonly minimalLsn?: string | null | undefined;
   readonly lastRecordLsn?: string | null | undefined;
 }
 
@@ -74,7 +75,8 @@ export class SegmentFindings {
     const info = (await this.archive.readInfo(name)) ?? this.#vanished(name);
     this.allowance.take(this.archive.objectOf(name), JSON.stringify(info).length);
     const { bytes, summary } = info;
-    this.#findings.set(name, { bytes, seam: summary?.seam, lastRecordLsn: summary?.lastRecordLsn, ...this.of(name) });
+    const { seam, lastRecordLsn, minimalLsn } = summary ?? {};
+    this.#findings.set(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
     return info;
   }
 

@@ -19,7 +19,7 @@ const PARTIAL_SUFFIX = '.partial';
 export interface RouteSegment extends NamedSegment {
   /**
    * Set if it stands in for a segment that was never finished on this timeline: it is a `.partial` file, or that of a
-   * timeline which shares the WAL up to `untilLsn`.
+   * timeline which shares the WAL up to `untilLsn`. Also for one that can be replayed only that far.
    */
   readonly standIn?: { readonly untilLsn: bigint | null };
 }
@@ -173,7 +173,7 @@ export class Timelines {
   }
 
   #listedRoute(backup: ClusterInfo, lineage: Lineage): Route {
-    const segments: NamedSegment[] = [];
+    const segments: RouteSegment[] = [];
     let gap: Gap | null = null;
     for (const step of this.#follow(backup, lineage)) {
       if ('cause' in step) {
@@ -188,7 +188,7 @@ export class Timelines {
   }
 
   /** The segments and the gaps of a timeline's past, in order, from the end of a backup on. */
-  *#follow(backup: ClusterInfo, lineage: Lineage): Generator<NamedSegment | Gap> {
+  *#follow(backup: ClusterInfo, lineage: Lineage): Generator<RouteSegment | Gap> {
     const segmentBytes = backup.walSegmentSize;
     const size = BigInt(segmentBytes);
     const at = (startLsn: bigint): NamedSegment => {
@@ -204,7 +204,11 @@ export class Timelines {
       if (cause === 'resized') return yield { first: at(nextLsn), last: segment, cause };
       if (!isNext) yield { first: at(nextLsn), last: at(segment.startLsn - size), cause: 'missing' };
       if (cause) yield { first: segment, last: segment, cause };
-      if (cause !== 'damaged') yield segment;
+      const minimalLsn = parseLsn(this.findings.of(segment.name).minimalLsn ?? '0/0');
+      if (minimalLsn >= parseLsn(backup.stopLsn)) {
+        yield { ...segment, standIn: { untilLsn: minimalLsn } };
+        yield { first: segment, last: segment, cause: 'minimal' };
+      } else if (cause !== 'damaged') yield segment;
       nextLsn = segment.startLsn + size;
       // The last WAL of a server that has died can be archived as it is.
       const { end = 'whole' } = this.findings.of(segment.name).seam ?? {};

@@ -1,14 +1,17 @@
 import { expect, test } from 'vitest';
+import { list, status, verify } from '../../src/index.js';
+import { parseMoment } from '../../src/wal/moments.js';
 import { archived, archivingCluster, note } from './story.js';
 
-test('recovery is refused across a spell at wal_level = minimal, until there is a new backup', async () => {
-  const { cluster, backUp, dryRun, recover } = await archivingCluster();
+test('a spell at wal_level = minimal is a gap to every command, until there is a new backup', async () => {
+  const { cluster, repo, backUp, dryRun, recover } = await archivingCluster();
   const restartWith = async (...changes: string[]) => {
     for (const change of changes) await cluster.sql(`ALTER SYSTEM ${change}`);
     await cluster.stop();
     await cluster.start();
   };
   await backUp();
+  const { time } = await note(cluster, 'logged');
   await restartWith('SET wal_level = minimal', 'SET max_wal_senders = 0', 'SET archive_mode = off');
   await note(cluster, 'barely logged');
   await restartWith('RESET ALL');
@@ -16,7 +19,15 @@ test('recovery is refused across a spell at wal_level = minimal, until there is 
   await archived(cluster);
 
   await expect(dryRun()).rejects.toMatchObject({ message: expect.stringContaining('wal_level = minimal') });
+  const { gaps, recoverable } = await list({ repo });
+  expect(gaps).toMatchObject([{ cause: 'minimal' }]);
+  expect(parseMoment(recoverable[0].to)).toBeLessThan(parseMoment(time));
+  expect((await status({ repo })).problems).toMatchObject([{ check: 'wal-gap' }]);
+  expect((await verify({ repo, quick: true })).ok).toBe(false);
+  for (const more of [{ allowGap: true }, { toTime: recoverable[0].to, noRecover: true }])
+    expect((await recover(more)).notes).toEqual(['logged']);
 
   await backUp();
-  expect((await recover()).notes).toEqual(['barely logged', 'later']);
+  expect((await recover()).notes).toEqual(['logged', 'barely logged', 'later']);
+  expect((await status({ repo })).problems).toEqual([]);
 });

@@ -28,7 +28,7 @@ describe.each(SAMPLED_VERSIONS)('the server with which a restore of PostgreSQL %
 
     expect(recovered).toBe(true);
     expect(warnings.filter((warning) => warning.includes('shared_preload_libraries'))).toEqual([
-      expect.stringMatching(/^recovery does without elsewhere, of shared_preload_libraries/),
+      expect.stringMatching(/^recovery does without elsewhere, but a server .* will not start until/),
     ]);
     // At a shutdown the postmaster writes the first for its library, and a background worker the second.
     const written = () =>

@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
-import { chown, mkdir, readFile, rename, rm } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { chown, mkdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { list } from '../../src/index.js';
@@ -189,5 +190,18 @@ describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
     await rm(dirname(dir), { recursive: true });
     await makeOwned(source, dirname(dir));
     await expectRows({ dir });
+  });
+
+  test('a tablespace that replay creates and drops leaves no directory behind', async () => {
+    const { cluster, backUp, ship, restoreTo } = await beginStory(version);
+    await backUp();
+    const location = await cluster.ownedDir();
+    await cluster.sql(`CREATE TABLESPACE brief LOCATION '${location}'`);
+    await cluster.sql('DROP TABLESPACE brief');
+    await ship();
+    await rmdir(location);
+
+    expect(await restoreTo()).toMatchObject({ recovered: true, tablespaces: [] });
+    expect(existsSync(location)).toBe(false);
   });
 });

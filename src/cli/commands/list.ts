@@ -10,6 +10,7 @@ const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
   damaged: 'its object is damaged',
   torn: 'torn',
   diverged: 'does not join the segment before it',
+  minimal: 'wal_level was minimal',
   resized: 'the size of segments changed',
 };
 
