@@ -18,6 +18,7 @@ import { inspectMachine } from './machine.js';
 import { WORKLOAD_NAMES } from './pgbench.js';
 import { publish } from './publish.js';
 import { reads } from './reads.js';
+import { recovery } from './recovery.js';
 import { repositories } from './repositories.js';
 import { scale } from './scale.js';
 import { STORES, type StoreName } from './stores.js';
@@ -25,7 +26,20 @@ import type { Presentation, Report, Suite } from './suite.js';
 import { wal } from './wal.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
-  Object.entries({ reads, compare, scale, extremes, wal, incremental, repositories, impact, idle, caps, backpressure }),
+  Object.entries({
+    reads,
+    compare,
+    scale,
+    extremes,
+    wal,
+    recovery,
+    incremental,
+    repositories,
+    impact,
+    idle,
+    caps,
+    backpressure,
+  }),
 );
 const STORE_NAMES = Object.keys(STORES) as StoreName[];
 const CONTENDER_NAMES = [...CONTENDERS, UNPACED_CONTENDER].map((contender) => contender.name);

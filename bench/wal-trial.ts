@@ -138,7 +138,7 @@ function asyncPgBackRest(workDir: string, options: string[]): string {
 }
 
 /** A server passes on to its commands the environment that it was started in. */
-async function withEnvironment<Result>(env: NodeJS.ProcessEnv, run: () => Promise<Result>): Promise<Result> {
+export async function withEnvironment<Result>(env: NodeJS.ProcessEnv, run: () => Promise<Result>): Promise<Result> {
   const saved = process.env;
   process.env = { ...saved, ...env };
   try {
