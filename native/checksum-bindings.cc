@@ -57,8 +57,8 @@ bool RecordIsSound(Bytes wal, size_t page_size, size_t at) {
   constexpr size_t kPageHeader = 24, kRecordHeader = 24, kCrcAt = 20;
   auto take = [&](size_t size, auto use) {
     for (size_t run; size > 0; size -= run, at += run) {
-      if (at % page_size == 0) at += kPageHeader;
-      run = std::min(size, page_size - at % page_size);
+      if ((at & (page_size - 1)) == 0) at += kPageHeader;
+      run = std::min(size, page_size - (at & (page_size - 1)));
       if (at + run > wal.size) return false;
       use(wal.data + at, run);
     }
@@ -76,7 +76,7 @@ bool RecordIsSound(Bytes wal, size_t page_size, size_t at) {
 Napi::Value CallCountSoundRecords(const Napi::CallbackInfo& info) {
   Bytes wal = BytesArgument(info, 0), starts = BytesArgument(info, 2);
   size_t page_size = IntegerArgument(info, 1), count = 0;
-  Require(info, page_size > 0 && page_size % 1024 == 0, "a page is a whole number of KiB");
+  Require(info, page_size >= 1024 && (page_size & (page_size - 1)) == 0, "a page is a power of two, of 1 KiB or more");
   while (count < starts.size / 4 && RecordIsSound(wal, page_size, Load<uint32_t>(starts.data + 4 * count))) count++;
   return Napi::Number::New(info.Env(), count);
 }

@@ -16,6 +16,7 @@ import { UNFINISHED_MARKER } from '../restore/unfinished-marker.js';
 import { Timelines } from '../wal/timelines.js';
 import { WalArchive } from '../wal/wal-archive.js';
 import type { ExportParts } from './export-parts.js';
+import { refuseNewTablespaces } from './new-tablespaces.js';
 import { planSettings } from './staged-settings.js';
 import type { TarMember } from './tar-header.js';
 
@@ -30,7 +31,7 @@ const MANIFEST_SPOOL_CHARS = 1024 * 1024;
 /** Writes a cluster's backup as a data directory that starts by itself, and recovers to the backup's end. */
 export async function exportCluster(work: ExportParts, cluster: ClusterInfo, root: Entry): Promise<void> {
   const { job, repository, summary, reader } = work;
-  refuseNewTablespaces(summary.id, cluster);
+  await refuseNewTablespaces(summary.id, cluster, work.entries, reader);
   const archive = new WalArchive(repository, summary.source.id, cluster.version);
   const timelines = await Timelines.load(archive, await archive.list());
   await timelines.examineNeeded([cluster]);
@@ -155,13 +156,4 @@ class ClusterStream {
     await appendFile(this.#spool, this.#unspooled);
     this.#unspooled = '';
   }
-}
-
-function refuseNewTablespaces(id: string, { newTablespaces: [first] }: ClusterInfo): void {
-  if (!first) return;
-  throw new BackupError(
-    'USAGE',
-    `cannot export backup ${id}: tablespace ${first.oid} is newer than its checkpoint, so the server would write to the original's ${first.location}`,
-    { hint: 'export a later backup, or restore this one on a host where that location is free' },
-  );
 }

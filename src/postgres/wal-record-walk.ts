@@ -92,7 +92,7 @@ export class SegmentRecords {
       at = (end + 7) & ~7;
     }
 
-    const all = Uint32Array.from(linked);
+    const all = new Uint32Array(linked);
     const sound = addon<Calls>().countSoundRecords(this.#segment, this.#pageBytes, new Uint8Array(all.buffer));
     walk.starts = all.subarray(0, sound);
     if (sound < all.length) {

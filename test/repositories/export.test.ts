@@ -88,16 +88,20 @@ test("a standby's encrypted backup starts as a primary, and a stopped cluster's 
   await expectNumbers(await startClusterAt((await unpack(repo, { keyFile })).dir), 'numbers');
 });
 
-test('a backup whose replay would create a tablespace in its original place is refused', async () => {
-  const [cluster, repo, space] = [await startCluster(), new MemoryStorage(), await ownedDir()];
-  const standby = await cluster.standby();
-  await cluster.sql(`CREATE TABLESPACE space LOCATION '${space}'`);
-  await catchUp(standby, cluster);
-  await push({ dir: standby.dir, repos: [repo], readers });
-  const output = new PassThrough();
-  await expect(exportBackup({ repo, output, readers })).rejects.toThrow(`write to the original's ${space}`);
-  expect(output.readableLength).toBe(0);
-});
+test.each(['running', 'stopped'])(
+  "a %s standby's backup that would create a tablespace in its original place is refused",
+  async (state) => {
+    const [cluster, repo, space] = [await startCluster(), new MemoryStorage(), await ownedDir()];
+    const standby = await cluster.standby();
+    await cluster.sql(`CREATE TABLESPACE space LOCATION '${space}'`);
+    await catchUp(standby, cluster);
+    if (state === 'stopped') await standby.stop();
+    await push({ dir: standby.dir, repos: [repo], readers });
+    const output = new PassThrough();
+    await expect(exportBackup({ repo, output, readers })).rejects.toThrow(`write to the original's ${space}`);
+    expect(output.readableLength).toBe(0);
+  },
+);
 
 test('a plain directory comes back with its odd names, links, modes, times and layers', async () => {
   const long = `${'d'.repeat(200)}/${'é'.repeat(100)}`;
