@@ -1,6 +1,6 @@
 import { addon } from '../io/addon.js';
 import { CONTINUES_RECORD, LONG_HEADER, OVERWRITES_RECORD, PAGE_HEADER } from './wal-page-header.js';
-import { RECORD_HEADER, recordType, SEGMENT_SWITCH } from './wal-record.js';
+import { isDecodedType, RECORD_HEADER, recordType, SEGMENT_SWITCH } from './wal-record.js';
 
 const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768, 65536];
 
@@ -29,6 +29,8 @@ export interface Walk {
   head: RecordPart | null;
   /** The offset of each record that begins and ends here, as far as they are linked and pass their CRCs. */
   starts: Uint32Array;
+  /** Those of them whose type is decoded. */
+  decoded: number[];
   /** The beginning of a record that ends in a later segment. */
   tail: RecordPart | null;
   /** A record that began earlier was given up, after a crash. */
@@ -60,7 +62,14 @@ export class SegmentRecords {
   }
 
   walk(): Walk {
-    const walk: Walk = { head: null, starts: new Uint32Array(0), tail: null, abandons: false, end: 'unfinished' };
+    const walk: Walk = {
+      head: null,
+      starts: new Uint32Array(0),
+      decoded: [],
+      tail: null,
+      abandons: false,
+      end: 'unfinished',
+    };
     if (this.#size === 0) return walk;
     const pageMask = this.#pageBytes - 1;
     const linked: number[] = [];
@@ -88,7 +97,9 @@ export class SegmentRecords {
       if (lastAt >= 0 && !this.#pointsTo(previousAt, lastAt)) break;
       linked.push(at);
       lastAt = at;
-      isWhole = this.typeAt(at) === SEGMENT_SWITCH;
+      const type = this.#typeAt(at);
+      if (isDecodedType(type)) walk.decoded.push(at);
+      isWhole = type === SEGMENT_SWITCH;
       at = (end + 7) & ~7;
     }
 
@@ -96,6 +107,7 @@ export class SegmentRecords {
     const sound = addon<Calls>().countSoundRecords(this.#segment, this.#pageBytes, new Uint8Array(all.buffer));
     walk.starts = all.subarray(0, sound);
     if (sound < all.length) {
+      walk.decoded = walk.decoded.filter((start) => start < (all[sound] as number));
       const isLast = sound === all.length - 1 && !isWhole && !walk.tail && !this.#goesOnAfter(at);
       return { ...walk, tail: null, end: isLast ? 'unfinished' : 'torn' };
     }
@@ -104,7 +116,7 @@ export class SegmentRecords {
   }
 
   /** The type of the record that begins and ends here at `at`. */
-  typeAt(at: number): number {
+  #typeAt(at: number): number {
     const infoAt = at + RECORD_HEADER.infoAt + (this.#room(at) > RECORD_HEADER.infoAt ? 0 : PAGE_HEADER.bytes);
     return recordType(this.#view.getUint8(infoAt + 1), this.#view.getUint8(infoAt));
   }

@@ -1,6 +1,6 @@
 import { highestLimits, type Limits } from './limits.js';
 import { formatLsn } from './lsn.js';
-import { decodeRecord, isDecodedType, type ReadRecord, type WalEvent } from './wal-record.js';
+import { decodeRecord, type ReadRecord, type WalEvent } from './wal-record.js';
 import { headOf, joinRecord, type RecordHead, type RecordTail, tailOf } from './wal-record-straddle.js';
 import { SegmentRecords } from './wal-record-walk.js';
 import { type Seam, seamOf } from './wal-seam.js';
@@ -69,8 +69,8 @@ export function summarizeSegment(segment: Buffer, options: SegmentOptions & { li
   let recordAt = 0;
   const read: ReadRecord = (offset, bytes) =>
     offset + bytes <= records.read(recordAt, 0, 4) ? records.read(recordAt, offset, bytes) : Number.NaN;
-  for (recordAt of walk.starts) {
-    const event = isDecodedType(records.typeAt(recordAt)) && decodeRecord(read, version);
+  for (recordAt of walk.decoded) {
+    const event = decodeRecord(read, version);
     if (event) addEvent(summary, event, recordAt, lsnOf, listsAll);
   }
 
