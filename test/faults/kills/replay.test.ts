@@ -32,9 +32,9 @@ const KILLS = sized({
   ),
 });
 
-/** What PostgreSQL says of too few files, of the restore's lock, and of a server that has not quite gone. */
+/** What PostgreSQL says of too few files, of the restore's lock, and of a server that was killed or has not quite gone. */
 const REFUSALS =
-  /pg_control|PG_VERSION|postgresql\.conf|ENOENT|this restore has not finished|lock file "postmaster.pid" already exists|shared memory block .* is still in use/;
+  /pg_control|PG_VERSION|postgresql\.conf|ENOENT|this restore has not finished|lock file "postmaster.pid" (already exists|is empty)|shared memory block .* is still in use/;
 
 let site: Site;
 let cloneHistory: Awaited<ReturnType<Site['makeHistory']>>;
@@ -123,7 +123,7 @@ async function newRestore(place: Place) {
 /** False if PostgreSQL refuses to start. If it starts, it must be at the target, with nothing left to replay. */
 async function startsAsPromised(dir: string): Promise<boolean> {
   const server = await startClusterAt(dir, { version: site.cluster.version }).catch((error: Error) => {
-    expect(error.message).toMatch(REFUSALS);
+    expect(error.message, error.message).toMatch(REFUSALS);
   });
   if (!server) return false;
   expect(server.log()).toContain('database system was shut down at');
