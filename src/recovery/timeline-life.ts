@@ -1,4 +1,5 @@
 // When a timeline was written to.
+import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
 import { historyName } from '../postgres/timeline-history.js';
 import { WalRecordList, walkSegment } from '../postgres/wal-record-list.js';
 import { onlyDamage } from '../repository/damage.js';
@@ -6,8 +7,6 @@ import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
 import type { NamedSegment } from '../wal/gaps.js';
 import type { Lineage } from '../wal/lineage.js';
 import { momentOf } from '../wal/moments.js';
-
-const CHECKPOINT_RESOLUTION_US = 1_000_000;
 
 /** Infinite where the repository shows no such thing. */
 export interface Beginning {
@@ -31,7 +30,7 @@ export async function beginningOf(history: ClusterHistory, lineage: Lineage): Pr
   for (const record of records?.forwards() ?? []) {
     const event = record.lsn >= forkLsn && record.event(version);
     if (!event || !('timeUs' in event)) continue;
-    bornUs = Math.min(bornUs, event.timeUs + (event.kind === 'checkpoint' ? CHECKPOINT_RESOLUTION_US : 0));
+    bornUs = Math.min(bornUs, event.timeUs + (event.kind === 'checkpoint' ? CONTROL_TIME_RESOLUTION_MS * 1000 : 0));
     if (event.kind === 'transaction-end') return { bornUs, firstCommitUs: event.timeUs };
   }
   for (const segment of later) {

@@ -8,7 +8,7 @@ import { joins } from '../postgres/wal-seam.js';
 import { parseSegmentName } from '../postgres/wal-segment.js';
 import type { Gap } from '../wal/gaps.js';
 import type { Lineage } from '../wal/lineage.js';
-import type { Route, RouteSegment, Timelines } from '../wal/timelines.js';
+import { cutToRoute, type Route, type RouteSegment, type Timelines } from '../wal/timelines.js';
 
 const WALKED_BYTES_KEPT = 32 * 2 ** 20;
 
@@ -81,10 +81,7 @@ export class Way {
 
   /** A buffer of the caller's own. */
   async content(leg: Leg): Promise<Buffer> {
-    if (!leg.isCarried) return this.#timelines.contentOf(leg);
-    const content = await this.carried.read(leg.name);
-    const untilLsn = leg.standIn?.untilLsn;
-    return untilLsn ? content.fill(0, Math.min(Number(untilLsn - leg.startLsn), content.length)) : content;
+    return leg.isCarried ? cutToRoute(await this.carried.read(leg.name), leg) : this.#timelines.contentOf(leg);
   }
 
   walked(leg: number): Promise<WalkedSegment> {

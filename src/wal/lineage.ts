@@ -30,8 +30,8 @@ export class Lineage {
 
   /** Whether replay from this backup can get here: it must have ended before its timeline was left. */
   includes(backup: { readonly timeline: number; readonly stopLsn: string }): boolean {
-    const branch = this.#branches.find(({ timeline }) => timeline === backup.timeline);
-    return branch !== undefined && (branch.endLsn === null || parseLsn(backup.stopLsn) <= branch.endLsn);
+    const endLsn = this.endOf(backup.timeline);
+    return endLsn !== undefined && (endLsn === null || parseLsn(backup.stopLsn) <= endLsn);
   }
 
   /** Where a timeline of this lineage was left: null for the last, and undefined for one that is not in it. */

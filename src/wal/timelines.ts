@@ -160,9 +160,8 @@ export class Timelines {
   }
 
   /** As much of the file as belongs to the route. */
-  async contentOf({ name, startLsn, standIn }: RouteSegment): Promise<Buffer> {
-    const content = await this.findings.describedContent(name);
-    return standIn?.untilLsn ? content.fill(0, Math.min(Number(standIn.untilLsn - startLsn), content.length)) : content;
+  async contentOf(segment: RouteSegment): Promise<Buffer> {
+    return cutToRoute(await this.findings.describedContent(segment.name), segment);
   }
 
   /** The stored summary if that describes `contentOf` in full, and else one that is made now. */
@@ -281,6 +280,11 @@ export class Timelines {
       this.damagedHistories.push(error instanceof DamageError ? error : new DamageError(object, messageOf(error)));
     }
   }
+}
+
+/** Clears what a file holds beyond the part that belongs to the route, and returns it. */
+export function cutToRoute(content: Buffer, { startLsn, standIn }: RouteSegment): Buffer {
+  return standIn?.untilLsn ? content.fill(0, Math.min(Number(standIn.untilLsn - startLsn), content.length)) : content;
 }
 
 function withoutSuffix(name: string): string {

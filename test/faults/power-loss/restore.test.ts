@@ -12,6 +12,10 @@ import { restoreRule } from './rules.js';
 const MANY_FILES = 10_000;
 const EXT4_AND_XFS = [0xef53, 0x58465342];
 
+function restoreFiles(site, place, dir: string, space: string) {
+  return ['restore', dir, '--no-recover', ...flagsOf(place), '--tablespace-map', `${site.tablespace}=${space}`];
+}
+
 test('a restore is durable before pg_control appears, and a delta restore changes nothing while it could come back', async () => {
   const site = await Site.open();
   const place = await site.newPlace({ store: 'directory', encrypted: false });
@@ -23,14 +27,7 @@ test('a restore is durable before pg_control appears, and a delta restore change
   const root = await ownedRoot();
   const dir = join(root, 'new/data');
   const disk = new Recording(root, restoreRule(root, dir));
-  const restore = [
-    'restore',
-    dir,
-    '--no-recover',
-    ...flagsOf(place),
-    '--tablespace-map',
-    `${site.tablespace}=${root}/other/space`,
-  ];
+  const restore = restoreFiles(site, place, dir, `${root}/other/space`);
 
   await disk.run([...restore, '--backup', newer]);
   await disk.run([...restore, '--backup', older, '--delta']);
@@ -64,14 +61,7 @@ test.for(sized({ slice: [], soak: ['resumed', 'fresh'] }))(
     const root = await ownedRoot();
     const dir = join(root, 'data');
     const disk = new Recording(root, restoreRule(root, dir));
-    const restore = [
-      'restore',
-      dir,
-      '--no-recover',
-      ...flagsOf(place),
-      '--tablespace-map',
-      `${site.tablespace}=${root}/space`,
-    ];
+    const restore = restoreFiles(site, place, dir, `${root}/space`);
 
     if (way === 'resumed') await disk.killAfter('symlink /pg_tblspc/', restore);
     await disk.run(way === 'resumed' ? [...restore, '--delta'] : restore);
