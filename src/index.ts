@@ -22,6 +22,7 @@ export { type DirectFile, type IoChoice, type IoMode, type OpenDirectOptions, op
 export { createDirectReadStream, type DirectReadStreamOptions } from './io/direct-read-stream.js';
 export { planReads, type ReadPlan, type ReadPlanInput } from './io/read-plan.js';
 export { detectStripe, type Stripe } from './io/stripe.js';
+export { type ForgetOptions, type ForgetResult, forget } from './maintain/forget.js';
 export { type InitOptions, type InitResult, init } from './maintain/init.js';
 export {
   type KeyAddOptions,
@@ -64,6 +65,7 @@ export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { JobOptions, Progress } from './progress.js';
 export type { RecoveryOptions } from './recovery/target.js';
 export type { DrillRecord } from './repository/drill-records.js';
+export { type AdoptOptions, type AdoptResult, adopt } from './restore/adopt.js';
 export type { Recovery } from './restore/recovery-setup.js';
 export { type RestoreOptions, type RestoreResult, restore } from './restore/restore.js';
 export { type SetupResult, setup } from './setup/setup.js';

@@ -141,8 +141,8 @@ export const OPTIONS = {
     value: 'N',
     parse: parseTimeline,
     flagOnly: true,
-    help: 'the timeline to follow, in decimal',
-    default: 'the highest, or the one that was live at --to-time, unless another has later WAL',
+    help: 'the timeline to follow, or to forget, in decimal',
+    default: 'the one that is live, or was at --to-time, unless two were written to',
   },
   allowGap: {
     parse: parseSwitch,
@@ -192,7 +192,7 @@ export const OPTIONS = {
   keepArchiving: {
     parse: parseSwitch,
     flagOnly: true,
-    help: "keep the cluster's WAL archiving settings, which a restore otherwise turns off",
+    help: 'the cluster replaces the original, so leave its archiving and its subscriptions on',
   },
   keepLast: { value: 'N', parse: parseCount, help: 'keep the N newest backups' },
   keepDaily: {

@@ -88,4 +88,6 @@ export interface StoredObject {
   readonly bytes: number;
   /** By the store's clock. */
   readonly modifiedAt: Date;
+  /** It cannot be read now: it lies in an archive storage class, such as S3's GLACIER, and has not been brought back. */
+  readonly isOffline?: boolean;
 }

@@ -1,4 +1,5 @@
 import type { Command } from '../command.js';
+import { adoptCommand } from './adopt.js';
 import { backpressureCommand } from './backpressure.js';
 import { benchCommand } from './bench.js';
 import { completionCommand } from './completion.js';
@@ -6,6 +7,7 @@ import { copyCommand } from './copy.js';
 import { doctorCommand } from './doctor.js';
 import { drillCommand } from './drill.js';
 import { exportCommand } from './export.js';
+import { forgetCommand } from './forget.js';
 import { initCommand } from './init.js';
 import { keyCommand } from './key.js';
 import { listCommand } from './list.js';
@@ -23,12 +25,14 @@ import { walPushCommand } from './wal-push.js';
 export const COMMANDS: readonly Command[] = [
   pushCommand,
   restoreCommand,
+  adoptCommand,
   listCommand,
   verifyCommand,
   drillCommand,
   statusCommand,
   doctorCommand,
   pruneCommand,
+  forgetCommand,
   pinCommand,
   unpinCommand,
   copyCommand,
