@@ -9,6 +9,7 @@ import type { Extent } from '../repository/fields.js';
 import { dataExtentsOf } from '../repository/file-list.js';
 import { manifestName, type PackKind, packIdOf, spanBytes } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
+import { markName } from '../repository/marks.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import type { CheckedSpan, SpanToCheck } from '../repository/span-checker.js';
 import type { StoredSpan } from '../repository/span-plan.js';
@@ -26,6 +27,8 @@ interface Checker {
   /** Null to check only presence and size. */
   readonly lanes: VerifyLanes | null;
   readonly problems: Problems;
+  /** Every backup of a source is checked. */
+  readonly isWhole: boolean;
 }
 
 interface Work {
@@ -39,10 +42,12 @@ interface Work {
 export async function verifyBackups(backups: readonly ListedBackup[], checker: Checker): Promise<number> {
   let bytesSound = 0;
   for (const source of new Set(backups.map((backup) => backup.source))) {
+    const marked = await listDamaged(checker.repository, source);
     const check = new SourceCheck(source, await listPacks(checker.repository, source), checker);
     for (const backup of backups.filter((candidate) => candidate.source === source))
       await checker.problems.catching(backup.id, () => check.checkBackup(backup));
-    await check.markDamage();
+    await check.markDamage(marked);
+    await check.unmarkMended(marked);
     bytesSound += check.bytesSound;
   }
   return bytesSound;
@@ -89,13 +94,11 @@ class SourceCheck {
   }
 
   /** Needs no write rights: without them, the problems say that only a full backup helps. */
-  async markDamage(): Promise<void> {
+  async markDamage(marked: ReadonlySet<string>): Promise<void> {
     const { repository, problems } = this.#checker;
-    let marked: Promise<Set<string>> | undefined;
     let mayWrite = true;
     const mark = async (id: string): Promise<boolean> => {
-      marked ??= listDamaged(repository, this.#source).catch(() => new Set());
-      if ((await marked).has(id)) return true;
+      if (marked.has(id)) return true;
       if (!mayWrite) return false;
       try {
         await markDamaged(repository, this.#source, id);
@@ -111,6 +114,17 @@ class SourceCheck {
       // A push sees for itself that a pack is lost.
       if (id) problems.setCure(object, this.#lost.has(object) || (await mark(id)) ? 'push' : 'full push');
     });
+  }
+
+  /** A pack that was put back from a copy is sound again. Without the right to delete, its mark stays and costs a re-upload. */
+  async unmarkMended(marked: ReadonlySet<string>): Promise<void> {
+    const { repository, problems, isWhole } = this.#checker;
+    const { storage, signal } = repository;
+    // Damage in one object can hide what lies behind it.
+    if (!isWhole || problems.all.length > 0) return;
+    const read = [...this.#headerFaults.keys()].map((name) => packIdOf(name, this.#source) ?? '');
+    const names = read.filter((id) => marked.has(id)).map((id) => markName('damaged', this.#source, id));
+    if (names.length > 0) await storage.delete(names, { signal }).catch(() => signal.throwIfAborted());
   }
 
   async #checkHeader(name: string): Promise<DamageError | null> {

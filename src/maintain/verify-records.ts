@@ -1,11 +1,12 @@
 import pLimit from 'p-limit';
 import { type DamageError, isMissing, onlyDamage } from '../repository/damage.js';
-import { isDrillRecord, readDrill } from '../repository/drill-records.js';
+import { drillRecords } from '../repository/drill-records.js';
 import { isJobRecord, readNote } from '../repository/job-records.js';
-import { DRILLS_PREFIX, JOBS_PREFIX, MARK_KINDS } from '../repository/layout.js';
+import { JOBS_PREFIX, MARK_KINDS } from '../repository/layout.js';
 import { type LostBackup, lostBackups } from '../repository/lost-backups.js';
 import { checkMark } from '../repository/marks.js';
 import type { Repository } from '../repository/repository.js';
+import { verifications } from '../repository/verifications.js';
 
 /** A job's note has up to 8 MiB. */
 const READS_AT_ONCE = 4;
@@ -18,7 +19,7 @@ interface RecordKind {
 }
 
 const KINDS: readonly RecordKind[] = [
-  { prefix: DRILLS_PREFIX, isOne: isDrillRecord, check: readDrill },
+  ...[drillRecords, verifications].map(({ prefix, isOne, read }) => ({ prefix, isOne, check: read })),
   { prefix: JOBS_PREFIX, isOne: isJobRecord, check: readNote },
   ...MARK_KINDS.map(
     (kind): RecordKind => ({
@@ -29,7 +30,7 @@ const KINDS: readonly RecordKind[] = [
   ),
 ];
 
-/** Reads the drill results, job records and marks of `sources`, or of all. No backup needs them, but they show a failing store. */
+/** Reads the results, job records and marks of `sources`, or of all. No backup needs them, but they show a failing store. */
 export async function damagedRecords(
   repository: Repository,
   sources: readonly string[] | null,

@@ -16,6 +16,7 @@ import { damagedSlots } from './keys.js';
 import { type Problem, Problems } from './problems.js';
 import { type VerifyLanes, verifyBackups } from './verify-backups.js';
 import { allLostBackups, damagedRecords } from './verify-records.js';
+import { recordVerify } from './verify-result.js';
 import { readWalFiles, verifyWal } from './verify-wal.js';
 
 /** What `verify` checks, and how closely. */
@@ -47,6 +48,7 @@ type Named = Pick<ListedBackup, 'id' | 'source'>;
 export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
   return runJob(options, async (job) => {
     const { quick = false } = options;
+    const isWhole = options.backup === undefined;
     const opened = await openRepository(job, options.repo, options, { caps: job.caps });
     const { repository } = opened;
     const problems = new Problems();
@@ -102,22 +104,22 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
           maxMemory,
         });
     if (lanes) job.bytesTotal = described.reduce((sum, { summary }) => sum + summary.bytesTotal, 0);
-    if (options.finishWithin !== undefined && options.backup === undefined) {
+    if (options.finishWithin !== undefined && isWhole) {
       const files = (await listArchives(repository)).flatMap((archive) => archive.files);
       pacer.laterBytes = files.reduce((sum, { bytes }) => sum + bytes, 0);
     }
     job.enter('copying');
-    const bytesChecked = await verifyBackups(described, { job, repository, lanes, problems });
+    const bytesChecked = await verifyBackups(described, { job, repository, lanes, problems, isWhole });
 
     const histories = await loadHistories(repository, described);
     let walFiles = 0;
     for (const history of histories)
       walFiles += await verifyWal(
         history,
-        { quick, isWhole: options.backup === undefined, sparesMemory: maxMemory !== undefined, admit: pacer.admit },
+        { quick, isWhole, sparesMemory: maxMemory !== undefined, admit: pacer.admit },
         problems,
       );
-    if (options.backup === undefined && options.source === undefined) {
+    if (isWhole && options.source === undefined) {
       walFiles += await verifyOtherArchives(
         repository,
         histories.map(({ source }) => source),
@@ -127,13 +129,20 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     }
 
     const sources = options.source === undefined ? null : [...new Set(chosen.map(({ source }) => source))];
-    if (options.backup === undefined && !quick) {
+    if (isWhole && !quick) {
       for (const damage of await damagedRecords(repository, sources)) problems.addOwn(damage, []);
     }
     const remaining = problems.all.length > 0 ? await withoutPruned(job, repository, chosen, problems) : chosen;
-    const lost = options.backup === undefined ? await allLostBackups(repository, sources) : [];
+    const lost = isWhole ? await allLostBackups(repository, sources) : [];
     for (const { id, damage } of lost) problems.add(damage, id);
-    return resultFor([...remaining, ...lost], bytesChecked, walFiles);
+    const result = resultFor([...remaining, ...lost], bytesChecked, walFiles);
+    const backup = isWhole ? null : (chosen[0]?.id ?? null);
+    for (const source of gateDamage ? [] : new Set(result.backups.map((one) => one.source))) {
+      const own = result.problems.filter(({ object }) => object.split('/')[1] === source);
+      const files = histories.find((history) => history.source === source)?.timelines.files ?? [];
+      await recordVerify(job, repository, { source, files, problems: own, ok: own.length === 0, quick, backup });
+    }
+    return result;
   });
 }
 

@@ -12,6 +12,7 @@ export const BACKUPS_PREFIX = 'backups/';
 export const DRILLS_PREFIX = 'drills/';
 export const JOBS_PREFIX = 'jobs/';
 export const KEYS_PREFIX = 'keys/';
+export const VERIFICATIONS_PREFIX = 'verifications/';
 export const WAL_PREFIX = 'wal/';
 
 /** File contents go in `data` packs; layer indexes and file lists in `meta` packs. */
@@ -51,10 +52,6 @@ export function markPrefix(kind: MarkKind, source: string): string {
 
 export function keysPrefix(repositoryId: string): string {
   return `${KEYS_PREFIX}${repositoryId}/`;
-}
-
-export function drillsPrefix(source: string): string {
-  return `${DRILLS_PREFIX}${source}/`;
 }
 
 export function jobsPrefix(source: string): string {

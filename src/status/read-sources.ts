@@ -4,7 +4,7 @@ import { describeRecovery } from '../maintain/list.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
 import { chooseTimeline } from '../recovery/choose-timeline.js';
 import { isMissing, onlyDamage } from '../repository/damage.js';
-import { latestDrill } from '../repository/drill-records.js';
+import { drillRecords } from '../repository/drill-records.js';
 import type { Repository } from '../repository/repository.js';
 import { matchSources } from '../repository/source-identity.js';
 import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
@@ -68,7 +68,7 @@ export async function readSources(
       ? { version: backup?.postgres?.version ?? 0, files: history.timelines.files }
       : archives.findLast((one) => one.source === source);
     const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
-    const { drill, drillDamage } = await latestDrill(repository, source).then(
+    const { drill, drillDamage } = await drillRecords.latest(repository, source).then(
       (drill) => ({ drill, drillDamage: null }),
       (error: unknown) => ({ drill: null, drillDamage: onlyDamage(error).message }),
     );

@@ -6,7 +6,7 @@ import { drill } from '../../src/drill/drill.js';
 import { copy, prune, push, verify } from '../../src/index.js';
 import { runJob } from '../../src/pipeline/job.js';
 import { openRepository } from '../../src/pipeline/open-repository.js';
-import { latestDrill } from '../../src/repository/drill-records.js';
+import { drillRecords } from '../../src/repository/drill-records.js';
 import { LAUNCHER_PATH, runCli, spawnCli } from '../support/cli.js';
 import { type Cluster, POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
@@ -72,7 +72,7 @@ function recorded(where: string, sourceId: string, key = {}) {
   return runJob({}, async (job) => {
     const { repository } = await openRepository(job, where, key);
     await repository.mustExist();
-    return latestDrill(repository, sourceId);
+    return drillRecords.latest(repository, sourceId);
   });
 }
 

@@ -6,6 +6,7 @@ import {
   KEYS_PREFIX,
   MARK_KINDS,
   MARKER_NAME,
+  VERIFICATIONS_PREFIX,
 } from '../../repository/layout.js';
 import type { Command } from '../command.js';
 import { formatBytes, formatCount, formatDuration, formatSome, formatTime } from '../format.js';
@@ -13,7 +14,7 @@ import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 
-const RECORD_PREFIXES = [DRILLS_PREFIX, JOBS_PREFIX, ...MARK_KINDS.map((kind) => `${kind}/`)];
+const RECORD_PREFIXES = [DRILLS_PREFIX, VERIFICATIONS_PREFIX, JOBS_PREFIX, ...MARK_KINDS.map((kind) => `${kind}/`)];
 
 export const verifyCommand: Command = {
   name: 'verify',
@@ -77,7 +78,7 @@ function adviseOn(problems: readonly Problem[]): string[] {
   if (problems.every(({ object, message }) => object.startsWith(BACKUPS_PREFIX) && message.endsWith('is missing'))) {
     return [
       'Find out what deleted it, and put it back from a copy. Until then prune deletes nothing of that source.',
-      'To give the backup up instead, delete the object of the same name under committed/.',
+      'To give the backup up instead, run: direct-backup forget ID',
     ];
   }
   const cures = problems.map(({ cure }) => cure);
