@@ -1,4 +1,4 @@
-import { type Duration, parseDuration, readDuration } from '../duration.js';
+import { type Duration, parseShortDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 
 export const DEFAULT_TIERS: readonly Tier[] = [
@@ -39,7 +39,7 @@ export interface Policy {
 export function policyOf(options: PolicyOptions): Policy {
   const { baseline, tiers = DEFAULT_TIERS, interval = DEFAULT_INTERVAL, floor = DEFAULT_FLOOR } = options;
   checkTiers(tiers);
-  const intervalMs = readDuration('interval', interval, parseDuration);
+  const intervalMs = readDuration('interval', interval, parseShortDuration);
   if (intervalMs < INTERVAL_MS.min || intervalMs > INTERVAL_MS.max)
     throw refusal('the interval is not between 100ms and 1h', 'give one such as 15s');
   if (baseline !== undefined && !isAmount(baseline))

@@ -1,4 +1,4 @@
-import { parseDuration, parseWait } from '../duration.js';
+import { parseDuration, parseShortDuration, parseWait } from '../duration.js';
 import { parseBaseline, parseFloor, parseTiers } from './parse-policy.js';
 import { parseRate, parseReadSize, parseSize } from './parse-size.js';
 import { parseTime } from './parse-time.js';
@@ -114,7 +114,7 @@ export const OPTIONS = {
     value: 'TIME',
     parse: parseTime,
     flagOnly: true,
-    help: 'recover what was committed up to this time, such as 2026-10-18 02:30:00+08; without a zone it is local time',
+    help: "recover what was committed up to this time, such as 2026-10-18 02:30:00+08 or 10 minutes ago; it needs a zone if this host's is not the database's",
   },
   toLsn: {
     value: 'LSN',
@@ -243,7 +243,7 @@ export const OPTIONS = {
   },
   finishWithin: {
     value: 'DURATION',
-    parse: parseDuration,
+    parse: parseShortDuration,
     help: 'spread the work over this long, such as 2h, and yield less if it would be late',
   },
   maxReadRate: {
@@ -262,7 +262,7 @@ export const OPTIONS = {
   confine: { parse: parseSwitch, help: 'have the kernel enforce the limits too, in a transient systemd unit' },
   timeout: {
     value: 'DURATION',
-    parse: parseDuration,
+    parse: parseShortDuration,
     help: 'stop cleanly after this long, such as 6h; the next push or copy goes on from there',
     default: 'no limit',
   },
@@ -284,7 +284,7 @@ export const OPTIONS = {
     help: 'at how many waiting segments to cap writes at what share of the baseline',
     default: '100:80%,500:50%,1000:20%',
   },
-  interval: { value: 'DURATION', parse: parseDuration, help: 'the time between decisions', default: '15s' },
+  interval: { value: 'DURATION', parse: parseShortDuration, help: 'the time between decisions', default: '15s' },
   floor: {
     value: 'RATE',
     parse: parseFloor,
@@ -332,10 +332,15 @@ export const OPTIONS = {
     help: "the directory of PostgreSQL's programs",
     default: "the backup's major version, from the usual places",
   },
-  maxAge: { value: 'DURATION', parse: parseDuration, help: 'the oldest that the last backup may be', default: '26h' },
+  maxAge: {
+    value: 'DURATION',
+    parse: parseShortDuration,
+    help: 'the oldest that the last backup may be',
+    default: '26h',
+  },
   maxWalAge: {
     value: 'DURATION',
-    parse: parseDuration,
+    parse: parseShortDuration,
     help: 'the oldest that the last archived WAL may be',
     default: 'no limit, since an idle server archives nothing',
   },

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { parseDuration, readDuration } from '../duration.js';
+import { parseShortDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 import { type BlockDevice, blockDeviceOf, drivesOf } from '../host/block-device.js';
 import { admitRead } from '../host/caps.js';
@@ -48,7 +48,7 @@ export class Pacer {
     this.#job = job;
     this.#gate = new Gate(this.board, job.caps);
     if (finishWithin !== undefined) {
-      const seconds = readDuration('finishWithin', finishWithin, parseDuration) / 1000;
+      const seconds = readDuration('finishWithin', finishWithin, parseShortDuration) / 1000;
       this.#deadline = { seconds, share: new ReadShare(seconds) };
     }
     this.priority = pace === 'auto' ? new ThreadPriority(ownsProcess) : null;

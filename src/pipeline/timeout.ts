@@ -1,4 +1,4 @@
-import { type Duration, parseDuration, readDuration } from '../duration.js';
+import { type Duration, parseShortDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 
 /** Beyond this, about 24.8 days, setTimeout fires at once. */
@@ -10,7 +10,7 @@ export function startTimeout(
   { startedAtMs, hint }: { readonly startedAtMs: number; readonly hint: string },
   stop: (error: BackupError) => void,
 ): () => void {
-  const endsAtMs = startedAtMs + readDuration('timeout', timeout, parseDuration);
+  const endsAtMs = startedAtMs + readDuration('timeout', timeout, parseShortDuration);
   let timer: NodeJS.Timeout | undefined;
   const check = (): void => {
     const leftMs = endsAtMs - performance.now();

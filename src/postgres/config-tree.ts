@@ -44,7 +44,18 @@ export interface ConfigReader {
   locate(path: string): Promise<string>;
   /** Told of each file that is needed and cannot be read. */
   onUnreadable(path: string, reason: string): void;
+  /** For what is not on this host's disks. */
+  readonly store?: ConfigStore;
 }
+
+/** Reads what `locate` has found. Both reject with the code ENOENT for what is absent. */
+export interface ConfigStore {
+  text(location: string): Promise<string>;
+  /** Those of a directory's files that are `includedByDirectory`. */
+  names(location: string): Promise<string[]>;
+}
+
+const DISK: ConfigStore = { text: readText, names: listFiles };
 
 /** Reads a configuration file and all that it includes. Null if the file itself cannot be read. */
 export async function readConfigTree(
@@ -78,6 +89,7 @@ export function effectiveSettings(files: readonly (ConfigFile | null)[]): Map<st
 class TreeReader {
   readonly #syntax: ConfigSyntax;
   readonly #reader: ConfigReader;
+  readonly #store: ConfigStore;
   #fileCount = 0;
   #characters = 0;
   #lines = 0;
@@ -85,6 +97,7 @@ class TreeReader {
   constructor(syntax: ConfigSyntax, reader: ConfigReader) {
     this.#syntax = syntax;
     this.#reader = reader;
+    this.#store = reader.store ?? DISK;
   }
 
   async file(path: string, parents: readonly string[], optional: boolean): Promise<ConfigFile | 'absent' | 'failed'> {
@@ -94,7 +107,7 @@ class TreeReader {
       if (parents.length > INCLUDE_DEPTH_MAX) throw new Error(`includes nest more than ${INCLUDE_DEPTH_MAX} deep`);
       if (++this.#fileCount > FILES_MAX) throw new Error(`more than ${FILES_MAX} files are included`);
       this.#requireRoom();
-      text = await readText(await this.#reader.locate(path));
+      text = await this.#store.text(await this.#reader.locate(path));
       this.#count(text);
     } catch (error) {
       return this.#failure(path, error, optional);
@@ -115,7 +128,7 @@ class TreeReader {
     let paths = [path];
     if (reference.keyword === 'include_dir') {
       try {
-        paths = (await listConfigFiles(await this.#reader.locate(path))).map((name) => join(path, name));
+        paths = (await this.#store.names(await this.#reader.locate(path))).map((name) => join(path, name));
       } catch (error) {
         // Only files are saved, so a directory that was empty is absent from a backup.
         return { ...reference, files: [], complete: this.#failure(path, error, true) === 'absent' };
@@ -179,14 +192,20 @@ async function readText(path: string): Promise<string> {
   return decodePath(await readFile(encodePath(path)));
 }
 
-/** What `include_dir` reads, in its order. */
-async function listConfigFiles(directory: string): Promise<string[]> {
-  const entries = await readdir(encodePath(directory), { encoding: 'buffer' });
+async function listFiles(directory: string): Promise<string[]> {
   const names: string[] = [];
-  for (const name of entries.sort(Buffer.compare).map(decodePath)) {
-    if (name.startsWith('.') || !name.endsWith('.conf')) continue;
+  for (const name of includedByDirectory(
+    (await readdir(encodePath(directory), { encoding: 'buffer' })).map(decodePath),
+  )) {
     const status = await stat(encodePath(join(directory, name))).catch(() => null);
     if (!status?.isDirectory()) names.push(name);
   }
   return names;
+}
+
+/** What `include_dir` reads, in its order. */
+export function includedByDirectory(names: readonly string[]): string[] {
+  return names
+    .filter((name) => !name.startsWith('.') && name.endsWith('.conf'))
+    .sort((a, b) => Buffer.compare(encodePath(a), encodePath(b)));
 }

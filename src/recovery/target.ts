@@ -8,10 +8,16 @@ const NAME_BYTES_MAX = 63;
 const XID_COUNT = 2n ** 32n;
 const FIRST_NORMAL_XID = 3;
 
+/**
+ * Settles a time that was given without an offset. It is told the values of the database's `timezone` and
+ * `log_timezone`, or null if its backup does not say, and returns ISO 8601 with an offset.
+ */
+export type TimeInZones = (zones: readonly string[] | null) => string;
+
 /** At most one target. With none, all archived WAL is replayed. */
 export interface RecoveryOptions {
   /** The last moment whose commits are kept: a Date, or ISO 8601 with an offset and up to microseconds. */
-  readonly toTime?: Date | string | undefined;
+  readonly toTime?: Date | string | TimeInZones | undefined;
   /** Such as `0/2000028`. The first record at or after it is the last one replayed. */
   readonly toLsn?: string | undefined;
   /** A name given to pg_create_restore_point. */
@@ -39,7 +45,12 @@ export type Target =
   | { readonly kind: 'name'; readonly value: string }
   | { readonly kind: 'xid' | 'before-xid'; readonly value: string; readonly xid: number };
 
-export function readTarget(options: RecoveryOptions): Target {
+/** Refuses what can be seen to be wrong before any backup is. */
+export function checkTarget(options: RecoveryOptions): void {
+  readTarget(typeof options.toTime === 'function' ? { ...options, toTime: new Date() } : options);
+}
+
+export function readTarget(options: RecoveryOptions, zones: Parameters<TimeInZones>[0] = null): Target {
   const { toTime, toLsn, toName, toXid, beforeXid, toEnd, toBackupEnd, timeline } = options;
   const given = [toTime, toLsn, toName, toXid, beforeXid, toEnd || undefined, toBackupEnd || undefined];
   if (given.filter((value) => value !== undefined).length > 1) {
@@ -48,7 +59,7 @@ export function readTarget(options: RecoveryOptions): Target {
   if (timeline !== undefined && !(Number.isInteger(timeline) && timeline >= 1 && timeline < 2 ** 32)) {
     refuse(`there can be no timeline ${timeline}`, 'give its number in decimal, as `direct-backup list` shows it');
   }
-  if (toTime !== undefined) return timeTarget(toTime);
+  if (toTime !== undefined) return timeTarget(typeof toTime === 'function' ? toTime(zones) : toTime);
   if (toLsn !== undefined) return lsnTarget(toLsn);
   if (toName !== undefined) return nameTarget(toName);
   if (toXid !== undefined) return xidTarget('xid', String(toXid));
