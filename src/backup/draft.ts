@@ -135,6 +135,7 @@ export class Draft {
     await this.destination.commit({ summary: { ...shared, ...own, changes: changes?.method ?? null }, contents });
     return {
       ...own,
+      encrypted: this.destination.opened.repository.key !== null,
       parent: parent?.listed.id ?? null,
       changes: changes && { method: changes.method, reason: changes.reason },
       ...this.#upkeep,

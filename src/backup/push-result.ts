@@ -16,6 +16,7 @@ export interface Upkeep {
 /** How a backup came to be in one repository. */
 export interface StoredBackup {
   readonly kind: 'full' | 'incremental';
+  readonly encrypted: boolean;
   /** The backup that this one was compared with. It does not depend on it. */
   readonly parent: string | null;
   /** Null for a full backup. */
