@@ -1,4 +1,5 @@
 import { BackupError, hasCode } from '../errors.js';
+import { OFFLINE_HINT } from '../storage/objects.js';
 
 const VERIFY_HINT = 'run `direct-backup verify` to see which backups are affected, use another, and take a new backup';
 
@@ -7,12 +8,20 @@ export class DamageError extends BackupError {
   readonly object: string;
   readonly why: string;
 
-  /** A `why` that starts with `it is missing` is reported as an absence. */
+  /** A `why` that starts with `it is missing` or `it is in` is not reported as damage. */
   constructor(object: string, why: string, cause?: unknown, hint = VERIFY_HINT) {
-    const state = why.startsWith('it is missing') ? why.slice('it '.length) : `is damaged: ${why}`;
+    const state = /^it is (missing|in )/.test(why) ? why.slice('it '.length) : `is damaged: ${why}`;
     super('OBJECT_DAMAGED', `the stored object ${object} ${state}`, { hint, cause });
     this.object = object;
     this.why = why;
+  }
+}
+
+/** An object that a backup needs lies in an archive storage class. It is sound, so it is never marked as damaged. */
+export class OfflineError extends DamageError {
+  constructor(object: string, archiveClass: string | undefined) {
+    const where = archiveClass ? `the archive storage class ${archiveClass}` : 'an archive storage class';
+    super(object, `it is in ${where}, and cannot be read now`, undefined, OFFLINE_HINT);
   }
 }
 

@@ -26,6 +26,17 @@ export function checkPrefix(prefix: string): string {
 
 const VERIFY_HINT = 'run `direct-backup verify` to see which backups are affected';
 
+export const OFFLINE_HINT =
+  'bring the objects back from the archive (S3 calls it RestoreObject) or take a new backup, and keep lifecycle rules from archiving this repository';
+
+/** A read of an object that lies in an archive storage class. The object is sound, and the store works. */
+export class OfflineReadError extends BackupError {
+  constructor(url: string, name: string, archiveClass?: string) {
+    const where = archiveClass ? `the archive storage class ${archiveClass}` : 'an archive storage class';
+    super('STORAGE_FAILED', `cannot read ${name} from ${url}: it is in ${where}`, { hint: OFFLINE_HINT });
+  }
+}
+
 export function objectNotFound(url: string, name: string): BackupError {
   return new BackupError('OBJECT_NOT_FOUND', `${name} is missing from ${url}`, { hint: VERIFY_HINT });
 }

@@ -137,9 +137,6 @@ function diagnoseReply({ name, message, status }: S3Failure, history: StoreHisto
     const hint = 'check storage-class, sse and sse-kms-key-id in the URL against what the store offers';
     return ['STORAGE_FAILED', `the store refuses the storage class or the encryption (${said})`, hint];
   }
-  if (name === 'InvalidObjectState') {
-    return ['STORAGE_FAILED', 'it is in an archive storage class', 'restore the objects from the archive first'];
-  }
   if (status === 401 || status === 403 || name === 'AccessDenied') {
     const hint = `allow s3:ListBucket, s3:GetObject, s3:PutObject and, to delete, s3:DeleteObject; ${CREDENTIALS_HINT}`;
     return ['STORAGE_DENIED', `access was denied (${said})`, hint];

@@ -1,11 +1,21 @@
 import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
+import type { InvalidObjectState } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
 import { BackupError, hasCode } from '../errors.js';
 import { copyBytes, freeBytes } from '../io/raw-bytes.js';
 import type { ObjectStart } from './capped-reads.js';
-import { checkName, checkPrefix, isInternal, objectNotFound, objectTooLarge, objectTooShort } from './objects.js';
+import {
+  checkName,
+  checkPrefix,
+  isInternal,
+  OfflineReadError,
+  objectNotFound,
+  objectTooLarge,
+  objectTooShort,
+} from './objects.js';
 import type { ListPage, PagedStore } from './retry.js';
+import { S3Archives } from './s3-archives.js';
 import type { S3Connection } from './s3-connection.js';
 import { explainS3Error, isUnsupported, s3FailureOf } from './s3-errors.js';
 import { S3Writer } from './s3-writer.js';
@@ -20,12 +30,14 @@ export class S3Store implements PagedStore {
   readonly deleteBatchNames = 1000;
   readonly #connection: S3Connection;
   readonly #writer: S3Writer;
+  readonly #archives: S3Archives;
   #deletesBatches = true;
   #hasLeftDeleteMarker = false;
 
   constructor(connection: S3Connection) {
     this.url = connection.url;
     this.#connection = connection;
+    this.#archives = new S3Archives(connection);
     this.#writer = new S3Writer(connection, {
       url: this.url,
       get: (name, options) => this.get(name, options),
@@ -155,6 +167,10 @@ export class S3Store implements PagedStore {
           const failure = s3FailureOf(error);
           // A missing bucket and a wrong endpoint are 404s too, and neither shows that the object is absent.
           if (failure.name === 'NoSuchKey') throw objectNotFound(this.url, name);
+          if (failure.name === 'InvalidObjectState') {
+            const { StorageClass, AccessTier } = error as InvalidObjectState;
+            throw new OfflineReadError(this.url, name, AccessTier ?? StorageClass);
+          }
           throw range && failure.status === 416 ? objectTooShort(this.url, name, range.end) : error;
         });
       const body = reply.Body as Readable;
@@ -182,10 +198,12 @@ export class S3Store implements PagedStore {
     ) {
       throw this.#badReply('STORAGE_FAILED', 'list', 'the reply is not a complete S3 listing');
     }
+    const archived = await this.#archives.among(reply.Contents ?? [], input, signal);
     const objects = (reply.Contents ?? []).map(({ Key = '', Size = 0, LastModified = new Date() }) => ({
       name: Key.slice(prefix.length),
       bytes: Size,
       modifiedAt: LastModified,
+      ...archived.get(Key),
     }));
     return { objects, nextToken };
   }

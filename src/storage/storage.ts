@@ -90,4 +90,6 @@ export interface StoredObject {
   readonly modifiedAt: Date;
   /** It cannot be read now: it lies in an archive storage class, such as S3's GLACIER, and has not been brought back. */
   readonly isOffline?: boolean;
+  /** The archive storage class that it lies in. Unless it is offline, it has been brought back, but only for a time. */
+  readonly archiveClass?: string;
 }

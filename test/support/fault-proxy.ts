@@ -77,6 +77,34 @@ export async function startFaultProxy(bucket: Bucket): Promise<FaultProxy> {
   return proxy;
 }
 
+/** A rule for a store that has moved some objects to an archive storage class. `classOf` is given whole keys. */
+export function archiving(
+  classOf: (key: string) => string | undefined,
+  isRestored: (key: string) => boolean = () => false,
+): FaultProxy['rule'] {
+  const restoreStatus =
+    '<RestoreStatus><IsRestoreInProgress>false</IsRestoreInProgress><RestoreExpiryDate>2099-01-01T00:00:00.000Z</RestoreExpiryDate></RestoreStatus>';
+  return ({ method, url, headers }) => {
+    if (method !== 'GET') return undefined;
+    if (!url.includes('list-type=2')) {
+      const key = url.replace(/^\/[^/]+\/|\?.*/g, '');
+      const isOffline = /^(GLACIER|DEEP_ARCHIVE)$/.test(classOf(key) ?? '') && !isRestored(key);
+      return isOffline ? { status: 403, code: 'InvalidObjectState' } : undefined;
+    }
+    const edit = (row: string, start: string, key: string): string => {
+      if (!classOf(key)) return row;
+      const status = headers['x-amz-optional-object-attributes'] && isRestored(key) ? restoreStatus : '';
+      return `${start}<StorageClass>${classOf(key)}</StorageClass>${status}`;
+    };
+    return {
+      editReply(reply) {
+        const rows = /(<Key>(.*?)<\/Key>.*?)<StorageClass>\w+<\/StorageClass>/g;
+        reply.body = Buffer.from(String(reply.body).replace(rows, edit));
+      },
+    };
+  };
+}
+
 async function serve(
   bucket: Bucket,
   incoming: IncomingMessage,

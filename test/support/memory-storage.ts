@@ -2,6 +2,7 @@ import { toBackupError } from '../../src/errors.js';
 import {
   checkName,
   checkPrefix,
+  OfflineReadError,
   objectExists,
   objectNotFound,
   objectTooLarge,
@@ -13,6 +14,8 @@ import type { CallOptions, GetOptions, PutOptions, Storage, StoredObject } from 
 export class MemoryStorage implements Storage {
   readonly url = `memory://${crypto.randomUUID()}`;
   readonly objects = new Map<string, { data: Buffer; modifiedAt: Date }>();
+  /** The names of objects that a lifecycle rule has moved to GLACIER. */
+  readonly offline = new Set<string>();
 
   async prepare(options?: CallOptions): Promise<void> {
     checkSignal(options);
@@ -43,13 +46,17 @@ export class MemoryStorage implements Storage {
     // Newest first, so that a caller who relies on an order is found out.
     for (const [name, { data, modifiedAt }] of [...this.objects].reverse()) {
       checkSignal(options);
-      if (name.startsWith(prefix)) yield { name, bytes: data.length, modifiedAt };
+      const archived = this.offline.has(name) && { isOffline: true, archiveClass: 'GLACIER' };
+      if (name.startsWith(prefix)) yield { name, bytes: data.length, modifiedAt, ...archived };
     }
   }
 
   async delete(names: readonly string[], options?: CallOptions): Promise<void> {
     checkSignal(options);
-    for (const name of names.map(checkName)) this.objects.delete(name);
+    for (const name of names.map(checkName)) {
+      this.objects.delete(name);
+      this.offline.delete(name);
+    }
   }
 
   async close(): Promise<void> {}
@@ -58,6 +65,7 @@ export class MemoryStorage implements Storage {
     checkSignal(options);
     const stored = this.objects.get(checkName(name));
     if (!stored) throw objectNotFound(this.url, name);
+    if (this.offline.has(name)) throw new OfflineReadError(this.url, name, 'GLACIER');
     return stored.data;
   }
 }
