@@ -16,6 +16,8 @@ export interface ClusterInfo {
   readonly stopTime: string;
   /** A standby that was not seen to have all that its primary had. Its data is as old as `stopTime`. */
   readonly mayLag: boolean;
+  /** Set for a running standby that followed nothing. */
+  readonly isCutOff?: boolean | undefined;
   /**
    * The backup's WAL from the segment of `startLsn` up to this segment boundary is in the archive, and not in the backup.
    * The backup carries whatever else it needs: all of it when this is null.

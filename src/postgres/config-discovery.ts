@@ -52,6 +52,23 @@ export async function discoverConfig(options: {
   return { locations, externalFiles: [...externalFiles].sort() };
 }
 
+/** The settings that the server last started with, or would take at a reload. Null unless all its files can be read. */
+export async function settingsOnDisk(dir: string): Promise<Map<string, string> | null> {
+  const { configFile } = await searchDisk(dir, DEBIAN_CONFIG_ROOT);
+  if (configFile === null) return null;
+  let isComplete = true;
+  const reader = readInPlace(() => {
+    isComplete = false;
+  });
+  const settings = effectiveSettings([
+    await readConfigTree(configFile, 'settings', reader),
+    await readConfigTree(join(dir, 'postgresql.auto.conf'), 'settings', reader, { optional: true }),
+  ]);
+  // A server that is stopped may be started otherwise next time, but one that is always given its settings must count.
+  for (const [name, value] of await readStartOptions(dir)) settings.set(name, value);
+  return isComplete ? settings : null;
+}
+
 async function askServer(dir: string, query: Query): Promise<ConfigLocations | null> {
   const settings = new Map((await query(LOCATIONS_SQL)).map((row) => [String(row.name), String(row.setting)]));
   const serverDir = settings.get('data_directory');

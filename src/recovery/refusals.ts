@@ -41,13 +41,14 @@ export function lacksHistory({ id }: ClusterBackup, name: string, timeline: numb
 
 export function stopsAtGap(backup: ClusterBackup, gap: Gap, reachedUs: number): BackupError {
   const mending = gap.cause === 'missing' ? 'store the missing WAL with `direct-backup wal-push`, ' : '';
+  const fetching = gap.cause === 'offline' ? "bring that WAL back with the store's own tools, " : '';
   return new BackupError(
     GAP_CODES[gap.cause] ?? 'WAL_GAP',
     `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${describeMoment(reachedUs)} and lose what follows`,
     {
       hint: gap.isPruned
         ? 'this backup has kept only its own WAL: restore it with --to-backup-end, or use a later backup'
-        : `${mending}use a backup from after the gap, or accept the loss with --allow-gap`,
+        : `${mending}${fetching}use a backup from after the gap, or accept the loss with --allow-gap`,
     },
   );
 }

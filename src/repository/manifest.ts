@@ -37,6 +37,7 @@ const ClusterFields = v.object({
   stopLsn: Lsn,
   stopTime: Time,
   mayLag: v.optional(v.boolean(), false),
+  isCutOff: v.optional(v.boolean()),
   archivedUntilLsn: v.optional(v.nullable(Lsn), null),
   walMark: v.optional(v.nullable(v.object({ endLsn: Lsn, hash: v.string() })), null),
   pageSize: Count,

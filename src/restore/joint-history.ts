@@ -90,7 +90,7 @@ export class JointBackups {
         readInfo: (name) => fromAny(name, (archive) => archive.readInfo(name)),
       },
       [...files.values()]
-        .map((copies) => [...copies.values()].reduce((first, copy) => (first.bytes === 0 ? copy : first)))
+        .map((copies) => [...copies.values()].reduce((first, copy) => (first.fault ? copy : first)))
         .sort((a, b) => (a.name < b.name ? -1 : 1)),
     );
 

@@ -40,6 +40,13 @@ export class Repositories {
     return new Repositories(job, opened);
   }
 
+  /** For repositories that the caller has opened, and found to be there. */
+  static answered(job: Job, opened: readonly OpenedRepository[]): Repositories {
+    const repositories = new Repositories(job, opened);
+    repositories.answering = [...opened.keys()];
+    return repositories;
+  }
+
   private constructor(job: Job, opened: readonly OpenedRepository[]) {
     this.#job = job;
     this.opened = opened;

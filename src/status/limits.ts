@@ -1,4 +1,4 @@
-import { type Duration, parseDuration, readDuration } from '../duration.js';
+import { type Duration, parseDuration, parseShortDuration, readDuration } from '../duration.js';
 import { BackupError } from '../errors.js';
 
 const DEFAULT_MAX_AGE = '26h';
@@ -30,11 +30,12 @@ export function readLimits(given: StatusLimits): Limits {
       hint: 'give a whole number of segments, 1 or more',
     });
   }
-  const seconds = (option: string, value: Duration): number => readDuration(option, value, parseDuration) / 1000;
+  const seconds = (option: string, value: Duration, parse = parseShortDuration): number =>
+    readDuration(option, value, parse) / 1000;
   return {
     backupSeconds: seconds('maxAge', maxAge),
     walSeconds: maxWalAge === undefined ? null : seconds('maxWalAge', maxWalAge),
-    drillSeconds: maxDrillAge === undefined ? null : seconds('maxDrillAge', maxDrillAge),
+    drillSeconds: maxDrillAge === undefined ? null : seconds('maxDrillAge', maxDrillAge, parseDuration),
     backlogSegments: maxBacklog,
   };
 }

@@ -2,7 +2,7 @@ import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
 import type { Seam } from '../postgres/wal-seam.js';
 import { Allowance } from '../repository/allowance.js';
-import { DamageError, onlyDamage } from '../repository/damage.js';
+import { DamageError, OfflineError, onlyDamage } from '../repository/damage.js';
 import type { ArchivedFile, WalArchive, WalInfo } from './wal-archive.js';
 
 const READS_AT_ONCE = 32;
@@ -27,8 +27,7 @@ export class SegmentFindings {
 
   constructor(archive: WalReader, files: readonly ArchivedFile[]) {
     this.archive = archive;
-    for (const { name, object, bytes } of files)
-      if (bytes === 0) this.note(name, { damage: new DamageError(object, 'it is empty') });
+    for (const { name, fault } of files) if (fault) this.note(name, { damage: fault });
   }
 
   of(name: string): Finding {
@@ -61,6 +60,7 @@ export class SegmentFindings {
   }
 
   async content(name: string): Promise<Buffer> {
+    this.#requireOnline(name);
     return (await this.archive.read(name)) ?? this.#vanished(name);
   }
 
@@ -72,12 +72,18 @@ export class SegmentFindings {
   }
 
   async #readInfo(name: string): Promise<WalInfo> {
+    this.#requireOnline(name);
     const info = (await this.archive.readInfo(name)) ?? this.#vanished(name);
     this.allowance.take(this.archive.objectOf(name), JSON.stringify(info).length);
     const { bytes, summary } = info;
     const { seam, lastRecordLsn, minimalLsn } = summary ?? {};
     this.#findings.set(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
     return info;
+  }
+
+  #requireOnline(name: string): void {
+    const { damage } = this.of(name);
+    if (damage instanceof OfflineError) throw damage;
   }
 
   #vanished(name: string): never {

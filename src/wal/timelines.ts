@@ -5,7 +5,7 @@ import { historyName, parseHistory } from '../postgres/timeline-history.js';
 import { summarizeSegment, type WalSummary } from '../postgres/wal-scan.js';
 import { joins } from '../postgres/wal-seam.js';
 import { isHistoryName, parseSegmentName, segmentName, segmentsBetween } from '../postgres/wal-segment.js';
-import { DamageError } from '../repository/damage.js';
+import { DamageError, OfflineError } from '../repository/damage.js';
 import { describeGap, type Gap, type GapCause, type NamedSegment } from './gaps.js';
 import { Lineage } from './lineage.js';
 import { SegmentFindings, type WalReader } from './segment-findings.js';
@@ -207,7 +207,7 @@ export class Timelines {
       if (minimalLsn >= parseLsn(backup.stopLsn)) {
         yield { ...segment, standIn: { untilLsn: minimalLsn } };
         yield { first: segment, last: segment, cause: 'minimal' };
-      } else if (cause !== 'damaged') yield segment;
+      } else if (cause !== 'damaged' && cause !== 'offline') yield segment;
       nextLsn = segment.startLsn + size;
       // The last WAL of a server that has died can be archived as it is.
       const { end = 'whole' } = this.findings.of(segment.name).seam ?? {};
@@ -231,7 +231,7 @@ export class Timelines {
   #obstacleAt({ name }: NamedSegment, previous: NamedSegment | undefined, segmentBytes: number): GapCause | null {
     const { damage, bytes = segmentBytes, seam } = this.findings.of(name);
     if (!this.has(name)) return 'missing';
-    if (damage) return 'damaged';
+    if (damage) return damage instanceof OfflineError ? 'offline' : 'damaged';
     if (bytes !== segmentBytes) return 'resized';
     const before = previous && this.findings.of(previous.name).seam;
     return before?.end === 'whole' && seam && !joins(before, seam) ? 'diverged' : null;

@@ -1,7 +1,7 @@
 import { FrameCodec } from '../codec/frame-codec.js';
 import { BackupError, hasCode } from '../errors.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
-import { mustExist } from '../repository/damage.js';
+import { DamageError, mustExist, OfflineError } from '../repository/damage.js';
 import { WAL_PREFIX, walObjectName, walPrefix } from '../repository/layout.js';
 import type { Repository } from '../repository/repository.js';
 import { firstFrameEnd, resealObject } from '../repository/whole-object.js';
@@ -27,6 +27,8 @@ export interface ArchivedFile {
   /** As stored. */
   readonly bytes: number;
   readonly modifiedAt: Date;
+  /** Why the listing already shows that it cannot be read. */
+  readonly fault?: DamageError | undefined;
 }
 
 /** The archived WAL of one source and major version. That the repository exists is for the caller to check. */
@@ -153,14 +155,16 @@ export function listArchives(repository: Repository): Promise<ListedArchive[]> {
 
 async function listBelow({ storage, signal }: Repository, prefix: string): Promise<ListedArchive[]> {
   const archives = new Map<string, ListedArchive>();
-  for await (const { name: object, bytes, modifiedAt } of storage.list(prefix, { signal })) {
+  for await (const { name: object, bytes, modifiedAt, isOffline, archiveClass } of storage.list(prefix, { signal })) {
     const [, source, major, name] = ARCHIVE_OBJECT.exec(object) ?? [];
     const version = Number(major);
     if (!source || !name || !isWalName(name) || walObjectName(source, version, name) !== object) continue;
     const key = walPrefix(source, version);
     const archive = archives.get(key) ?? { source, version, files: [] };
     archives.set(key, archive);
-    archive.files.push({ name, object, bytes, modifiedAt });
+    let fault = isOffline ? new OfflineError(object, archiveClass) : undefined;
+    if (bytes === 0) fault = new DamageError(object, 'it is empty');
+    archive.files.push({ name, object, bytes, modifiedAt, fault });
   }
   for (const { files } of archives.values()) files.sort((a, b) => (a.name < b.name ? -1 : 1));
   return [...archives].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, archive]) => archive);

@@ -173,7 +173,8 @@ class RunningSource implements Source {
     const { standby, time } = this.#stop;
     const standing = standby ? await judgeStandby(session, standby, signal) : 'current';
     if (standing === 'cut off') warn(followsNothingWarning('it streams no WAL and has no restore_command', time));
-    return { ...info, mayLag: standing !== 'current', archivedUntilLsn, walMark };
+    const lag = { mayLag: standing !== 'current', ...(standing === 'cut off' && { isCutOff: true }) };
+    return { ...info, ...lag, archivedUntilLsn, walMark };
   }
 
   close(): Promise<void> {

@@ -8,6 +8,7 @@ import { formatTable } from '../table.js';
 const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
   missing: 'missing',
   damaged: 'its object is damaged',
+  offline: 'in an archive storage class',
   torn: 'torn',
   diverged: 'does not join the segment before it',
   minimal: 'wal_level was minimal',
