@@ -25,6 +25,8 @@ export interface ClusterInfo {
   readonly archivedUntilLsn: string | null;
   /** Set when the backup carries its last WAL, which a clone may have archived otherwise under the same name. */
   readonly walMark: WalMark | null;
+  /** Every zone in which a running server showed times. Earlier backups and stopped clusters lack it. */
+  readonly timeZones?: readonly string[] | undefined;
   readonly pageSize: number;
   readonly walSegmentSize: number;
   readonly checksums: boolean;

@@ -40,6 +40,7 @@ const ClusterFields = v.object({
   isCutOff: v.optional(v.boolean()),
   archivedUntilLsn: v.optional(v.nullable(Lsn), null),
   walMark: v.optional(v.nullable(v.object({ endLsn: Lsn, hash: v.string() })), null),
+  timeZones: v.optional(v.array(v.string())),
   pageSize: Count,
   walSegmentSize: v.pipe(Count, v.check(isSegmentSize)),
   checksums: v.boolean(),
@@ -98,6 +99,8 @@ const Contents = v.object({
   unused: v.optional(PackSizes, {}),
   /** For the next push of a running cluster: see postgres/witness.ts. */
   witness: v.optional(v.object({ path: v.pipe(v.string(), v.regex(/^[\w./]+$/)), identity: v.string() })),
+  /** Which share of the unchanged data its push read again: see backup/incremental/reread.ts. */
+  rereadShare: v.optional(Count),
 });
 export type Contents = v.InferOutput<typeof Contents>;
 
