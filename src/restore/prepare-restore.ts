@@ -9,11 +9,12 @@ import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.j
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
 import type { Replay } from '../recovery/plan.js';
-import { type RecoveryOptions, readTarget } from '../recovery/target.js';
+import type { RecoveryOptions } from '../recovery/target.js';
 import { DamageError } from '../repository/damage.js';
 import type { Summary } from '../repository/manifest.js';
 import type { Original } from '../server/isolation.js';
 import { attributePolicy } from './attributes.js';
+import { settleTarget } from './backup-zones.js';
 import { planDelta } from './delta-plan.js';
 import { chooseDestination, type Destination, directoriesOf } from './destination.js';
 import type { JointEntry } from './joint-list.js';
@@ -79,7 +80,6 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   if (options.discardWal && !options.delta) {
     throw new BackupError('USAGE', '--discard-wal means nothing without --delta', { hint: 'give both, or neither' });
   }
-  const target = readTarget(options);
   const inputs = [options.repo].flat();
   const { readers, mergeRooms } = planRestoreLanes(tuningWith(options, inputs), 0, Math.max(1, inputs.length));
   const pacer = new Pacer(job, options);
@@ -95,6 +95,7 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
     pacer,
     onRepositoryFailure: repositories.noteFailure,
   });
+  const target = await settleTarget(repositories, options);
   const { backup, stored, holders, replay } = await planRecovery(job, repositories, target, options);
   for (const number of repositories.answering.filter((one) => failover.isLive(one) && !holders.includes(one)))
     job.warn(`${repositories.at(number).storage.url} does not have backup ${backup.id}`);

@@ -4,7 +4,7 @@ import { bestMode, fallbackWarning, worseMode } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
-import { readTarget } from '../recovery/target.js';
+import { checkTarget } from '../recovery/target.js';
 import { attributePolicy } from './attributes.js';
 import { BulkSync } from './bulk-sync.js';
 import { Claims } from './claims.js';
@@ -68,7 +68,7 @@ export function restorePlaced(options: RestoreOptions, scratch?: Scratch): Promi
     const lock = new JobLock(options);
     job.defer(() => lock.release());
     // A mistyped target should not show only after hours of waiting.
-    readTarget(options);
+    checkTarget(options);
     if (!dryRun && options.dir) await lock.take(job);
     // Made before the lanes, so that it is given up only when they have stopped.
     const claims = new Claims(job);

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import type { Floor, Tier } from '../backpressure/policy.js';
-import { type Duration, parseWait, readDuration } from '../duration.js';
+import { type Duration, parseDuration, parseWait, readDuration } from '../duration.js';
 import { NO_KEY } from '../pipeline/repository-input.js';
 import { flagName } from './option-names.js';
 import type { CarriedOptions } from './setup-options.js';
@@ -42,7 +42,8 @@ export function flagsOf(options: CarriedOptions, names: readonly CarriedName[]):
 }
 
 export function millisecondsOf(duration: Duration, name: string): number {
-  return readDuration(name, duration, parseWait);
+  const canBeMonths = ['keepWithin', 'keepWal', 'maxPackAge'].includes(name);
+  return readDuration(name, duration, canBeMonths ? parseDuration : parseWait);
 }
 
 /** As both systemd and our options read it. */
