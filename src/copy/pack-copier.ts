@@ -1,7 +1,7 @@
 import pLimit from 'p-limit';
 import { hasCode } from '../errors.js';
 import { inBatches } from '../pipeline/batches.js';
-import { DamageError } from '../repository/damage.js';
+import type { DamageError } from '../repository/damage.js';
 import { listDamaged, markDamaged } from '../repository/damage-marks.js';
 import { extentsOf } from '../repository/file-list.js';
 import { PACK_KINDS, packIdOf, packName, spanBytes } from '../repository/layout.js';
@@ -9,7 +9,7 @@ import type { Manifest } from '../repository/manifest.js';
 import { markName } from '../repository/marks.js';
 import type { Repository } from '../repository/repository.js';
 import type { StoredSpan } from '../repository/span-plan.js';
-import { listPacks } from '../repository/stored-packs.js';
+import { faultOfPack, listPacks } from '../repository/stored-packs.js';
 import type { CopyTask, CopyTaskResult, Side } from './copy-lane.js';
 import { type Crossing, Fault, readOf } from './crossing.js';
 
@@ -21,7 +21,7 @@ interface NeededPack {
 
 interface Holdings {
   /** By object name. */
-  readonly sizes: Map<string, number>;
+  readonly sizes: Awaited<ReturnType<typeof listPacks>>;
   /** The ids of packs that are marked as damaged. */
   readonly doubted: Set<string>;
 }
@@ -54,7 +54,7 @@ export class PackCopier {
     this.#to = to;
   }
 
-  /** Those of a backup's packs that the destination does not have at their size. */
+  /** Those of a backup's packs that the destination does not have at their size, or cannot read now. */
   lacking(manifest: Manifest): NeededPack[] {
     return packsOf(manifest).filter((pack) => !holds(this.#to, pack));
   }
@@ -95,11 +95,13 @@ export class PackCopier {
     const { job, from, lanes } = this.#crossing;
     const { id, object, bytes } = pack;
     const isReplacing = this.#to.sizes.has(object);
+    const was = this.#to.sizes.offline.has(object) ? 'in an archive storage class' : 'damaged';
     // A bad pack may still serve some backup, so it goes only when its replacement is known to be sound.
     let { damage } = isReplacing ? await lanes.run({ kind: 'pack', object, bytes, store: 'never' }) : {};
     if (!damage) {
       if (isReplacing && !(await this.#deleteIfAllowed(object))) return;
       this.#to.sizes.delete(object);
+      this.#to.sizes.offline.delete(object);
       const sent = await this.#send(pack, 'if sound');
       damage = sent.damage;
       if (sent.isTaken) return;
@@ -112,7 +114,7 @@ export class PackCopier {
     }
     if (isReplacing) {
       this.#replaced.add(id);
-      job.warn(`${object} was damaged at the destination, and has been replaced`);
+      job.warn(`${object} was ${was} at the destination, and has been replaced`);
     }
     if (this.#to.doubted.has(id) && (await this.#deleteIfAllowed(markName('damaged', this.#source, id))))
       this.#to.doubted.delete(id);
@@ -161,9 +163,8 @@ export class PackCopier {
   }
 
   #misfit(side: Side, { object, bytes }: NeededPack): Fault {
-    const found = (side === 'from' ? this.#from : this.#to).sizes.get(object);
-    const why = found === undefined ? 'it is missing' : `it has ${found} bytes instead of ${bytes}`;
-    return new Fault(this.#crossing[side], new DamageError(object, why));
+    const { sizes } = side === 'from' ? this.#from : this.#to;
+    return new Fault(this.#crossing[side], faultOfPack(object, bytes, sizes) as DamageError);
   }
 }
 
@@ -178,7 +179,7 @@ function packsOf({ summary, contents }: Manifest): NeededPack[] {
 }
 
 function holds({ sizes }: Holdings, { object, bytes }: NeededPack): boolean {
-  return sizes.get(object) === bytes;
+  return sizes.get(object) === bytes && !sizes.offline.has(object);
 }
 
 async function* spansIn(repository: Repository, manifest: Manifest, ids: Set<string>): AsyncGenerator<StoredSpan> {

@@ -1,7 +1,7 @@
 import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
-import { DamageError, onlyDamage } from '../repository/damage.js';
+import { DamageError, OfflineError, onlyDamage } from '../repository/damage.js';
 import type { ArchivedFile, WalArchive } from '../wal/wal-archive.js';
 import { type Crossing, Fault } from './crossing.js';
 
@@ -13,6 +13,8 @@ export class WalCopier {
   readonly #offered: ReadonlyMap<string, ArchivedFile>;
   /** Stored sizes at the destination. */
   readonly #sizes: Map<string, number>;
+  /** Those there that cannot be read now. They are not replaced, since nothing shows whose WAL they hold. */
+  readonly #offline: ReadonlyMap<string, OfflineError>;
   /** Those that this copy has stored, or has read back from the destination. */
   readonly #proven = new Set<string>();
   /** Set once the two archives turn out to be of different copies of a cluster. Nothing more is sent then. */
@@ -21,7 +23,7 @@ export class WalCopier {
   static async open(crossing: Crossing, target: WalArchive, offered: readonly ArchivedFile[]): Promise<WalCopier> {
     const copier = new WalCopier(crossing, target, offered, await target.list());
     // A clone's later segments would take the names that the destination's own cluster is about to archive.
-    const shared = offered.findLast(({ name }) => copier.has(name) && isSegmentName(name));
+    const shared = offered.findLast(({ name }) => copier.has(name) && isSegmentName(name) && !copier.#isOffline(name));
     if (shared && offered.some(({ name }) => !copier.has(name))) await copier.#compare(shared.name);
     return copier;
   }
@@ -36,6 +38,7 @@ export class WalCopier {
     this.#target = target;
     this.#offered = new Map(offered.map((file) => [file.name, file]));
     this.#sizes = new Map(there.map(({ name, bytes }) => [name, bytes]));
+    this.#offline = new Map(there.flatMap(({ name, fault }) => (fault instanceof OfflineError ? [[name, fault]] : [])));
   }
 
   has(name: string): boolean {
@@ -44,7 +47,7 @@ export class WalCopier {
 
   /** Sends those that are missing, in order. One that is there with another size is compared instead. */
   async send(files: readonly ArchivedFile[]): Promise<void> {
-    const differing = files.filter(({ name, bytes }) => this.#sizes.get(name) !== bytes);
+    const differing = files.filter(({ name, bytes }) => this.#sizes.get(name) !== bytes || this.#offline.has(name));
     await pLimit(this.#crossing.tasksAtOnce).map(differing, (file) =>
       this.has(file.name) ? this.#compare(file.name) : this.#send(file),
     );
@@ -53,7 +56,8 @@ export class WalCopier {
   /** Throws a Fault unless the destination has these files. With `readsBack`, their names are not proof enough. */
   async require(names: readonly string[], readsBack: boolean): Promise<void> {
     const unproven = names.filter((name) => this.has(name) && !this.#proven.has(name) && !this.faults.has(name));
-    if (readsBack) await pLimit(this.#crossing.tasksAtOnce).map(unproven, (name) => this.#compare(name));
+    const doubted = unproven.filter((name) => readsBack || this.#offline.has(name));
+    await pLimit(this.#crossing.tasksAtOnce).map(doubted, (name) => this.#compare(name));
     for (const name of names) {
       const fault = this.faults.get(name);
       if (fault) throw fault;
@@ -62,9 +66,14 @@ export class WalCopier {
     }
   }
 
-  async #send({ name, object, bytes }: ArchivedFile): Promise<void> {
+  #isOffline(name: string): boolean {
+    return this.#offline.has(name) || this.#offered.get(name)?.fault instanceof OfflineError;
+  }
+
+  async #send({ name, object, bytes, fault }: ArchivedFile): Promise<void> {
     if (this.#conflict) return void this.faults.set(name, this.#conflict);
     const { job, from, lanes, sent } = this.#crossing;
+    if (fault instanceof OfflineError) return void this.faults.set(name, new Fault(from, fault));
     const { damage, isTaken } = await lanes.run({ kind: 'wal', object, bytes });
     job.advance(bytes);
     // One that was listed and is gone has been pruned. Any backup that needs it says so.
@@ -85,6 +94,8 @@ export class WalCopier {
 
   async #compare(name: string): Promise<void> {
     const { to, lanes } = this.#crossing;
+    const offline = this.#offline.get(name);
+    if (offline) return void this.faults.set(name, new Fault(to, offline));
     const stored = { object: this.#target.objectOf(name), bytes: this.#sizes.get(name) ?? 0 };
     const { damage, hash } = await lanes.run({ kind: 'hash wal', side: 'to', ...stored });
     if (damage) this.faults.set(name, new Fault(to, damage));
@@ -93,7 +104,7 @@ export class WalCopier {
 
   async #compareHash(name: string, found: string | undefined): Promise<void> {
     const { to, lanes } = this.#crossing;
-    const offered = this.#offered.get(name);
+    const offered = this.#isOffline(name) ? undefined : this.#offered.get(name);
     const { hash = found } = offered
       ? await lanes.run({ kind: 'hash wal', side: 'from', object: offered.object, bytes: offered.bytes })
       : {};

@@ -1,5 +1,5 @@
 import { BackupError, hasCode } from '../errors.js';
-import { OFFLINE_HINT } from '../storage/objects.js';
+import { OFFLINE_HINT, OfflineReadError } from '../storage/objects.js';
 
 const VERIFY_HINT = 'run `direct-backup verify` to see which backups are affected, use another, and take a new backup';
 
@@ -30,6 +30,7 @@ export async function mustExist<T>(object: string, read: Promise<T>): Promise<T>
   try {
     return await read;
   } catch (error) {
+    if (error instanceof OfflineReadError) throw new OfflineError(object, error.archiveClass);
     if (hasCode(error, 'OBJECT_NOT_FOUND')) throw new DamageError(object, 'it is missing', error);
     if (hasCode(error, 'OBJECT_DAMAGED')) throw new DamageError(object, 'it has the wrong size', error);
     throw error;

@@ -1,6 +1,7 @@
 import assert from 'node:assert';
 import type { MasterKey } from '../codec/cipher.js';
 import { BackupError, hasCode } from '../errors.js';
+import { OfflineReadError } from '../storage/objects.js';
 import type { Storage } from '../storage/storage.js';
 import { DamageError, mustExist, onlyDamage } from './damage.js';
 import { Envelope, OBJECT_HEADER_BYTES } from './envelope.js';
@@ -9,6 +10,7 @@ import { newMasterKey } from './key-slot.js';
 import { BACKUPS_PREFIX, KEYS_PREFIX, MARKER_NAME, PACK_KINDS, WAL_PREFIX } from './layout.js';
 import { checkMarker, MARKER_BYTES_MAX, MEND_HINT, newMarker, newRepositoryId } from './marker.js';
 import { type LoadedSecret, loadSecret, type Secret } from './secret.js';
+import { addSpareMarker, readSpareMarker } from './spare-copies.js';
 import { firstFrameEnd } from './whole-object.js';
 
 /** How many stored objects, and how many sets of key slots, are tried when the marker is lost. */
@@ -119,6 +121,12 @@ export class Gate {
     return (await this.#mark(this.unlocked)) || this.open();
   }
 
+  /** Stores the marker once more, under a new name. */
+  async renewMarker(): Promise<void> {
+    assert(this.#checkedMarker, 'the marker has not been checked');
+    await addSpareMarker(this.#storage, this.#call, this.#checkedMarker);
+  }
+
   async #mark(unlocked: Unlocked | null): Promise<boolean> {
     const marker = newMarker(unlocked?.repositoryId, unlocked?.key);
     try {
@@ -140,7 +148,10 @@ export class Gate {
     try {
       return await this.#storage.get(MARKER_NAME, { ...this.#call, maxBytes: MARKER_BYTES_MAX });
     } catch (error) {
-      if (hasCode(error, 'STORAGE_NOT_FOUND', 'OBJECT_NOT_FOUND')) return null;
+      if (hasCode(error, 'STORAGE_NOT_FOUND')) return null;
+      if (hasCode(error, 'OBJECT_NOT_FOUND')) return readSpareMarker(this.#storage, this.#call);
+      const spare = error instanceof OfflineReadError && (await readSpareMarker(this.#storage, this.#call));
+      if (spare) return spare;
       throw hasCode(error, 'OBJECT_DAMAGED') ? new DamageError(MARKER_NAME, 'it is too large', error) : error;
     }
   }

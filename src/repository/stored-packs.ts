@@ -12,7 +12,7 @@ export interface StoredPacks extends ReadonlyMap<string, number> {
 export async function listPacks(
   { storage, signal }: Repository,
   source: string,
-): Promise<Map<string, number> & Required<StoredPacks>> {
+): Promise<Map<string, number> & { readonly offline: Map<string, string | undefined> }> {
   const sizes = new Map<string, number>();
   const offline = new Map<string, string | undefined>();
   for (const kind of PACK_KINDS) {

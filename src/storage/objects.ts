@@ -31,9 +31,12 @@ export const OFFLINE_HINT =
 
 /** A read of an object that lies in an archive storage class. The object is sound, and the store works. */
 export class OfflineReadError extends BackupError {
+  readonly archiveClass: string | undefined;
+
   constructor(url: string, name: string, archiveClass?: string) {
     const where = archiveClass ? `the archive storage class ${archiveClass}` : 'an archive storage class';
     super('STORAGE_FAILED', `cannot read ${name} from ${url}: it is in ${where}`, { hint: OFFLINE_HINT });
+    this.archiveClass = archiveClass;
   }
 }
 

@@ -10,7 +10,7 @@ const ARCHIVE_CLASSES = ['GLACIER', 'DEEP_ARCHIVE'];
 const TIERED_AGE_MIN_MS = 90 * 24 * 3_600_000;
 const TIERED_BYTES_MIN = 128 * 1024;
 /** With the listener that each request adds to the caller's signal, this stays under Node's leak warning. */
-const HEADS_IN_FLIGHT = 8;
+const REQUESTS_IN_FLIGHT = 8;
 
 type Archived = [key: string, state: Required<Pick<StoredObject, 'archiveClass' | 'isOffline'>>];
 
@@ -43,10 +43,33 @@ export class S3Archives {
     const restored = new Set(
       reply?.Contents?.filter((one) => one.RestoreStatus?.RestoreExpiryDate).map(({ Key }) => Key),
     );
+    const offline = await this.#unreadable(
+      archived.flatMap(({ Key = '' }) => (restored.has(Key) ? [] : Key)),
+      signal,
+    );
     return archived.map(({ Key = '', StorageClass = '' }) => [
       Key,
-      { archiveClass: StorageClass, isOffline: !restored.has(Key) },
+      { archiveClass: StorageClass, isOffline: offline.has(Key) },
     ]);
+  }
+
+  /** Some stores list no RestoreStatus, or can read what they call GLACIER. If the first key shows that, all are tried. */
+  async #unreadable(keys: readonly string[], signal?: AbortSignal): Promise<Set<string>> {
+    const isRefused = async (Key: string): Promise<boolean> => {
+      const input = { Bucket: this.#connection.bucket, Key, Range: 'bytes=0-0' };
+      try {
+        const reply = await this.#connection.send(signal, (client, options) => client.getObject(input, options));
+        await reply.Body?.transformToByteArray();
+        return false;
+      } catch (error) {
+        const { name, status } = s3FailureOf(error);
+        if (name !== 'InvalidObjectState' && status !== 404 && status !== 416) throw error;
+        return name === 'InvalidObjectState';
+      }
+    };
+    if (keys[0] === undefined || (await isRefused(keys[0]))) return new Set(keys);
+    const refused = await forAll(keys, isRefused);
+    return new Set(keys.filter((_, i) => refused[i]));
   }
 
   // A listing does not give the tier. HeadObject does, and does not count as an access that would change it.
@@ -64,8 +87,7 @@ export class S3Archives {
         .catch((error: unknown) => (s3FailureOf(error).status === 404 ? null : Promise.reject(error)));
       return reply?.ArchiveStatus ? [[Key, { archiveClass: reply.ArchiveStatus, isOffline: true }]] : [];
     };
-    const limit = pLimit(HEADS_IN_FLIGHT);
-    return (await limit.map(old, tierOf).finally(() => limit.clearQueue())).flat();
+    return (await forAll(old, tierOf)).flat();
   }
 
   /** The archive tiers are off unless the bucket has a configuration for them, which not every policy lets us see. */
@@ -79,4 +101,9 @@ export class S3Archives {
       );
     return this.#mayHaveArchiveTiers;
   }
+}
+
+function forAll<Item, Result>(items: readonly Item[], ask: (item: Item) => Promise<Result>): Promise<Result[]> {
+  const limit = pLimit(REQUESTS_IN_FLIGHT);
+  return limit.map(items, ask).finally(() => limit.clearQueue());
 }

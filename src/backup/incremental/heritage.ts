@@ -77,6 +77,11 @@ export class Heritage {
         `${health.lostByParent} of the packs of backup ${parent?.listed.id} are missing or damaged; this backup does without them, and \`direct-backup verify\` shows which older ones are affected`,
       );
     }
+    if (health.offlineOfParent > 0) {
+      warn(
+        `${health.offlineOfParent} of the packs of backup ${parent?.listed.id} are in an archive storage class, and cannot be read now; this backup does without them, but keep lifecycle rules from archiving this repository`,
+      );
+    }
     return new Heritage({ parent, changes, health, attempts: attempts.map((job) => readSavedSpans(repository, job)) });
   }
 

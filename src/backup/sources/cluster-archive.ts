@@ -7,6 +7,7 @@ import { readWholeFile } from '../../io/whole-file.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { historyName, readAncestors } from '../../postgres/timeline-history.js';
 import { parseSegmentName, segmentName, segmentState, type WalSegment } from '../../postgres/wal-segment.js';
+import { OfflineReadError } from '../../storage/objects.js';
 import type { WalArchive } from '../../wal/wal-archive.js';
 import { copyWalFile } from '../../wal/wal-copy.js';
 import type { SourceOptions } from './source-options.js';
@@ -152,7 +153,7 @@ export class ClusterArchive {
       await this.#archive.storeFrom(this.#parts.cluster, join(this.#walDir, name));
       return true;
     } catch (error) {
-      if (!hasCode(error, ...FILE_FAULTS)) throw error;
+      if (!hasCode(error, ...FILE_FAULTS) && !(error instanceof OfflineReadError)) throw error;
       this.#parts.warn(`could not add ${name} to the WAL archive: ${messageOf(error)}`);
       return false;
     }

@@ -19,6 +19,7 @@ import type { Postmaster } from '../../postgres/postmaster-pid.js';
 import { checkServer, wrongServer } from '../../postgres/server-checks.js';
 import type { Session } from '../../postgres/session.js';
 import { judgeStandby, type StandbyState } from '../../postgres/standby-state.js';
+import { askTimeZones } from '../../postgres/time-zones.js';
 import { markWal } from '../../wal/wal-mark.js';
 import type { Archiving, ClusterStart, Source, SourceEntry, Survey } from '../source.js';
 import { ClusterFiles, type WalRange } from './cluster-files.js';
@@ -46,9 +47,10 @@ export async function runningSource(
     const wal = await WalKeeper.open({ ...options, session, cluster, role, needsSlot });
     // Asked now, because later a query that fails would release the temporary slot.
     const config = await discoverConfig({ dir, query: (sql) => session.query(sql), warn });
+    const timeZones = await askTimeZones((sql) => session.query(sql));
     const files = new ClusterFiles(cluster, { ...options, isRunning: true, config });
     await files.requireTablespaces();
-    return new RunningSource({ cluster, session, role, wal, files, checkpoint, signal, admit, warn });
+    return new RunningSource({ cluster, session, role, wal, files, timeZones, checkpoint, signal, admit, warn });
   } catch (error) {
     await session.close();
     throw error;
@@ -61,6 +63,7 @@ interface Parts extends Pick<SourceOptions, 'admit' | 'warn'> {
   readonly role: 'primary' | 'standby';
   readonly wal: WalKeeper;
   readonly files: ClusterFiles;
+  readonly timeZones: readonly string[];
   readonly checkpoint: 'fast' | 'spread';
   readonly signal: AbortSignal;
 }
@@ -158,7 +161,7 @@ class RunningSource implements Source {
   }
 
   async finish(): Promise<ClusterInfo> {
-    const { cluster, session, role, wal, files, signal, warn } = this.#parts;
+    const { cluster, session, role, wal, files, timeZones, signal, warn } = this.#parts;
     assert(this.#stop, 'the backup has not stopped');
     this.failure.throwIfAborted();
     await this.#checkRole();
@@ -174,7 +177,7 @@ class RunningSource implements Source {
     const standing = standby ? await judgeStandby(session, standby, signal) : 'current';
     if (standing === 'cut off') warn(followsNothingWarning('it streams no WAL and has no restore_command', time));
     const lag = { mayLag: standing !== 'current', ...(standing === 'cut off' && { isCutOff: true }) };
-    return { ...info, ...lag, archivedUntilLsn, walMark };
+    return { ...info, timeZones, ...lag, archivedUntilLsn, walMark };
   }
 
   close(): Promise<void> {
