@@ -6,7 +6,7 @@ import { DamageError, isMissing, mustExist, onlyDamage } from './damage.js';
 import { decodeSlot, encodeSlot, type KeySlot, openSlot, SLOT_BYTES_MAX } from './key-slot.js';
 import { keysPrefix } from './layout.js';
 import { keyCheckOf } from './marker.js';
-import type { LoadedSecret } from './secret.js';
+import { emptyKeyFile, type KeyMaterial, type LoadedSecret } from './secret.js';
 
 export const KEYS_MAX = 32;
 /** A wrong key is tried on every slot. The room above KEYS_MAX is for additions that race. */
@@ -19,6 +19,11 @@ export interface FoundSlot {
   readonly slot: KeySlot | DamageError;
   /** The objects that announce its removal. */
   readonly removals: readonly string[];
+}
+
+interface Opened {
+  readonly found: FoundSlot;
+  readonly key: MasterKey;
 }
 
 export interface Unlocked {
@@ -84,12 +89,13 @@ export class KeyRing {
   async unlock(secret: LoadedSecret, keyCheck: string | null): Promise<Unlocked> {
     const found = await this.read();
     const damage = found.flatMap(({ slot }) => (slot instanceof DamageError ? [slot] : []));
-    for await (const { found: opened, key } of this.#opened(found, secret)) {
+    for await (const { found: opened, key } of this.#openedByAnyForm(found, secret)) {
       const repositoryId = this.#repositoryId;
       if (keyCheck === null || keyCheck === keyCheckOf(key, repositoryId))
         return { repositoryId, key, slotId: opened.id };
       damage.unshift(new DamageError(this.nameOf(opened.id), 'it holds a master key that the marker does not name'));
     }
+    if (!secret.material) throw emptyKeyFile(secret.origin);
     const hint = 'use another key of this repository, or put back a copy of that object';
     if (found.length === 0) throw new DamageError(this.#prefix, 'it holds no key slot', undefined, hint);
     if (damage[0]) {
@@ -103,14 +109,18 @@ export class KeyRing {
 
   /** The first of these slots that `secret` opens. */
   async find(slots: readonly FoundSlot[], secret: LoadedSecret): Promise<FoundSlot | null> {
-    for await (const { found } of this.#opened(slots, secret)) return found;
+    for await (const { found } of this.#openedByAnyForm(slots, secret)) return found;
     return null;
   }
 
   /** Returns the new slot's id. */
   async add(master: MasterKey, secret: LoadedSecret, label: string | null): Promise<string> {
+    if (!secret.material) throw emptyKeyFile(secret.origin);
     const id = randomBytes(8).toString('hex');
-    const slot = await encodeSlot(this.nameOf(id), master, secret, { label, createdAt: new Date().toISOString() });
+    const slot = await encodeSlot(this.nameOf(id), master, secret.material, {
+      label,
+      createdAt: new Date().toISOString(),
+    });
     await this.#storage.put(this.nameOf(id), slot, { signal: this.#signal });
     return id;
   }
@@ -122,16 +132,25 @@ export class KeyRing {
     return name;
   }
 
-  // The cheap ones first, so that a random key file never waits for scrypt.
-  async *#opened(
-    slots: readonly FoundSlot[],
-    secret: LoadedSecret,
-  ): AsyncGenerator<{ found: FoundSlot; key: MasterKey }> {
-    for (const isStretched of [false, true]) {
+  // The cheap slots first, so that a random key file never waits for scrypt, and of each kind the likeliest forms.
+  async *#openedByAnyForm(slots: readonly FoundSlot[], secret: LoadedSecret): AsyncGenerator<Opened> {
+    const own = [secret.verbatim, secret.material].filter((form) => form !== null);
+    for (const isRandom of [true, false]) {
+      const ofKind = slots.filter(({ slot }) => !(slot instanceof DamageError) && (slot.scrypt === null) === isRandom);
+      yield* this.#opened(ofKind, own);
+      if (ofKind.length === 0) continue;
+      yield* this.#opened(
+        ofKind,
+        secret.lookalikes().filter((form) => form.isRandom === isRandom),
+      );
+    }
+  }
+
+  async *#opened(slots: readonly FoundSlot[], forms: readonly KeyMaterial[]): AsyncGenerator<Opened> {
+    for (const form of forms) {
       for (const found of slots) {
-        if (found.slot instanceof DamageError || (found.slot.scrypt !== null) !== isStretched) continue;
         this.#signal.throwIfAborted();
-        const key = await openSlot(found.slot, secret);
+        const key = await openSlot(found.slot as KeySlot, form);
         if (key) yield { found, key };
       }
     }

@@ -5,7 +5,7 @@ import { type MasterKey, ObjectCipher, TAG_BYTES } from '../codec/cipher.js';
 import { checkedText, withChecksum } from './checked-json.js';
 import { DamageError } from './damage.js';
 import { parseStored } from './parse-stored.js';
-import type { LoadedSecret } from './secret.js';
+import type { KeyMaterial } from './secret.js';
 
 export const SLOT_BYTES_MAX = 8192;
 
@@ -42,7 +42,7 @@ export function newMasterKey(): MasterKey {
 export async function encodeSlot(
   name: string,
   master: MasterKey,
-  secret: LoadedSecret,
+  secret: KeyMaterial,
   about: AboutKey,
 ): Promise<Buffer> {
   const start = { name, scrypt: secret.isRandom ? null : SCRYPT, salt: randomBytes(SALT_BYTES).toString('hex') };
@@ -59,7 +59,7 @@ export function decodeSlot(name: string, stored: Buffer): KeySlot {
 }
 
 /** Null unless the slot was made for `secret`. */
-export async function openSlot(slot: KeySlot, secret: LoadedSecret): Promise<MasterKey | null> {
+export async function openSlot(slot: KeySlot, secret: KeyMaterial): Promise<MasterKey | null> {
   const key = open(cipherOf(slot, await derive(slot, secret)), '', slot.key);
   return key && createSecretKey(key);
 }
@@ -75,7 +75,7 @@ function vouchedFor({ scrypt: cost, key }: Pick<KeySlot, 'scrypt' | 'key'>): str
   return cost ? `${key} ${cost.N} ${cost.r} ${cost.p}` : key;
 }
 
-async function derive(slot: Pick<KeySlot, 'scrypt' | 'salt'>, secret: LoadedSecret): Promise<KeyObject> {
+async function derive(slot: Pick<KeySlot, 'scrypt' | 'salt'>, secret: KeyMaterial): Promise<KeyObject> {
   const salt = Buffer.from(slot.salt, 'hex');
   const bytes = secret.bytes.export();
   if (!slot.scrypt) return createSecretKey(createHmac('sha256', salt).update(bytes).digest());
