@@ -41,38 +41,49 @@ export function parseSize(text: string): number {
   return Number(bytes);
 }
 
-/** Bytes a second, from a rate as people type it: `20MB/s`, `20 mb/s`, `20MBps`, `20M`, `20 MiB/sec`, `72GB/h`. */
+/** Bytes a second, from a rate as people type it: `20MB/s`, `20MBps`, `20M`, `20 MiB/sec`, `72GB/h`, `100Mbit/s`. */
 export function parseRate(text: string): number {
-  const [, size = '', shortly, period = 's'] = RATE.exec(text.trim()) ?? [];
-  const [, number, prefix = '', unit = ''] = /^(\d*\.?\d+)\s*([kmgt]i?)?(b|bits?)$/i.exec(size) ?? [];
-  // Links are sold in `Mbps`, `mbps` and `Mb/s`. Only `mb/s`, all in lower case, is taken for haste.
-  if (/^bit/i.test(unit) || (unit === 'b' && (shortly !== undefined || /^[KMGT]/.test(prefix)))) {
-    const inBytes = [...UNIT_BYTES.keys()].find((known) => known.toLowerCase() === `${prefix.toLowerCase()}b`);
+  const [, typedSize = '', shortly, period = 's'] = RATE.exec(text.trim()) ?? [];
+  const [, number, prefix = '', unit = ''] = /^(\d*\.?\d+)\s*([a-z]*?)(b|bits?)$/i.exec(typedSize) ?? [];
+  const isLoneB = unit === 'b' && /^([kmgt]i?)?$/i.test(prefix);
+  // Links are sold in `Mbps`. In `mbps` and `Mb/s` the b may be haste, and in `mb/s` it is taken for that.
+  const isBits = /^bit/i.test(unit) || (isLoneB && shortly !== undefined && /^[kKMGT]/.test(prefix));
+  if (!isBits && isLoneB && (shortly !== undefined || /^[KMGT]/.test(prefix))) {
+    const inBytes = unitOf(`${prefix}b`);
     throw usageError(
-      'that can mean bits, and rates are in bytes',
+      'that can mean bits or bytes',
       `write ${Number(number) / BITS_PER_BYTE}${inBytes}/${period} if you meant bits, or ${number}${inBytes}/${period}`,
     );
   }
+  const size = isBits ? `${number}${prefix}B` : typedSize;
   if (!/^[\d.,]/.test(size)) throw usageError('it is not a rate', RATE_EXAMPLES);
   const seconds = PERIOD_SECONDS.find(([spelling]) => spelling.test(period))?.[1];
-  if (seconds === undefined) throw usageError(`${period} is not a second, a minute or an hour`, `write ${size}/s`);
-  const bytes = Math.floor(parseSize(size) / seconds);
+  if (seconds === undefined) throw usageError(`${period} is not a second, a minute or an hour`, `write ${typedSize}/s`);
+  const bytes = Math.floor(parseSize(size) / seconds / (isBits ? BITS_PER_BYTE : 1));
   if (bytes === 0) throw usageError('it is less than one byte a second', RATE_EXAMPLES);
   return bytes;
 }
 
-/** A size that direct I/O can read. */
+/** A size that direct I/O can read. Nobody means a power of ten here, so `4MB` is 4 MiB, as it is to PostgreSQL. */
 export function parseReadSize(text: string): number {
-  const bytes = parseSize(text);
-  if (bytes % READ_ALIGNMENT_BYTES === 0) return bytes;
   const { number, unit } = splitSize(text);
-  const inBinary = `${number}${unit.charAt(0).toUpperCase()}iB`;
-  const binaryFits = unit.length === 2 && parseSize(inBinary) % READ_ALIGNMENT_BYTES === 0;
+  const bytes = parseSize(number + unit.replace(/^(.)B$/, '$1iB'));
+  if (bytes % READ_ALIGNMENT_BYTES === 0) return bytes;
   const rounded = Math.max(1, Math.round(bytes / READ_ALIGNMENT_BYTES)) * READ_ALIGNMENT_BYTES;
   throw usageError(
     `that is ${bytes} bytes, and direct reads need a multiple of ${READ_ALIGNMENT_BYTES}`,
-    `write ${binaryFits ? inBinary : formatExactBytes(rounded)}`,
+    `write ${formatExactBytes(rounded)}`,
   );
+}
+
+/** `MB` for `m`, `Mb`, `megs` or `megabytes`, and `MiB` for `Mi` or `mebibytes`. */
+function unitOf(typed: string): string | undefined {
+  const folded = typed
+    .toLowerCase()
+    .replace(/^(kilo|mega?|giga?|tera)(s$)?/, (word) => word.charAt(0))
+    .replace(/^(kibi|mebi|gibi|tebi)/, (word) => `${word.charAt(0)}i`)
+    .replace(/(bytes?|b)?$/, 'b');
+  return [...UNIT_BYTES.keys()].find((known) => known.toLowerCase() === folded);
 }
 
 function splitSize(text: string): { number: string; unit: string } {
@@ -82,15 +93,12 @@ function splitSize(text: string): { number: string; unit: string } {
     throw usageError('a comma can mark decimals or thousands', `write ${asPoint} or ${asSeparator}`);
   }
   if (!/^(\d+|\d*\.\d+)$/.test(number)) throw usageError('it is not a size', EXAMPLES);
-  if (/^[KMGT]i?b$|bits?$/.test(typedUnit)) {
-    const inBytes = nearest(typedUnit.replace(/its?$/, ''), [...UNIT_BYTES.keys()]);
-    throw usageError(`${typedUnit} can mean bits, and sizes are in bytes`, `write ${number}${inBytes}`);
-  }
-  const folded = typedUnit.toLowerCase().replace(/(bytes?|b)?$/, 'b');
-  const unit = [...UNIT_BYTES.keys()].find((known) => known.toLowerCase() === folded);
+  const unit = unitOf(typedUnit);
   if (unit) return { number, unit };
-  // What starts like a unit is most likely that unit: "megs", "gigabytes", "MiB/s".
-  const related = [...UNIT_BYTES.keys()].filter((known) => known.charAt(0).toLowerCase() === folded.charAt(0));
+  const inBytes = unitOf(typedUnit.replace(/bits?$/i, 'b'));
+  if (inBytes) throw usageError(`${typedUnit} means bits, and sizes are in bytes`, `write ${number}${inBytes}`);
+  // What starts like a unit is most likely that unit: "gigabyts", "MiB/s".
+  const related = [...UNIT_BYTES.keys()].filter((known) => known[0]?.toLowerCase() === typedUnit[0]?.toLowerCase());
   const meant = nearest(typedUnit, related.length > 0 ? related : [...UNIT_BYTES.keys()]);
   throw usageError(`${typedUnit} is not a unit of size`, `did you mean ${number}${meant}?`);
 }

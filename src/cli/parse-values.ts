@@ -1,7 +1,18 @@
+import { BackupError } from '../errors.js';
 import { nearest } from './nearest.js';
 import { usageError } from './usage-error.js';
 
-// Each parser says what is wrong with the text; the caller adds which option it was given for.
+// Each parser says what is wrong with the text; `parseFrom` adds which option it was given for.
+
+/** Parses `text`, and names where it came from if it is refused. */
+export function parseFrom<Value>(origin: string, text: string, parse: (text: string) => Value): Value {
+  try {
+    return parse(text);
+  } catch (error) {
+    if (!(error instanceof BackupError)) throw error;
+    throw usageError(`cannot use "${text}" for ${origin}: ${error.message}`, error.hint);
+  }
+}
 
 export function parseText(text: string): string {
   if (text === '') throw usageError('it is empty', 'check that the shell variable behind it is set');

@@ -1,11 +1,11 @@
-import { BackupError } from '../errors.js';
 import { environmentName, flagName, OPTIONS, type OptionName, type OptionSpec, type Settings } from './options.js';
+import { parseFrom } from './parse-values.js';
 import { usageError } from './usage-error.js';
 
 /** What was typed for each option: every value given for it, or the state of a switch. */
 export type Flags = Partial<Record<OptionName, string[] | boolean>>;
 
-/** Parses the named options. A flag beats the environment, where an empty variable counts as unset. */
+/** Parses the named options. A flag beats the environment, where an empty variable that `checkEnvironment` allows counts as unset. */
 export function resolveSettings(names: readonly OptionName[], flags: Flags, env: NodeJS.ProcessEnv): Settings {
   const settings: Record<string, unknown> = {};
   for (const name of names) {
@@ -21,16 +21,6 @@ export function resolveSettings(names: readonly OptionName[], flags: Flags, env:
     if (values.length > 0) settings[name] = spec.repeats ? values : values.at(-1);
   }
   return settings as Settings;
-}
-
-/** Parses `text`, and names where it came from if it is refused. */
-export function parseFrom<Value>(origin: string, text: string, parse: (text: string) => Value): Value {
-  try {
-    return parse(text);
-  } catch (error) {
-    if (!(error instanceof BackupError)) throw error;
-    throw usageError(`cannot use "${text}" for ${origin}: ${error.message}`, error.hint);
-  }
 }
 
 /** The repository to use, or undefined for the default one. */

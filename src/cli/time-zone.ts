@@ -7,29 +7,26 @@ const DAY_MS = 24 * 60 * MINUTE_MS;
 const OFFSET = /^([+-])(?:(\d\d?)(?::(\d\d))?|(\d\d)(\d\d))$/;
 // The most that PostgreSQL takes.
 const OFFSET_HOURS_MAX = 15;
-/** Only for hints: what common abbreviations are likely to stand for. */
-const ABBREVIATED_ZONES: readonly (readonly [abbreviation: RegExp, zone: string])[] = [
-  [/^E[SD]?T$/, 'America/New_York'],
-  [/^C[SD]?T$/, 'America/Chicago'],
-  [/^M[SD]?T$/, 'America/Denver'],
-  [/^P[SD]?T$/, 'America/Los_Angeles'],
-  [/^BST$/, 'Europe/London'],
-  [/^CES?T$/, 'Europe/Berlin'],
-  [/^EES?T$/, 'Europe/Athens'],
-  [/^MSK$/, 'Europe/Moscow'],
-  [/^IST$/, 'Asia/Kolkata'],
-  [/^(CST|PRC)$/, 'Asia/Shanghai'],
-  [/^JST$/, 'Asia/Tokyo'],
-  [/^AE[SD]T$/, 'Australia/Sydney'],
-];
+/** Go prints the offset and then the zone's abbreviation, which for some zones is an offset too. */
+const OFFSET_AND_NAME = /^([+-]\d{4}) (?:[a-z]{3,5}|[+-]\d{2,4})$/i;
+/** As JavaScript, Java and Windows print it, with + for east. `UTC+8` is not among these: to TZ it is in the west. */
+const PREFIXED_OFFSET = /^(?:UTC|GMT) ?([+-](?:\d\d:?\d\d|00?))$/i;
 
 /** Minutes east of UTC when the clocks of `zone` show `clock`. The zone is an offset, UTC or an IANA name. */
 export function offsetOfWallClock(clock: WallClock, zone: string): number {
   if (/^(Z|UTC|GMT)$/i.test(zone)) return 0;
   const shown = formatWallClock(clock);
-  if (/^[+-]/.test(zone)) return parseOffset(zone, shown);
-  // ICU takes CST for Chicago's time, in summer too, and BST for Bangladesh's.
-  const offsetAt = zone.length > 3 ? offsetsOf(zone) : null;
+  const numeric = (OFFSET_AND_NAME.exec(zone) ?? PREFIXED_OFFSET.exec(zone))?.[1] ?? zone;
+  if (/^[+-]/.test(numeric)) return parseOffset(numeric, shown);
+  // ICU has meanings of its own for many words of three letters.
+  if (zone.length <= 3) throw explainZone(zone, shown);
+  return offsetInZone(clock, zone);
+}
+
+/** The same for a name that is known to be a zone's, such as CET or PRC. */
+export function offsetInZone(clock: WallClock, zone: string): number {
+  const shown = formatWallClock(clock);
+  const offsetAt = offsetsOf(zone);
   if (!offsetAt) throw explainZone(zone, shown);
 
   const [before, after] = [offsetAt(clock.ms - DAY_MS), offsetAt(clock.ms + DAY_MS)];
@@ -60,6 +57,19 @@ export function localZone(): string | null {
   return name && offsetsOf(name) ? name : null;
 }
 
+/** The name in a value of PostgreSQL's `timezone`. */
+export function zoneOfSetting(setting: string): string {
+  return setting.replace(/^posix\//i, '');
+}
+
+/** Minutes east of UTC under such a value at some moment. Null for `localtime` and for a POSIX rule with summer time. */
+export function offsetOfSetting(setting: string, ms: number): number | null {
+  if (/^[+-]?\d+(\.\d+)?$/.test(setting)) return Math.round(Number(setting) * 60);
+  const [, sign, hours, minutes = 0] = /^(?:[a-z]{3,}|<[\w:+-]+>)?([+-]?)(\d\d?)(?::(\d\d))?$/i.exec(setting) ?? [];
+  if (hours !== undefined) return (sign === '-' ? 1 : -1) * (Number(hours) * 60 + Number(minutes));
+  return offsetsOf(zoneOfSetting(setting))?.(ms) ?? null;
+}
+
 /** `+05:30`. */
 export function formatOffset(minutes: number): string {
   const parts = [Math.floor(Math.abs(minutes) / 60), Math.abs(minutes) % 60];
@@ -79,7 +89,7 @@ function parseOffset(text: string, shown: string): number {
 }
 
 /** The zone's offset in minutes at any moment, or null for a zone that is not known. */
-function offsetsOf(timeZone: string): ((ms: number) => number) | null {
+export function offsetsOf(timeZone: string): ((ms: number) => number) | null {
   try {
     const format = new Intl.DateTimeFormat('en-US', { timeZone, timeZoneName: 'longOffset' });
     return (ms) => parseOffset(/GMT([+-]\d\d:\d\d)/.exec(format.format(ms))?.[1] ?? '+00', '');
@@ -97,12 +107,10 @@ function explainZone(zone: string, shown: string): Error {
       `write the offset alone, + for east: ${shown}${formatOffset(parseOffset(offset, shown))}`,
     );
   }
-  const likely = ABBREVIATED_ZONES.filter(([abbreviation]) => abbreviation.test(zone.toUpperCase()));
-  if (likely.length > 0 || /^([a-z]{1,3}|[A-Z]{1,5})$/.test(zone)) {
-    const spellings = likely.map(([, name]) => `${shown} ${name}`).join(' or ') || `${shown}+05:30`;
+  if (/^([a-z]{1,3}|[A-Z]{1,5})$/.test(zone)) {
     return usageError(
-      `${zone} is an abbreviation, and those mean different zones in different countries`,
-      `write an offset or the zone's name, as in ${spellings}`,
+      `${zone} is not an abbreviation that the tz database has`,
+      `write an offset or the zone's name, as in ${shown}+05:30 or ${shown} Asia/Kolkata`,
     );
   }
   const names = Intl.supportedValuesOf('timeZone');

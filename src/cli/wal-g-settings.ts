@@ -1,7 +1,6 @@
 import type { Command } from './command.js';
 import type { Settings } from './options.js';
-import { parseCount, parseSwitch } from './parse-values.js';
-import { parseFrom } from './settings.js';
+import { parseCount, parseFrom, parseSwitch } from './parse-values.js';
 
 const WAL_G_BLOCK_BYTES = 4096;
 /** The variables are about reading the data directory, which doctor plans as push does. */

@@ -11,7 +11,8 @@ export interface WallClock {
 const DATES = [/^(\d{4})-(\d\d?)-(\d\d?)(?!\d)/, /^(\d{4})\/(\d\d?)\/(\d\d?)(?!\d)/, /^(\d{4})(\d\d)(\d\d)(?!\d)/];
 const YEAR_LAST = /^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?!\d)(.*)$/s;
 const TIMES = [
-  /^(?:T|\s+)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?:\s*([ap])m\b)?/i,
+  /^(?:T|\s+)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m\b\.?)?/i,
+  /^\s+(\d\d?)()()()\s*([ap])\.?m\b\.?/i,
   /^T(\d\d)(\d\d)(?:(\d\d)(?:[.,](\d+))?)?/i,
 ];
 // Without the space, the 02:30 of 2026-10-18-02:30 would pass for an offset.

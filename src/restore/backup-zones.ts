@@ -38,9 +38,16 @@ async function zonesOf(repositories: Repositories, { source, backup }: Choice): 
 }
 
 async function zonesIn(backup: JointBackup): Promise<readonly string[] | null> {
-  const { postgres, dir } = backup.summary;
+  const { postgres } = backup.summary;
   if (!postgres) return [];
-  if (postgres.config.configFile === null) return null;
+  const { config, timeZones } = postgres;
+  const configured = config.configFile === null ? null : await configuredZones(backup, config.configFile);
+  // The server's answer lacks its own zone where the role that took the backup has another.
+  return (configured ?? timeZones) ? [...new Set([...(configured ?? []), ...(timeZones ?? [])])] : null;
+}
+
+/** Null if a file that might set them was not saved. */
+async function configuredZones(backup: JointBackup, configFile: string): Promise<string[] | null> {
   let isComplete = true;
   const failures: unknown[] = [];
   const reader: ConfigReader = {
@@ -50,11 +57,11 @@ async function zonesIn(backup: JointBackup): Promise<readonly string[] | null> {
     },
   };
   const settings = effectiveSettings([
-    await readConfigTree(postgres.config.configFile, 'settings', reader),
-    await readConfigTree(join(dir, AUTO_FILE), 'settings', reader, { optional: true }),
+    await readConfigTree(configFile, 'settings', reader),
+    await readConfigTree(join(backup.summary.dir, AUTO_FILE), 'settings', reader, { optional: true }),
   ]);
   if (failures.length > 0) throw failures[0];
-  return isComplete ? [...new Set(ZONE_SETTINGS.map((name) => settings.get(name) ?? BUILT_IN_ZONE))] : null;
+  return isComplete ? ZONE_SETTINGS.map((name) => settings.get(name) ?? BUILT_IN_ZONE) : null;
 }
 
 /** The backup's files under the paths that its server knew. `onFailure` tells a failed read from an absent file. */

@@ -12,13 +12,12 @@ test.each([
   ),
   ['20 MiB/sec', 20 * 2 ** 20],
   ['.5kB/s', 500],
+  ...['100Mbps', '100Mbit/s', '100 mbit/s', '0.1 gigabits per second'].map((text) => [text, 12.5e6]),
 ])('%j is %d bytes a second', (text, bytes) => expect(parseRate(text)).toBe(bytes));
 
 test.each([
-  ['100Mbps', 'write 12.5MB/s if you meant bits, or 100MB/s'],
-  ['100mbps', '12.5MB/s'],
+  ['100mbps', 'write 12.5MB/s if you meant bits, or 100MB/s'],
   ['100 Mb/s', '12.5MB/s'],
-  ['1Gbit/s', '0.125GB/s'],
   ['20MB/day', 'write 20MB/s'],
   ['1B/h', '20MB/s'],
   ['fast', '20MB/s'],

@@ -20,16 +20,19 @@ describe('sizes', () => {
     ['4.1G', 4_100_000_000],
     ['512 bytes', 512],
     ['2tib', 2 ** 41],
+    ['512Mb', 512e6],
+    ['1 gigabyte', 1e9],
+    ['2 gigs', 2e9],
+    ['3 Mebibytes', 3 * 2 ** 20],
   ])('"%s" is %d bytes', (text, bytes) => {
     expect(parseSize(text)).toBe(bytes);
   });
 
   test.each([
     ['1,5G', 'write 1.5G or 15G'],
-    ['20Mb', 'write 20MB'],
     ['20 Mbit', 'write 20MB'],
     ['20MBi', 'did you mean 20MB?'],
-    ['2 gigs', 'did you mean 2GiB?'],
+    ['2 gigabyts', 'did you mean 2GiB?'],
     ['20MiB/s', 'did you mean 20MiB?'],
     ['1.5', 'add a unit, as in 1.5GiB'],
     ['9000TiB', 'give a size below 8192TiB'],
@@ -61,17 +64,21 @@ describe('sizes', () => {
     fc.assert(property, { ...SEEDED, numRuns: 5000 });
   });
 
-  test('a read size of 4M is refused in favour of 4MiB', () => {
-    expect(refusal(() => resolveSettings(['readSize'], { readSize: ['4M'] }, {}))).toMatchObject({
-      message: 'cannot use "4M" for --read-size: that is 4000000 bytes, and direct reads need a multiple of 4096',
-      hint: 'write 4MiB',
+  test.each(['4M', '4MB', '4 mb', '4MiB', '4096k', '4 megabytes'])('a read size of %s is 4 MiB', (text) => {
+    expect(parseReadSize(text)).toBe(4 * 2 ** 20);
+  });
+
+  test('a read size that direct I/O cannot use is refused', () => {
+    expect(refusal(() => resolveSettings(['readSize'], { readSize: ['4000000'] }, {}))).toMatchObject({
+      message: 'cannot use "4000000" for --read-size: that is 4000000 bytes, and direct reads need a multiple of 4096',
+      hint: 'write 3908KiB',
     });
   });
 
   test('what a refused read size suggests is accepted', () => {
-    const units = fc.constantFrom('', 'k', 'KiB', 'M', ' mb', '.3MiB');
+    const units = fc.constantFrom('', 'k', 'KiB', '.3MiB');
     const property = fc.property(fc.integer({ min: 1, max: 99_999 }), units, (count, unit) => {
-      fc.pre(parseSize(count + unit) % 4096 !== 0);
+      fc.pre(parseSize(count + unit.replace(/k$/, 'Ki')) % 4096 !== 0);
       const { hint } = refusal(() => parseReadSize(count + unit));
       return parseReadSize(hint.replace('write ', '')) % 4096 === 0;
     });

@@ -8,7 +8,9 @@ import { cliLine } from './scenario.js';
 const PATIENTLY = { timeout: 60_000, interval: 100 };
 
 test('a cluster that archives comes back as it was at a local time between two commits', async () => {
-  const cluster = await startCluster({ settings: { archive_mode: 'on' } });
+  const cluster = await startCluster({
+    settings: { archive_mode: 'on', timezone: 'Asia/Kolkata', log_timezone: 'Asia/Calcutta' },
+  });
   const repo = join(await cluster.ownedDir(), 'repo');
   const run = (args) => runCli([...args, '--repo', repo], { uid: cluster.owner.uid, env: { TZ: 'Asia/Kolkata' } });
   const succeed = async (...args) => {
@@ -46,7 +48,7 @@ test('a cluster that archives comes back as it was at a local time between two c
   for (const end of span.slice(1)) await succeed('restore', target, '--to-time', end, '--dry-run');
   const planned = await succeed('restore', target, '--to-time', local, '--dry-run', '--quiet');
   expect(planned.stdout).toContain(`Would restore backup ${id}`);
-  expect(planned.stderr).toMatch(new RegExp(`^note: --to-time has no zone.*: ${local}\\+05:30\n`));
+  expect(planned.stderr).toMatch(new RegExp(`^note: --to-time is read as ${local}\\+05:30\n`));
   const tooEarly = await run(['restore', target, '--to-time', '2001-01-01', '--json']);
   expect([tooEarly.status, JSON.parse(tooEarly.stdout).error.code]).toEqual([1, 'TARGET_UNREACHABLE']);
   expect(await run(['restore', target, '--to-time', local, '--to-end'])).toMatchObject({ status: 2 });

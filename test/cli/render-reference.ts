@@ -28,8 +28,8 @@ ${COMMANDS.map(commandSection).join('\n\n')}
 
 ${optionTable(COMMON_OPTIONS)}
 
-\`--help\` and \`--version\` work everywhere. A flag beats its environment variable, and an empty variable counts as
-unset, though an empty passphrase is refused.
+\`--help\` and \`--version\` work everywhere. A flag beats its environment variable.
+[Misspelt and empty variables](configuration.md#variables) are refused.
 A switch's variable takes \`1\`, \`true\`, \`yes\` or \`on\`, and \`0\`, \`false\`, \`no\` or \`off\`; \`--no-json\`,
 \`--no-quiet\` and \`--no-verbose\` override it. Options without a variable belong to one run. The others can also be set in the
 [configuration file](configuration.md), whose page says what each command does with several repositories.
@@ -41,9 +41,20 @@ A switch's variable takes \`1\`, \`true\`, \`yes\` or \`on\`, and \`0\`, \`false
 | \`4096\`, \`4096B\` | 4096 |
 | \`20M\`, \`20MB\`, \`20 mb\` | 20 × 10^6; likewise \`k\`, \`G\` and \`T\` |
 | \`20Mi\`, \`20MiB\`, \`1.5GiB\` | 20 × 2^20, 1.5 × 2^30; likewise \`KiB\` and \`TiB\` |
-| \`20Mb\`, \`1,5G\` | refused: they can be read in two ways |
+| \`1 gigabyte\`, \`512 mebibytes\` | the same in words |
+| \`1,5G\` | refused: it can be read in two ways |
 
-A read size is a multiple of 4096 bytes, so write \`4MiB\`, not \`4M\`.
+A read size is a multiple of 4096 bytes and always binary, so \`4MB\` is 4 MiB. A rate is a size for each second, minute or
+hour, or is in bits: \`20MB/s\`, \`72GB/h\`, \`100Mbit/s\`, \`100Mbps\`. \`100Mb/s\` and \`100mbps\` can be either, and are refused.
+
+## Durations
+
+| Written | Read as |
+|---|---|
+| \`90s\`, \`90 min\`, \`6h\`, \`14d\`, \`2 weeks\`, \`3mo\`, \`1y\` | a month has 31 days and a year 366 |
+| \`1h30m\`, \`1 week, 2 days\`, \`01:30:00\`, \`PT1H30M\` | the sum of the parts |
+| \`30m\` | minutes; refused for \`--keep-within\`, \`--keep-wal\`, \`--max-pack-age\` and \`--max-drill-age\`, where it can mean months |
+| \`30\`, \`1:30\` | refused: they can be read in several ways |
 
 ## Times
 
@@ -51,12 +62,17 @@ A read size is a multiple of 4096 bytes, so write \`4MiB\`, not \`4M\`.
 |---|---|
 | \`2026-10-18 02:30:00+08\`, \`2026-10-18 02:30:00.123456+05:30\` | as \`psql\` prints them, to the microsecond |
 | \`2026-10-18T02:30:00Z\`, \`20261018T023000+0800\` | ISO 8601 |
-| \`2026-10-18 02:30 UTC\`, \`2026-10-18 2:30 pm Europe/Berlin\` | in UTC or an IANA zone; seconds are optional |
-| \`2026-10-18 02:30\` | in the local zone (\`TZ\`); a note on standard error gives the offset before the work starts |
-| \`2026-10-18\` | the first moment of that day |
-| \`01/02/2026\`, \`2026-10-18 02:30 CST\`, \`2026-10-18 02:30 UTC+8\` | refused: they can be read in two ways |
+| \`2026-10-18 02:30:00.123 CEST\`, \`Sun Oct 18 02:30:00 UTC 2026\`, \`Sun 2026-10-18 02:30:00 UTC\`, \`2026-10-18 02:30:00 +0000 UTC\` | as PostgreSQL's log, \`date\`, systemd and Go print them; a weekday has to fit |
+| \`2026-10-18 2:30 pm Europe/Berlin\`, \`18 Oct 2026 2pm UTC+02:00\` | in an IANA zone or at an offset; seconds are optional |
+| \`10 minutes ago\`, \`@1792290600\` | back from now, by this host's clock; seconds since 1970 |
+| \`2026-10-18 02:30\`, \`Oct 18 02:30:00\` | in this host's zone (\`TZ\`), and refused unless the database's has the same offset then; without a year, the latest such date |
+| \`2026-10-18\` | the first moment of that day, likewise |
+| \`2026-10-18 02:30 CST\`; also \`CDT\`, \`IST\`, \`PST\`, and one that is out of season, like \`CET\` in July | in the host's or the database's zone if that goes by this abbreviation then, and otherwise refused |
+| \`01/02/2026\`, \`2026-10-18 02:30 UTC+8\` | refused: they can be read in two ways |
 | \`2026-10-25 02:30 Europe/Berlin\`, \`2026-03-29 02:30 Europe/Berlin\` | refused: a clock change repeats or skips them, so give the offset |
 
+The database's zones are its \`timezone\` and \`log_timezone\` in the newest backup, or the one that \`--backup\` names. Unless a
+time ends in an offset or UTC, a note on standard error says what it was read as before the work starts.
 Years go from 1970 to 2200. The spans that \`list\` prints can be given to \`--to-time\` as they are.
 
 ## Output

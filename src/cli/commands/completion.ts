@@ -1,6 +1,5 @@
 import type { Command } from '../command.js';
-import { parseChoice } from '../parse-values.js';
-import { parseFrom } from '../settings.js';
+import { parseChoice, parseFrom } from '../parse-values.js';
 
 const SHELLS = ['bash', 'zsh', 'fish'] as const;
 
