@@ -8,6 +8,9 @@ import type { OutputMode } from './output-mode.js';
 import type { Flags } from './settings.js';
 import { withWalGSettings } from './wal-g-settings.js';
 
+/** The library checks what one call writes to, but `init` takes a call for each repository and the others only foresee. */
+const PLAIN_CHECKED_COMMANDS = ['init', 'doctor', 'setup'];
+
 /** A command line that has been parsed. */
 export interface Invocation {
   readonly command: Command;
@@ -51,6 +54,9 @@ export async function invoke(
   if (command.options.includes('repo') && !settings.repo) {
     const warning = await explainMissingRepository(env);
     if (warning) job.onWarning?.(warning);
+  }
+  if (PLAIN_CHECKED_COMMANDS.includes(command.name)) {
+    (await import('../pipeline/plain-choice.js')).refusePlainByMistake(settings.repo ?? [], settings, { env });
   }
 
   const run = (): Promise<Outcome> => runInRepositories(command, args, { settings, repositories }, job, note, origins);

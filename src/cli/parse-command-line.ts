@@ -4,12 +4,13 @@ import type { BackupError } from '../errors.js';
 import type { JobOptions } from '../progress.js';
 import type { Command, Outcome } from './command.js';
 import { COMMANDS } from './commands/index.js';
+import { checkEnvironment } from './environment.js';
 import { EXIT_MEANINGS } from './exit-codes.js';
 import { intendedCommand } from './intended-command.js';
 import { invoke, type Surroundings } from './invoke.js';
 import { COMMON_OPTIONS, flagName, OPTIONS, type OptionName, type OptionSpec } from './options.js';
-import { parseText } from './parse-values.js';
-import { type Flags, parseFrom, resolveSettings } from './settings.js';
+import { parseFrom, parseText } from './parse-values.js';
+import { type Flags, resolveSettings } from './settings.js';
 import { formatTable } from './table.js';
 import { usageError } from './usage-error.js';
 
@@ -42,6 +43,8 @@ export function parseCommandLine(args: readonly string[], env: NodeJS.ProcessEnv
   for (const command of COMMANDS) {
     const parser = addCommand(program, command).action(() => {
       const flags = parser.optsWithGlobals<Flags>();
+      // No mistake may leave a cap in force.
+      if (!flags.release) checkEnvironment(command.name, command.options, flags, env);
       const given = resolveSettings([...COMMON_OPTIONS, ...command.options], flags, env);
       const typed = parser.args.map((text, index) => parseFrom(command.arguments[index]?.name ?? '', text, parseText));
       request = (job, note) => invoke({ command, args: typed, flags, given, env }, around, job, note);

@@ -1,12 +1,13 @@
 import { createRepository, noteUse } from '../backup/prepare-repository.js';
-import { BackupError } from '../errors.js';
+import { BackupError, hasCode } from '../errors.js';
 import { listAsReader } from '../pipeline/announce.js';
 import { planCopyLanes, type Tuning } from '../pipeline/budget.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import { type OpenedRepository, openRepository, tuningWith } from '../pipeline/open-repository.js';
 import { Pacer } from '../pipeline/pacer.js';
-import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
+import { refusePlainByMistake } from '../pipeline/plain-choice.js';
+import { type KeyOptions, NO_KEY, type RepositoryInput } from '../pipeline/repository-input.js';
 import type { Restraint } from '../pipeline/restraint.js';
 import type { JobOptions } from '../progress.js';
 import { refuseIfUsedBefore } from '../repository/host-state.js';
@@ -75,12 +76,9 @@ export function copy(options: CopyOptions): Promise<CopyResult> {
       const { caps } = job;
       const origin = await openRepository(job, options.repo, options, { caps });
       const from = origin.repository;
-      const destination = await openRepository(
-        job,
-        options.to,
-        { io: options.io, ...destinationKey(from, options) },
-        { caps },
-      );
+      const toKey = destinationKey(from, options);
+      refusePlainByMistake([options.to], toKey, { flag: '--to-key-file' });
+      const destination = await openRepository(job, options.to, { io: options.io, ...toKey }, { caps });
       const to = destination.repository;
       if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
       await from.mustExist();
@@ -161,13 +159,20 @@ async function largestSegment(
 }
 
 async function makeIfAbsent(job: Job, opened: OpenedRepository, from: Repository): Promise<void> {
-  if (!(await opened.repository.exists())) {
+  if (!(await opened.repository.exists().catch(explainPlainDestination))) {
     if (opened.description) refuseIfUsedBefore(opened.repository.storage.url);
     await createRepository(opened, false);
     const { key, storage } = opened.repository;
     if (from.key && !key) job.warn(`${from.storage.url} is encrypted, but the new ${storage.url} is NOT`);
   }
   await noteUse(job, opened);
+}
+
+function explainPlainDestination(error: unknown): never {
+  if (!hasCode(error, 'KEY_UNEXPECTED')) throw error;
+  throw new BackupError('KEY_UNEXPECTED', (error as BackupError).message, {
+    hint: `check --to, and who can write there; to copy into it in clear text, pass --to-key-file ${NO_KEY}`,
+  });
 }
 
 function resultOf({ job, from, to, sent }: Crossing, outcomes: readonly SourceOutcome[]): CopyResult {

@@ -7,6 +7,8 @@ import { parseStorageUrl } from '../storage/storage-url.js';
 /** The value of `key-file` for a plain repository beside encrypted ones. */
 export const NO_KEY = 'none';
 const OWN_SETTING = /^(key-file|optional)=(.*)$/s;
+/** A setting, however it is spelt, or an option that was quoted along with the path. */
+const STRAY_SETTING = /\?\s*[\w-]+\s*=|[?&#;,\s]-*(key[_-]?(file|path)|passphrase|password|optional)\s*=|\s--key/i;
 
 /** What encrypts a new repository, or opens an encrypted one. A key file beats a passphrase. */
 export interface KeyOptions {
@@ -28,6 +30,8 @@ export interface ResolvedRepository {
   /** Without the settings below. */
   readonly place: string | Storage;
   readonly secret: Secret | null;
+  /** It was given a key, or `none`. */
+  readonly isKeyStated: boolean;
   readonly optional: boolean;
 }
 
@@ -38,7 +42,8 @@ export function resolveRepository(input: RepositoryInput, shared: KeyOptions): R
   const { keyFile, passphrase } = [given, inUrl].find(hasKey) ?? shared;
   let secret: Secret | null = passphrase === undefined ? null : { passphrase };
   if (keyFile !== undefined) secret = keyFile === NO_KEY ? null : { keyFile: resolve(keyFile) };
-  return { place: inUrl.repo, secret, optional: given.optional ?? inUrl.optional ?? false };
+  const isKeyStated = hasKey({ keyFile, passphrase });
+  return { place: inUrl.repo, secret, isKeyStated, optional: given.optional ?? inUrl.optional ?? false };
 }
 
 /** Where a URL or a path leads, whatever settings it carries. Refuses one that cannot be used. */
@@ -50,11 +55,15 @@ function hasKey({ keyFile, passphrase }: KeyOptions): boolean {
   return keyFile !== undefined || passphrase !== undefined;
 }
 
-// A plain path has no settings: a question mark in it is part of a name.
+// A plain path has no settings: a lone question mark in it is part of a name.
 function takeSettings(url: string): RepositorySettings {
   const queryAt = /^[a-z][a-z0-9+.-]*:\/\//i.test(url) ? url.indexOf('?') : -1;
   // Taken for a name, it would quietly make a plain repository.
-  if (queryAt < 0 && /[?&](key-file|optional)=/.test(url)) throw refusal('only a URL can have settings, not a path');
+  if (STRAY_SETTING.test(queryAt < 0 ? url : url.slice(0, queryAt))) {
+    throw refusal(
+      url.includes('://') ? 'its settings do not start with ?' : 'only a URL can have settings, not a path',
+    );
+  }
   if (queryAt < 0) return { repo: url };
   const own = new Map<string, string>();
   const others: string[] = [];
@@ -81,6 +90,6 @@ function decode(text: string): string {
 
 function refusal(why: string): BackupError {
   return new BackupError('USAGE', `cannot use the repository URL: ${why}`, {
-    hint: 'write it like file:///backups?key-file=/etc/backup.key&optional=true, with % as %25',
+    hint: "write it like file:///backups?key-file=/etc/backup.key&optional=true, with a name's ?, = and % as %3F, %3D and %25",
   });
 }

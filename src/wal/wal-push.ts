@@ -4,6 +4,7 @@ import { BackupError, toBackupError } from '../errors.js';
 import type { Tuning } from '../pipeline/budget.js';
 import { checkCompressLevel } from '../pipeline/compress-level.js';
 import { runJob } from '../pipeline/job.js';
+import { refusePlainByMistake } from '../pipeline/plain-choice.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { JobOptions } from '../progress.js';
 import { walObjectName } from '../repository/layout.js';
@@ -141,11 +142,13 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
   });
 }
 
-function checkOptions({ path, repos = [], compressLevel }: WalPushOptions): RepositoryInput[] {
+function checkOptions(options: WalPushOptions): RepositoryInput[] {
+  const { path, repos, compressLevel } = options;
   if (typeof path !== 'string' || path === '') {
     throw new BackupError('USAGE', 'no file was given', { hint: 'pass the path that PostgreSQL gives as %p' });
   }
-  if (!Array.isArray(repos)) throw new BackupError('USAGE', 'repos is not a list', { hint: 'pass it as repos: [url]' });
   checkCompressLevel(compressLevel);
-  return requireRepositories(repos);
+  const inputs = requireRepositories(repos);
+  refusePlainByMistake(inputs, options);
+  return inputs;
 }

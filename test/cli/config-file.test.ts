@@ -59,7 +59,7 @@ test('the settings of a repository reach the library whatever characters they ho
     const { place, ...rest } = resolveRepository(configure('push', text).settings.repo[0], {});
     expect([decodeURIComponent(new URL(place).pathname), rest]).toEqual([
       dir,
-      { secret: { keyFile: key }, optional: true },
+      { secret: { keyFile: key }, isKeyStated: true, optional: true },
     ]);
   });
   fc.assert(property, { seed: 1 });
@@ -77,12 +77,22 @@ test("a shared key file is relative to its file, and yields to the environment's
   expect(configure('list', 'key-file = "k"', { passphrase: 'p' }).settings).toEqual({ passphrase: 'p' });
 });
 
+test('a named repository that is given by its URL has its key, unless another is given', () => {
+  expect(configure('push', TWO, { repo: ['s3://b/p/'] }).settings.repo).toEqual([FAR.replace('p?', 'p/?')]);
+  expect(configure('push', TWO, { repo: ['s3://b/p'], keyFile: 'k' }).settings.repo).toEqual(['s3://b/p']);
+});
+
 test('copy --to takes a name, and copies from the other configured repository', () => {
   expect(configure('copy', TWO, { to: 'far' }).settings).toMatchObject({ repo: ['/etc0/near'], to: FAR });
 });
 
 test("a named destination has the key that a push would give it, not the source's", () => {
-  expect(configure('copy', TWO, { to: 'near' }).settings).toEqual({ repo: [FAR], to: '/etc0/near', toKeyFile: 'none' });
+  expect(refusal(() => configure('copy', TWO, { to: 'near' })).message).toContain('[repo.near] has no key-file');
+  expect(configure('copy', `key-file = "none"\n${TWO}`, { to: 'near' }).settings).toMatchObject({
+    repo: [FAR],
+    to: '/etc0/near',
+    toKeyFile: 'none',
+  });
   expect(configure('copy', `key-file = "k"\n${TWO}`, { to: 'near' }).settings.toKeyFile).toBe('/etc0/k');
   expect(configure('copy', TWO, { to: 'near', passphrase: 'p' }).settings.toPassphrase).toBe('p');
 });

@@ -102,8 +102,11 @@ test('the options of one restore reach the library from flags, and never from th
     '--no-recover',
   ];
   const names = ['TO_LSN', 'TO_NAME', 'TO_XID', 'TO_END', 'TO_BACKUP_END', 'DELTA', 'DISCARD_WAL', 'DRY_RUN'];
-  const env = Object.fromEntries(names.map((name) => [`DIRECT_BACKUP_${name}`, '1']));
-  await render(['restore', 'dir', ...flags], RESTORED, env);
+  for (const variable of names.map((name) => `DIRECT_BACKUP_${name}`))
+    await expect(render(['restore', 'dir', ...flags], RESTORED, { [variable]: '1' })).rejects.toThrow(
+      `${variable} is never read`,
+    );
+  await render(['restore', 'dir', ...flags], RESTORED);
   const toTime = '2026-10-18T02:30:00.000001+08:00';
   expect(restore.mock.lastCall).toEqual([
     { dir: 'dir', toTime, timeline: 10, allowGap: true, standby: true, noRecover: true, tablespaceMap: {} },

@@ -20,6 +20,7 @@ test('a file alone sends backups and WAL to a directory and an encrypted bucket,
     `dbname = "${cluster.conninfo}"
     [repo.near]
     url = "near"
+    key-file = "none"
     [repo.far]
     url = "s3://${bucket}/${prefix}"
     endpoint = "${endpoint}"

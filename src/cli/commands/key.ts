@@ -26,12 +26,12 @@ export const keyCommand: Command = {
     'key add --repo s3://backups/main --key-file /etc/backup.key --new-key-file safe.key --label safe',
     'key remove 3f9a01bc --repo s3://backups/main --key-file safe.key',
   ],
-  async run([action = '', id], settings, { signal, onWarning }) {
+  async run([action = '', id], { newKeyFile, newPassphrase, label, ...settings }, { signal, onWarning }) {
     if (!ACTIONS.includes(action)) throw usageError('key has no such action', USAGE_HINT);
     if ((action === 'remove') !== (id !== undefined)) {
       throw usageError(`key ${action} ${id === undefined ? 'needs an' : 'takes no'} ID`, USAGE_HINT);
     }
-    if (action !== 'add' && (settings.newKeyFile ?? settings.label) !== undefined) {
+    if (action !== 'add' && (newKeyFile ?? label) !== undefined) {
       throw usageError('only key add takes --new-key-file and --label', USAGE_HINT);
     }
     const options = { ...settings, repo: onlyRepository(settings.repo), signal, onWarning };
@@ -41,7 +41,9 @@ export const keyCommand: Command = {
       const lines = formatTable([['ID', 'ADDED', 'KIND', 'STATE', 'LABEL'], ...result.keys.map(describeKey)]);
       return { result, lines, warnings: result.warnings };
     }
-    const result = await (id === undefined ? keyAdd(options) : keyRemove({ ...options, id }));
+    const result = await (id === undefined
+      ? keyAdd({ ...options, newKeyFile, newPassphrase, label })
+      : keyRemove({ ...options, id }));
     const lines =
       id === undefined
         ? [`The key ${result.id} opens ${result.url}`]

@@ -74,11 +74,19 @@ function describeBackup(result: PushResult): string[] {
     ...describeReuse(result),
     ...(result.wal ? [['WAL', WAL_PLACES[result.wal]]] : []),
     ...(result.walFilesFilled > 0 ? [['filled in', formatCount(result.walFilesFilled, 'missed WAL file')]] : []),
+    ['encrypted', describeEncryption(result)],
     ['reads', `${io.mode}, ${formatReads(io)}`],
     ...describeFootprint(result.footprint),
     ...result.repos.map((one) => ['repository', result.repos.length > 1 ? describeRepository(one) : one.url]),
   ]);
   return [`Backup ${result.id} (${result.kind}) took ${formatDuration(result.seconds)}`, ...facts.map((f) => `  ${f}`)];
+}
+
+function describeEncryption({ repos }: PushResult): string {
+  const stored = repos.filter((one) => one.ok);
+  const plain = stored.filter(({ encrypted }) => !encrypted);
+  if (plain.length === 0) return 'yes';
+  return plain.length === stored.length ? 'no' : `not in ${plain.map(({ url }) => url).join(', ')}`;
 }
 
 function describeFootprint(footprint: Footprint): string[][] {

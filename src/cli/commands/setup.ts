@@ -36,7 +36,7 @@ export const setupCommand: Command = {
     const { splitForSetup } = await import('../config/setup-configuration.js');
     const { own, configuration } = splitForSetup(origins);
     const { setup } = await import('../../index.js');
-    const result = await setup({ ...own, dir, repos: own.repo, patroni, unit, configuration });
+    const result = await setup({ ...own, dir, patroni, unit, configuration });
     return { result, lines: [...describeFiles(result), ...describeSteps(result)], warnings: result.warnings };
   },
 };

@@ -1,9 +1,10 @@
-import { locationOf, NO_KEY } from '../../pipeline/repository-input.js';
+import { locationOf, NO_KEY, resolveRepository } from '../../pipeline/repository-input.js';
 import { formatS3Url, placeOf } from '../../storage/storage-url.js';
 import type { Command, Origins } from '../command.js';
 import { OUTPUT_OPTIONS, type Settings } from '../options.js';
-import { parseFrom } from '../settings.js';
-import { type NamedRepository, withoutKeyFile } from './named-repository.js';
+import { parseFrom } from '../parse-values.js';
+import { usageError } from '../usage-error.js';
+import { type NamedRepository, withKeyOf, withoutKeyFile } from './named-repository.js';
 import { findNamed, readConfig } from './read-config.js';
 
 export interface Configured {
@@ -28,11 +29,11 @@ export function applyConfig(command: Command, origins: Origins): Configured {
   const settings = { ...only({ ...filed, ...keys }), ...given };
   if (!command.options.includes('repo')) return { settings };
 
+  const hasKey = (settings.keyFile ?? settings.passphrase) !== undefined;
+  const hasToKey = (settings.toKeyFile ?? settings.toPassphrase) !== undefined;
   const choose = (flag: string, text: string): Chosen =>
-    parseFrom(flag, text, () => findNamed(text, config.repositories)) ?? {
-      url: text,
-      ...rulesAt(text, config.repositories),
-    };
+    parseFrom(flag, text, () => findNamed(text, config.repositories)) ??
+    byUrl(text, config.repositories, flag === '--to' ? hasToKey : hasKey);
   const urlOf = ({ name, url }: Chosen, hasKeyFlag: boolean): string =>
     name && hasKeyFlag ? withoutKeyFile(url) : url;
   const to = settings.to === undefined ? undefined : choose('--to', settings.to);
@@ -45,7 +46,7 @@ export function applyConfig(command: Command, origins: Origins): Configured {
     settings: {
       ...settings,
       ...(repo.length > 0 && { repo }),
-      ...(to?.name && destinationKey(settings)),
+      ...(to?.name && !hasToKey && destinationKey(settings, to, repo)),
       ...(to && { to: urlOf(to, flags.toKeyFile !== undefined) }),
     },
     repositories: sources.map(({ name, rules = {} }) => ({
@@ -55,22 +56,25 @@ export function applyConfig(command: Command, origins: Origins): Configured {
   };
 }
 
-/** What a named repository keeps, it keeps when it is given by its URL too. */
-function rulesAt(url: string, repositories: readonly NamedRepository[]): Partial<Pick<NamedRepository, 'rules'>> {
+/** A named repository has its rules when it is given by its URL too, and its key unless another is given. */
+function byUrl(url: string, repositories: readonly NamedRepository[], hasKey: boolean): Chosen {
   const where = (text: string): string => {
     const location = locationOf(text);
     return location.kind === 'directory' ? location.path : placeOf(formatS3Url(location));
   };
   const named = repositories.find((one) => where(one.url) === where(url));
-  return named ? { rules: named.rules } : {};
+  return named ? { url: hasKey ? url : withKeyOf(named, url), rules: named.rules } : { url };
 }
 
 /** A copy passes the source's key on by default, but a named repository has the key that a push would give it. */
-function destinationKey({ keyFile, passphrase, toKeyFile, toPassphrase }: Settings): Settings {
-  if ((toKeyFile ?? toPassphrase) !== undefined) return {};
-  return keyFile === undefined && passphrase !== undefined
-    ? { toPassphrase: passphrase }
-    : { toKeyFile: keyFile ?? NO_KEY };
+function destinationKey({ keyFile, passphrase }: Settings, to: Chosen, sources: readonly string[]): Settings {
+  if (keyFile !== undefined) return { toKeyFile: keyFile };
+  if (passphrase !== undefined) return { toPassphrase: passphrase };
+  if (resolveRepository(to.url, {}).isKeyStated || !sources.some((url) => resolveRepository(url, {}).secret)) return {};
+  throw usageError(
+    `the source is encrypted, but [repo.${to.name}] has no key-file, so the copy would be in clear text`,
+    `give [repo.${to.name}] a key-file; if it is to be plain, write key-file = "${NO_KEY}" there, or add --to-key-file ${NO_KEY}`,
+  );
 }
 
 type Chosen = Pick<NamedRepository, 'url'> & Partial<NamedRepository>;

@@ -1,5 +1,5 @@
 import { pathToFileURL } from 'node:url';
-import { locationOf } from '../../pipeline/repository-input.js';
+import { locationOf, resolveRepository } from '../../pipeline/repository-input.js';
 import { URL_SETTING_NAMES } from '../../storage/storage-url.js';
 import { RETENTION_OPTIONS, type Settings } from '../options.js';
 import { parseSwitch } from '../parse-values.js';
@@ -60,6 +60,13 @@ export function readLocation(document: TomlDocument, text: string): string {
 
 export function withoutKeyFile(url: string): string {
   return url.replace(/(?<=[?&])key-file=[^&]*&?/, '').replace(/[?&]$/, '');
+}
+
+/** `url` with the key file of the named repository that it leads to, unless it has one of its own. */
+export function withKeyOf(named: NamedRepository, url: string): string {
+  const [, keyFile] = /[?&]key-file=([^&]*)/.exec(named.url) ?? [];
+  if (keyFile === undefined || resolveRepository(url, {}).isKeyStated) return url;
+  return withSettings(url, new Map([['key-file', decodeURIComponent(keyFile)]]));
 }
 
 function readSetting(document: TomlDocument, key: string, value: unknown): string {

@@ -12,7 +12,7 @@ export function splitForSetup(origins: Origins): { own: Settings; configuration:
   const section = Object.entries(readConfig(origins, 'setup').settings).filter(
     ([name, value]) => !isDeepStrictEqual(value, top[name as keyof Settings]),
   );
-  const { keyFile, ...rest }: Settings = { ...Object.fromEntries(section), ...given };
+  const { keyFile, json, quiet, verbose, config, ...rest }: Settings = { ...Object.fromEntries(section), ...given };
   const urls = Object.fromEntries(repositories.map(({ name, url }) => [name, url]));
   const chosen = rest.repo ?? top.repo ?? Object.keys(urls);
   // Only a flag beats a named repository's own key, so a key from elsewhere must not become one.

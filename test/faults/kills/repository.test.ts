@@ -43,7 +43,7 @@ testKills(
       }
       if (starts()) {
         const target = await site.newTarget();
-        await restore({ ...place, ...target, readers: 1 });
+        await restore({ ...place, dir: target.dir, tablespaceMap: target.tablespaceMap, readers: 1 });
         expect(await site.recoveredRows(target.dir)).toBe(await site.rows());
       }
     }
