@@ -9,6 +9,7 @@ import { type FoundSlot, KEYS_MAX, KeyRing, type Unlocked } from '../repository/
 import { type AboutKey, describeSlot } from '../repository/key-slot.js';
 import type { Repository } from '../repository/repository.js';
 import { loadSecret, type Secret } from '../repository/secret.js';
+import { withConfirmations } from '../repository/spare-copies.js';
 
 const LABEL_LENGTH_MAX = 200;
 
@@ -123,11 +124,14 @@ export function keyRemove(options: KeyRemoveOptions): Promise<KeyRemoveResult> {
 
     // Each removal announces itself and then looks, so of two that overlap at least one sees the other.
     const announcement = await ring.announceRemoval(id);
-    if (isLastOf(await ring.read())) {
+    const after = await ring.read();
+    if (isLastOf(after)) {
       await storage.delete([announcement], { signal });
       throw refusal;
     }
     await ring.clearCopiesOf(id);
+    const spares = withConfirmations(after.find((one) => one.id === id)?.spares ?? []);
+    if (spares.length > 0) await storage.delete(spares, { signal });
     // If this fails it may still take effect, so the announcement stays.
     await storage.delete([ring.nameOf(id)], { signal });
     await storage.delete([announcement, ...removals], { signal }).catch(() => {});

@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import type { MasterKey } from '../codec/cipher.js';
 import { BackupError } from '../errors.js';
-import type { Storage } from '../storage/storage.js';
+import type { Storage, StoredObject } from '../storage/storage.js';
 import { DamageError, isMissing, mustExist, onlyDamage } from './damage.js';
 import { decodeSlot, encodeSlot, type KeySlot, openSlot, SLOT_BYTES_MAX } from './key-slot.js';
 import { keysPrefix } from './layout.js';
 import { keyCheckOf } from './marker.js';
 import { emptyKeyFile, type KeyMaterial, type LoadedSecret } from './secret.js';
+import { type SlotObjects, slotsAmong } from './spare-copies.js';
 
 export const KEYS_MAX = 32;
 /** A wrong key is tried on every slot. The room above KEYS_MAX is for additions that race. */
@@ -14,7 +15,7 @@ const SLOTS_READ_MAX = 2 * KEYS_MAX;
 const SLOT_ID = /^[0-9a-f]{16}$/;
 const REMOVAL = /^([0-9a-f]{16})\.removing-[0-9a-f]+$/;
 
-export interface FoundSlot {
+export interface FoundSlot extends SlotObjects {
   readonly id: string;
   readonly slot: KeySlot | DamageError;
   /** The objects that announce its removal. */
@@ -61,11 +62,11 @@ export class KeyRing {
 
   /** Each slot is read after the whole listing, and left out if it has gone by then. */
   async read(): Promise<FoundSlot[]> {
-    const names: string[] = [];
-    for await (const { name } of this.#storage.list(this.#prefix, { signal: this.#signal })) {
-      names.push(name.slice(this.#prefix.length));
-    }
-    const ids = names.filter((name) => SLOT_ID.test(name)).sort();
+    const listed: StoredObject[] = [];
+    for await (const object of this.#storage.list(this.#prefix, { signal: this.#signal })) listed.push(object);
+    const names = listed.map(({ name }) => name.slice(this.#prefix.length));
+    const slots = slotsAmong(listed);
+    const ids = [...slots.keys()].map((name) => name.slice(this.#prefix.length)).filter((id) => SLOT_ID.test(id));
     if (ids.length > SLOTS_READ_MAX) {
       throw new BackupError(
         'LIMIT_EXCEEDED',
@@ -76,11 +77,12 @@ export class KeyRing {
       );
     }
     const found = await Promise.all(
-      ids.map(async (id) => ({
-        id,
-        slot: await this.#readSlot(this.nameOf(id)).catch(onlyDamage),
-        removals: names.filter((name) => REMOVAL.exec(name)?.[1] === id).map((name) => this.#prefix + name),
-      })),
+      ids.sort().map(async (id) => {
+        const objects = slots.get(this.nameOf(id)) as SlotObjects;
+        const slot = await this.#readSlot(this.nameOf(id), objects.holder).catch(onlyDamage);
+        const removals = names.filter((name) => REMOVAL.exec(name)?.[1] === id).map((name) => this.#prefix + name);
+        return { id, slot, removals, ...objects };
+      }),
     );
     return found.filter(({ slot }) => !isMissing(slot));
   }
@@ -156,8 +158,8 @@ export class KeyRing {
     }
   }
 
-  async #readSlot(name: string): Promise<KeySlot> {
-    const stored = this.#storage.get(name, { maxBytes: SLOT_BYTES_MAX, signal: this.#signal });
-    return decodeSlot(name, await mustExist(name, stored));
+  async #readSlot(name: string, holder: string): Promise<KeySlot> {
+    const stored = this.#storage.get(holder, { maxBytes: SLOT_BYTES_MAX, signal: this.#signal });
+    return decodeSlot(name, await mustExist(holder, stored));
   }
 }
