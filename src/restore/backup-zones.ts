@@ -3,6 +3,7 @@ import { basename, dirname, join, relative } from 'node:path';
 import { decodePath, isWithin } from '../io/path-bytes.js';
 import { SAVED_CONFIG_DIRECTORY } from '../postgres/config-discovery.js';
 import { type ConfigReader, effectiveSettings, includedByDirectory, readConfigTree } from '../postgres/config-tree.js';
+import { AUTO_FILE } from '../postgres/seal.js';
 import { ZONE_SETTINGS } from '../postgres/time-zones.js';
 import { type RecoveryOptions, readTarget, type Target } from '../recovery/target.js';
 import { DamageError, onlyDamage } from '../repository/damage.js';
@@ -11,7 +12,6 @@ import { ofSource, selectBackup } from '../repository/select-backup.js';
 import { JointBackup } from './joint-backup.js';
 import { JointBackups } from './joint-history.js';
 import type { JointEntry } from './joint-list.js';
-import { AUTO_FILE } from './replay-lock.js';
 import type { Repositories } from './repositories.js';
 
 /** What PostgreSQL uses where nothing sets a zone. */
