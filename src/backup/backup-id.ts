@@ -1,19 +1,17 @@
+import { byOrderTaken, eraOf, timeMsOf } from '../repository/backup-order.js';
 import { newBackupId } from '../repository/manifest.js';
 
-const ID_TIME = /^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d\.\d{3})Z-/;
-/** An id has four digits for its year, and one with more would not be listed. */
-const TIME_MS_MAX = Date.UTC(10_000, 0) - 1;
+/** How far an id may lie ahead of the clock, for the sake of sorting as text too. */
+const AHEAD_MS_MAX = 7 * 24 * 3600_000;
 
 /**
- * The id of a backup that began at `startedAt`, which sorts after all of `earlier`. `latest`, the choice of a parent
- * and `prune` go by that order, and the clock of this host or of an earlier one may be wrong by days.
+ * The id of a backup that began at `startedAt`, which comes after all of `earlier`. `latest`, the choice of a parent
+ * and `prune` go by that order, and the clock of this host or of an earlier one may be wrong by years.
  */
 export function backupIdAfter(earlier: readonly string[], startedAt: Date): string {
-  const timeMs = earlier.reduce((latest, id) => Math.max(latest, timeMsOf(id) + 1), startedAt.getTime());
-  return newBackupId(new Date(Math.min(timeMs, TIME_MS_MAX)));
-}
-
-function timeMsOf(id: string): number {
-  const [, year, month, day, hour, minute, second] = ID_TIME.exec(id) ?? [];
-  return Date.parse(`${year}-${month}-${day}T${hour}:${minute}:${second}Z`) || 0;
+  const last = earlier.toSorted((a, b) => byOrderTaken({ id: a }, { id: b })).at(-1) ?? '';
+  const timeMs = Math.max(timeMsOf(last) + 1, startedAt.getTime());
+  const beginsEra = timeMs - startedAt.getTime() > AHEAD_MS_MAX;
+  const era = eraOf(last) + Number(beginsEra);
+  return newBackupId(beginsEra ? startedAt : new Date(timeMs)) + (era > 0 ? `-${era}` : '');
 }

@@ -27,6 +27,8 @@ export interface ClusterInfo {
   readonly walMark: WalMark | null;
   /** Every zone in which a running server showed times. Earlier backups and stopped clusters lack it. */
   readonly timeZones?: readonly string[] | undefined;
+  /** Earlier backups lack it. */
+  readonly origin?: Origin | undefined;
   readonly pageSize: number;
   readonly walSegmentSize: number;
   readonly checksums: boolean;
@@ -39,6 +41,24 @@ export interface ClusterInfo {
   readonly newTablespaces: readonly Tablespace[];
   /** Where the configuration lived. Files outside the data directory are saved with the backup. */
   readonly config: ConfigLocations;
+}
+
+/** What tells one copy of a cluster from another. Times are ISO 8601, and null when the directory does not show them. */
+export interface Origin {
+  /** The inode of `PG_VERSION` and its birth time. A move within a file system keeps them, and a copy does not. */
+  readonly directory: string;
+  /** When the directory was made, copied or restored. */
+  readonly madeAt: string | null;
+  /** When its server was last started. */
+  readonly startedAt: string | null;
+  /** When the history file of its timeline was written. */
+  readonly forkedAt: string | null;
+  /** The lines of that file. */
+  readonly ancestors: readonly { readonly timeline: number; readonly endLsn: string }[];
+  /** At the backup's checkpoint, in decimal and with its epoch. It grows only when something is written. */
+  readonly nextXid: string;
+  /** It is a restored copy that nobody has made the original. */
+  readonly isSealed: boolean;
 }
 
 /** The hash of the WAL just before a position. */

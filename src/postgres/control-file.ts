@@ -48,6 +48,8 @@ export interface ControlFile {
   readonly checkpointAt: Date;
   readonly redoLsn: bigint;
   readonly checkpointTimeline: number;
+  /** At that checkpoint, with its epoch. */
+  readonly nextXid: bigint;
   /** How far a standby must replay to be consistent; 0 on a primary. */
   readonly minRecoveryLsn: bigint;
   /** Ahead of `checkpointTimeline` on a standby that has followed a promotion and met no checkpoint since. */
@@ -110,6 +112,7 @@ export function parseControlFile(bytes: Buffer): ControlFile | null {
     checkpointAt: new Date(Number(bytes.readBigInt64LE(104)) * 1000),
     redoLsn: bytes.readBigUInt64LE(40),
     checkpointTimeline,
+    nextXid: bytes.readBigUInt64LE(64),
     minRecoveryLsn: bytes.readBigUInt64LE(136),
     timeline: Math.max(checkpointTimeline, bytes.readUInt32LE(144)),
     isRestoring: bytes.readBigUInt64LE(152) !== 0n,

@@ -28,6 +28,18 @@ const RealPath = v.pipe(
 const tablespacesAt = (location: v.GenericSchema<string>) =>
   v.pipe(v.array(v.object({ oid: Uint32, location })), v.readonly());
 
+const WalMark = v.object({ endLsn: Lsn, hash: v.string() });
+
+const Origin = v.object({
+  directory: v.string(),
+  madeAt: v.nullable(Time),
+  startedAt: v.nullable(Time),
+  forkedAt: v.nullable(Time),
+  ancestors: v.pipe(v.array(v.object({ timeline: Uint32, endLsn: Lsn })), v.readonly()),
+  nextXid: Decimal,
+  isSealed: v.boolean(),
+});
+
 const ClusterFields = v.object({
   version: Uint32,
   systemId: Decimal,
@@ -39,8 +51,9 @@ const ClusterFields = v.object({
   mayLag: v.optional(v.boolean(), false),
   isCutOff: v.optional(v.boolean()),
   archivedUntilLsn: v.optional(v.nullable(Lsn), null),
-  walMark: v.optional(v.nullable(v.object({ endLsn: Lsn, hash: v.string() })), null),
-  timeZones: v.optional(v.array(v.string())),
+  walMark: v.optional(v.nullable(WalMark), null),
+  timeZones: v.optional(v.pipe(v.array(v.string()), v.readonly())),
+  origin: v.optional(Origin),
   pageSize: Count,
   walSegmentSize: v.pipe(Count, v.check(isSegmentSize)),
   checksums: v.boolean(),
@@ -98,7 +111,14 @@ const Contents = v.object({
   /** For the packs that it uses only in part, the bytes that it does not use. */
   unused: v.optional(PackSizes, {}),
   /** For the next push of a running cluster: see postgres/witness.ts. */
-  witness: v.optional(v.object({ path: v.pipe(v.string(), v.regex(/^[\w./]+$/)), identity: v.string() })),
+  witness: v.optional(
+    v.object({
+      path: v.pipe(v.string(), v.regex(/^[\w./]+$/)),
+      identity: v.string(),
+      run: v.optional(v.string()),
+      mark: v.optional(WalMark),
+    }),
+  ),
   /** Which share of the unchanged data its push read again: see backup/incremental/reread.ts. */
   rereadShare: v.optional(Count),
 });

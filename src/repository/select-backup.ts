@@ -1,5 +1,6 @@
 import { BackupError } from '../errors.js';
 import type { ListedBackup } from './repository.js';
+import { retiredSources } from './retired-sources.js';
 import { matchSources } from './source-identity.js';
 
 /** The backups of the sources that `source` picks by name or identifier; all of them without it. */
@@ -19,9 +20,13 @@ export function pickSources(known: readonly string[], source: string | undefined
   });
 }
 
-/** The one backup that an id, a unique start of an id, or `latest` names. `backups` is oldest first. */
-export function selectBackup(backups: readonly ListedBackup[], wanted = 'latest'): ListedBackup {
-  const matches = wanted === 'latest' ? backups : backups.filter(({ id }) => wanted !== '' && id.startsWith(wanted));
+/**
+ * The one backup that an id, a unique start of an id, or `latest` names. `backups` is oldest first. Of a cluster that
+ * was upgraded, `latest` is in the source that had the name at `timeMs`, or else has it now.
+ */
+export function selectBackup(backups: readonly ListedBackup[], wanted = 'latest', timeMs = Infinity): ListedBackup {
+  const matches =
+    wanted === 'latest' ? liveAt(backups, timeMs) : backups.filter(({ id }) => wanted !== '' && id.startsWith(wanted));
   const newest = matches.at(-1);
   if (!newest) {
     const what = wanted === 'latest' ? 'no backup' : `no backup whose id starts with ${JSON.stringify(wanted)}`;
@@ -37,10 +42,17 @@ export function selectBackup(backups: readonly ListedBackup[], wanted = 'latest'
   const sources = sourcesOf(matches);
   if (sources.length > 1) {
     throw new BackupError('SOURCE_AMBIGUOUS', `the repository holds ${sources.length} sources: ${sources.join(', ')}`, {
-      hint: 'choose one with --source; `direct-backup list` shows where each came from',
+      hint: 'choose one with --source, in full if they share a name; `direct-backup list` shows where each came from',
     });
   }
   return newest;
+}
+
+function liveAt(backups: readonly ListedBackup[], timeMs: number): readonly ListedBackup[] {
+  const passedOver = new Set(
+    [...retiredSources(backups)].map(([source, { successor, sinceMs }]) => (sinceMs <= timeMs ? source : successor)),
+  );
+  return backups.filter(({ source }) => !passedOver.has(source));
 }
 
 function sourcesOf(backups: readonly ListedBackup[]): string[] {

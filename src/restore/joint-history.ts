@@ -1,6 +1,7 @@
 // The backups and the WAL of several repositories, as if one held them all.
 import pLimit from 'p-limit';
 import { parseLsn } from '../postgres/lsn.js';
+import { byOrderTaken } from '../repository/backup-order.js';
 import { DamageError, onlyDamage } from '../repository/damage.js';
 import { listMarks } from '../repository/marks.js';
 import type { ListedBackup } from '../repository/repository.js';
@@ -27,7 +28,7 @@ export class JointBackups {
   private constructor(repositories: Repositories, copies: Copies<ListedBackup>) {
     this.#repositories = repositories;
     this.#copies = copies;
-    this.all = firstOfEach(copies).sort((a, b) => Number(a.id > b.id) - Number(a.id < b.id));
+    this.all = firstOfEach(copies).sort(byOrderTaken);
   }
 
   holdersOf({ name }: ListedBackup): number[] {

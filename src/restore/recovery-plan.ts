@@ -35,7 +35,11 @@ export async function planRecovery(
   options: PlanOptions,
 ): Promise<RecoveryPlan> {
   const select = (backups: readonly ListedBackup[]): ListedBackup =>
-    selectBackup(ofSource(backups, options.source), options.backup);
+    selectBackup(
+      ofSource(backups, options.source),
+      options.backup,
+      target.kind === 'time' ? target.timeUs / 1000 : undefined,
+    );
   const wantsLatest = target.value === null && (options.backup ?? 'latest') === 'latest';
   let listed = await JointBackups.list(repositories);
   if (wantsLatest) repositories.requireAll('the latest backup');

@@ -46,11 +46,13 @@ test('backups follow each other in the order that they were taken, whatever the 
 
 test.each([
   ['20260101T000000.000Z-ffff', '20260601T000000.000Z'],
-  ['20261231T235959.999Z-ffff', '20270101T000000.000Z'],
-  ['99991231T235959.999Z-0000', '99991231T235959.999Z'],
+  ['20260603T235959.999Z-ffff', '20260604T000000.000Z'],
+  ['20261231T235959.999Z-ffff', '20260601T000000.000Z-1'],
+  ['99991231T235959.999Z-0000-9', '20260601T000000.000Z-10'],
+  ['20260101T000000.000Z-ffff-1', '20260601T000000.000Z-1'],
   ['20269999Tnonsense', '20260601T000000.000Z'],
-])('in June 2026, the id after %s has the time %s', (earlier, time) => {
-  expect(backupIdAfter([earlier], new Date('2026-06-01')).split('-')[0]).toBe(time);
+])('in June 2026, the id after %s is like %s', (earlier, like) => {
+  expect(backupIdAfter([earlier], new Date('2026-06-01')).replace(/Z-\w{4}/, 'Z')).toBe(like);
 });
 
 describe.each(SEEDS)('seed %i', (seed) => {

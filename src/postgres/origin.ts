@@ -1,0 +1,26 @@
+import { join } from 'node:path';
+import { linkStatus } from '../io/live-files.js';
+import type { Origin } from './cluster-info.js';
+import type { DataDirectory } from './data-directory.js';
+import { formatLsn } from './lsn.js';
+import { readSeal } from './seal.js';
+import { type Ancestor, historyName } from './timeline-history.js';
+
+/** Which copy of its cluster a data directory is. `control` is as of the backup's checkpoint. */
+export async function readOrigin(
+  { dir, control }: Pick<DataDirectory, 'dir' | 'control'>,
+  timeline: number,
+  ancestors: readonly Ancestor[],
+): Promise<Origin> {
+  const version = linkStatus(join(dir, 'PG_VERSION'));
+  const writtenAt = (path: string): string | null => linkStatus(join(dir, path))?.mtime.toISOString() ?? null;
+  return {
+    directory: `${version?.ino} ${version?.birthtimeNs}`,
+    madeAt: version?.birthtimeNs ? version.birthtime.toISOString() : null,
+    startedAt: writtenAt('postmaster.opts'),
+    forkedAt: writtenAt(`pg_wal/${historyName(timeline)}`),
+    ancestors: ancestors.map(({ timeline, endLsn }) => ({ timeline, endLsn: formatLsn(endLsn) })),
+    nextXid: String(control.nextXid),
+    isSealed: (await readSeal(dir))?.hasOwnWal ?? false,
+  };
+}
