@@ -5,7 +5,7 @@ import { distinctLabels, formatGauges, type Gauge } from './prometheus.js';
 
 type Value = Gauge['samples'][number][1];
 
-export function formatMetrics({ ok, checkedAt, repos, backlog, problems }: StatusResult): string[] {
+export function formatMetrics({ ok, checkedAt, restores, repos, backlog, problems }: StatusResult): string[] {
   const repoLabel = distinctLabels();
   const labelled = repos.map((repo) => ({ ...repo, labels: { repo: repoLabel(redactSecrets(placeOf(repo.url))) } }));
   const sources = labelled.flatMap(({ labels, sources }) => {
@@ -23,6 +23,8 @@ export function formatMetrics({ ok, checkedAt, repos, backlog, problems }: Statu
       help,
       sources.map((one) => [one.labels, read(one)]),
     );
+  const restoreLabel = distinctLabels();
+  const outlooks = restores.map((one) => ({ ...one, labels: { source: restoreLabel(one.source) } }));
   const ofBacklog = (name: string, help: string, value: Value): Gauge =>
     gauge(name, help, backlog ? [[{ dir: redactSecrets(backlog.dir) }, value]] : []);
 
@@ -35,14 +37,33 @@ export function formatMetrics({ ok, checkedAt, repos, backlog, problems }: Statu
       STATUS_CHECKS.map((check) => [{ check }, problems.filter((problem) => problem.check === check).length]),
     ),
     gauge(
+      'restore_possible',
+      'Whether a restore with no options would begin.',
+      outlooks.map(({ labels, refusal }) => [labels, refusal === null]),
+    ),
+    gauge(
+      'loss_window_seconds',
+      'How far back from now the changes go that such a restore may lack.',
+      outlooks.map(({ labels, lossSeconds }) => [labels, lossSeconds]),
+    ),
+    gauge(
       'repository_up',
       'Whether the repository could be read.',
       labelled.map(({ labels, readable }) => [labels, readable]),
     ),
     ofSources('source_healthy', 'Whether the source passed its checks in this repository.', (one) => one.ok),
+    ofSources('source_retired', 'Whether a newer cluster has taken over its name.', (one) => one.retiredBy !== null),
+    ofSources('repository_size_bytes', "The source's backups and WAL, as stored.", (one) => one.bytesStored),
     ofSources('last_backup_timestamp_seconds', 'When the last backup finished.', ({ lastBackup }) =>
       unixTime(lastBackup?.finishedAt),
     ),
+    ofSources('last_backup_duration_seconds', 'How long it took.', (one) => one.lastBackup?.durationSeconds),
+    ofSources('last_backup_size_bytes', 'The size of its files.', (one) => one.lastBackup?.bytesTotal),
+    ofSources('last_backup_stored_bytes', 'What it added to the repository.', (one) => one.lastBackup?.bytesStored),
+    ofSources('last_verify_timestamp_seconds', 'When the last verify finished.', ({ lastVerify }) =>
+      unixTime(lastVerify?.finishedAt),
+    ),
+    ofSources('last_verify_success', 'Whether the last verify found no damage.', ({ lastVerify }) => lastVerify?.ok),
     ofSources('last_wal_timestamp_seconds', 'When the last WAL segment was archived.', ({ lastWal }) =>
       unixTime(lastWal?.archivedAt),
     ),

@@ -8,6 +8,8 @@ import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { type ArchiverState, readArchiver } from '../postgres/archiver.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import type { Session } from '../postgres/session.js';
+import { hasArchived } from '../status/check-archiving.js';
+import { checkSeal } from '../status/check-seal.js';
 import { WalArchive } from '../wal/wal-archive.js';
 import { type Finding, ok, problem, skipped, warning } from './finding.js';
 import type { ServerSettings } from './settings.js';
@@ -31,10 +33,7 @@ export async function checkArchiving({ signal, warn }: Job, parts: Parts): Promi
     const message = 'this is a standby, which cannot finish a segment; its backups carry the WAL that they need';
     return skipped('archiving', message, 'run direct-backup doctor on the primary');
   }
-  if (settings.archiveMode === 'off') {
-    const message = 'archive_mode is off, so only the end of each backup can be recovered';
-    return warning('archiving', message, `${setupFix(cluster)}, and restart the server`);
-  }
+  if (settings.archiveMode === 'off') return explainOff(parts);
   const before = await readArchiver(session);
   if (before.command.trim() === '') {
     return problem(
@@ -49,6 +48,19 @@ export async function checkArchiving({ signal, warn }: Job, parts: Parts): Promi
   }
   const fix = `create or mend the repository first; if it still fails, ${FAILING_FIX}`;
   return problem('archiving', `archive_command fails on ${before.failingOn}, so pg_wal grows`, fix);
+}
+
+async function explainOff({ cluster, source, usable }: Parts): Promise<Finding> {
+  const listings = await Promise.all(
+    usable.map(({ repository }) => new WalArchive(repository, source, cluster.version).list()),
+  );
+  const usedTo = listings.some((files) => hasArchived({ files, history: null }));
+  const sealed = await checkSeal(cluster.dir, usedTo);
+  if (sealed) return problem('archiving', sealed.finding.message, sealed.finding.hint);
+  const fix = `${setupFix(cluster)}, and restart the server`;
+  return usedTo
+    ? problem('archiving', 'this source used to archive its WAL, and now archive_mode is off', fix)
+    : warning('archiving', 'archive_mode is off, so only the end of each backup can be recovered', fix);
 }
 
 /** In a job of its own, which fails when every repository has. */

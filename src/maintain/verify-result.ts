@@ -4,30 +4,29 @@ import type { Job } from '../pipeline/job.js';
 import { onlyDamage } from '../repository/damage.js';
 import type { Repository } from '../repository/repository.js';
 import { type VerifyRecord, verifications } from '../repository/verifications.js';
+import type { Timelines } from '../wal/timelines.js';
 import type { ArchivedFile } from '../wal/wal-archive.js';
-import type { Problem } from './problems.js';
 
 /** The latest are kept, since those are the ones that a restore of the newest backup can meet. */
 const DAMAGED_WAL_MAX = 500;
 
 interface Checked extends Pick<VerifyRecord, 'ok' | 'quick' | 'backup'> {
   readonly source: string;
-  readonly files: readonly ArchivedFile[];
-  readonly problems: readonly Problem[];
+  readonly timelines: Timelines | undefined;
 }
 
 /** Needs no right to write. Without it, only damage that goes unrecorded is worth a warning. */
 export async function recordVerify(job: Job, repository: Repository, checked: Checked): Promise<void> {
-  const { source, files, problems, ok, quick, backup } = checked;
+  const { source, timelines, ok, quick, backup } = checked;
+  const files = timelines?.files ?? [];
   try {
     const hasReadAll = !quick && backup === null;
     const previous = hasReadAll
       ? null
       : await verifications.latest(repository, source).catch((error: unknown) => void onlyDamage(error));
     const known = new Set(stillDamaged(previous ?? null, files));
-    const found = new Set(problems.map(({ object }) => object));
     const damagedWal = files
-      .filter((file) => found.has(file.object) || known.has(file))
+      .filter((file) => known.has(file) || (!file.fault && timelines?.findings.of(file.name).damage))
       .slice(-DAMAGED_WAL_MAX)
       .map(({ name, modifiedAt }) => ({ name, storedAtMs: modifiedAt.getTime() }));
     await verifications.add(repository, source, {

@@ -138,9 +138,9 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     const result = resultFor([...remaining, ...lost], bytesChecked, walFiles);
     const backup = isWhole ? null : (chosen[0]?.id ?? null);
     for (const source of gateDamage ? [] : new Set(result.backups.map((one) => one.source))) {
-      const own = result.problems.filter(({ object }) => object.split('/')[1] === source);
-      const files = histories.find((history) => history.source === source)?.timelines.files ?? [];
-      await recordVerify(job, repository, { source, files, problems: own, ok: own.length === 0, quick, backup });
+      const ok = result.problems.every(({ object }) => object.split('/')[1] !== source);
+      const timelines = histories.find((history) => history.source === source)?.timelines;
+      await recordVerify(job, repository, { source, timelines, ok, quick, backup });
     }
     return result;
   });

@@ -1,10 +1,13 @@
+import { restoreFaults } from '../maintain/restore-faults.js';
+import type { Survey } from '../maintain/survey.js';
 import { formatAge } from '../time-text.js';
 import type { Limits } from './limits.js';
 import type { SourceFacts } from './read-sources.js';
 import type { Finding } from './report.js';
 
-export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
-  const { lastBackup, lastWal, lastDrill, isCluster, missingWal, refusal, drillDamage } = facts;
+export function judgeSource({ shown, survey, drillDamage }: SourceFacts, limits: Limits, nowMs: number): Finding[] {
+  const { lastBackup, lastWal, lastDrill, restore, retiredBy } = shown;
+  if (retiredBy !== null) return [];
   const findings: Finding[] = [];
   const checkAge = (
     check: Finding['check'],
@@ -27,21 +30,17 @@ export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
   } else {
     checkAge('backup-age', 'backup', lastBackup, limits.backupSeconds, pushHint);
   }
-  if (refusal !== null) {
+  const { refusal } = restore;
+  if (refusal && refusal.code !== 'BACKUP_NOT_FOUND' && refusal.code !== 'SOURCE_NOT_FOUND') {
+    const isGap = !refusal.code.endsWith('_AMBIGUOUS') && lacksWal(survey);
     findings.push({
-      check: 'restore-refused',
-      message: `a restore would not begin without more options: ${refusal}`,
-      hint: 'see what `direct-backup restore DIR --dry-run` advises',
+      check: isGap ? 'wal-gap' : 'restore-refused',
+      message: `a plain restore would be refused: ${refusal.message}`,
+      hint: isGap ? 'take a backup now, which needs none of that WAL' : refusal.hint,
     });
   }
-  if (missingWal !== null) {
-    findings.push({
-      check: 'wal-gap',
-      message: `the archive lacks ${missingWal}, so recovery from the newest backup cannot reach the end of the WAL`,
-      hint: 'take a backup now, or archive what is missing with `direct-backup wal-push`',
-    });
-  }
-  if (isCluster) {
+  for (const { kind, message, hint } of restoreFaults(survey, nowMs)) findings.push({ check: kind, message, hint });
+  if (survey.archive) {
     const walHint = "look at pg_stat_archiver and the server's log; a quiet server needs archive_timeout";
     checkAge('wal-age', 'archived WAL', lastWal, limits.walSeconds, walHint);
     const drillHint = 'run `direct-backup drill`, and check its timer';
@@ -57,4 +56,10 @@ export function judgeSource(facts: SourceFacts, limits: Limits): Finding[] {
     });
   }
   return findings;
+}
+
+/** Whether WAL that the newest backup needs, or that follows it, has a gap. */
+function lacksWal({ history, gaps }: Survey): boolean {
+  const newest = history?.backups.at(-1)?.cluster;
+  return gaps.some(({ to }) => to === null) || Boolean(newest && history?.timelines.missingFor(newest).length);
 }

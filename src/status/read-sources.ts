@@ -1,14 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, messageOf } from '../errors.js';
-import { describeRecovery } from '../maintain/list.js';
+import { CLOCK_SLACK_MS } from '../maintain/backup-faults.js';
+import { type Survey, surveySource } from '../maintain/survey.js';
+import type { Job } from '../pipeline/job.js';
+import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
-import { chooseTimeline } from '../recovery/choose-timeline.js';
-import { isMissing, onlyDamage } from '../repository/damage.js';
+import { onlyDamage } from '../repository/damage.js';
 import { drillRecords } from '../repository/drill-records.js';
-import type { Repository } from '../repository/repository.js';
 import { matchSources } from '../repository/source-identity.js';
-import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
-import { describeGap } from '../wal/gaps.js';
+import type { DescribedBackup } from '../wal/cluster-history.js';
 import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
 import { secondsSince } from './ages.js';
 import type { SourceStatus } from './report.js';
@@ -17,24 +16,22 @@ import type { SourceStatus } from './report.js';
 const BUSY_ARCHIVE_MS = 60_000;
 const UPLOAD_GRACE_MS = 2000;
 
-export interface SourceFacts extends Omit<SourceStatus, 'ok'> {
-  /** A plain directory has neither WAL nor drills. */
-  readonly isCluster: boolean;
-  /** The segments for want of which the newest backup cannot be recovered to the end of the archive. */
-  readonly missingWal: string | null;
-  /** Why a restore with no options would not begin. */
-  readonly refusal: string | null;
+export interface SourceFacts {
+  readonly shown: Omit<SourceStatus, 'ok'>;
+  readonly survey: Survey;
   /** Why the last drill's record cannot be read. */
   readonly drillDamage: string | null;
 }
 
-/** Every source that has a backup or WAL, or those that `wanted` picks. It reads listings and first frames only. */
+/** Every source that has a backup or WAL, or those that `wanted` picks. */
 export async function readSources(
-  repository: Repository,
+  job: Job,
+  opened: OpenedRepository,
   wanted: string | undefined,
   nowMs: number,
   warn: (warning: string) => void,
 ): Promise<SourceFacts[]> {
+  const { repository } = opened;
   await repository.mustExist();
   const pick = (found: readonly { readonly source: string }[]): string[] => {
     const ids = [...new Set(found.map(({ source }) => source))].sort();
@@ -42,50 +39,45 @@ export async function readSources(
   };
   const listed = await repository.listBackups();
   // Only a listing of all the WAL shows a source that archives but has no backup.
-  const archives = wanted !== undefined && pick(listed).length > 0 ? [] : await listArchives(repository);
-  const sources = pick([...listed, ...archives]);
-  const unusable = new Map<string, string>();
-  const described = await describeBackups(
-    repository,
-    listed.filter(({ source }) => sources.includes(source)),
-    ({ id, name }, error) => {
-      if (isMissing(error)) return;
-      const message = `the backup ${id} cannot be used: ${error.message}`;
-      unusable.set(name, message);
-      warn(message);
-    },
-  );
-  const histories = await loadHistories(repository, described, archives);
+  const archives = wanted !== undefined && pick(listed).length > 0 ? undefined : await listArchives(repository);
 
   const facts: SourceFacts[] = [];
-  for (const source of sources) {
-    const last = described.findLast((one) => one.source === source);
-    const backup = last?.summary;
-    const history = histories.find((one) => one.source === source);
-    // Older WAL goes by its listing, so that a run costs no more as the archive grows.
-    await history?.timelines.examineAll(history.backups.slice(-1).map(({ cluster }) => cluster));
-    const archive = history
-      ? { version: backup?.postgres?.version ?? 0, files: history.timelines.files }
-      : archives.findLast((one) => one.source === source);
+  for (const source of pick([...listed, ...(archives ?? [])])) {
+    const scope = { source, listed, isThorough: false, nowMs, warn };
+    let survey = await surveySource(job, opened, { ...scope, archives });
+    if (mayBeUploading(survey, nowMs)) {
+      await sleep(UPLOAD_GRACE_MS, undefined, { signal: job.signal });
+      survey = await surveySource(job, opened, scope);
+    }
+    const { backups, archive, outlook, bytesStored, recoverable, gaps } = survey;
+    const last =
+      backups.findLast(({ summary }) => Date.parse(summary.finishedAt) < nowMs + CLOCK_SLACK_MS) ?? backups.at(-1);
     const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
     const { drill, drillDamage } = await drillRecords.latest(repository, source).then(
       (drill) => ({ drill, drillDamage: null }),
       (error: unknown) => ({ drill: null, drillDamage: onlyDamage(error).message }),
     );
-    facts.push({
+    const shown = {
       source,
-      lastBackup: last ? ageOfBackup(last, nowMs) : null,
+      retiredBy: null,
+      restore: outlook,
+      bytesStored,
+      lastBackup: last ? describeBackup(last, nowMs) : null,
       lastWal: wal ? { ...wal, ageSeconds: secondsSince(wal.archivedAt, nowMs) } : null,
       lastDrill: drill && { ...drill, ageSeconds: secondsSince(drill.finishedAt, nowMs) },
-      ...(await describeRecovery(history ? [history] : [], warn)),
-      isCluster: archive !== undefined,
-      missingWal: history ? await missingWal(history, nowMs, repository.signal) : null,
-      refusal:
-        unusable.get(listed.findLast((one) => one.source === source)?.name ?? '') ?? (await timelineRefusal(history)),
-      drillDamage,
-    });
+      lastVerify: describeVerify(survey, nowMs),
+      recoverable,
+      gaps,
+    };
+    facts.push({ shown, survey, drillDamage });
   }
   return facts;
+}
+
+/** wal-push stores several segments at once, and a listing is no snapshot, so a later one can show up first. */
+function mayBeUploading({ outlook, archive }: Survey, nowMs: number): boolean {
+  const isBusy = archive?.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS) ?? false;
+  return isBusy && outlook.refusal?.code === 'WAL_GAP';
 }
 
 /** By the time noted in the object: in a copy, the store's own time would make old WAL look fresh. */
@@ -107,51 +99,27 @@ async function lastArchived(
   return last;
 }
 
-async function timelineRefusal(history: ClusterHistory | undefined): Promise<string | null> {
-  try {
-    if (history && history.backups.length > 0) await chooseTimeline(history, undefined, null);
-    return null;
-  } catch (error) {
-    if (hasCode(error, 'TIMELINE_AMBIGUOUS', 'OBJECT_DAMAGED')) return messageOf(error);
-    throw error;
-  }
-}
-
-/** On the way that a restore takes by default: from the newest backup along the highest timeline that it can reach. */
-async function missingWal(
-  { backups, timelines }: ClusterHistory,
-  nowMs: number,
-  signal: AbortSignal,
-): Promise<string | null> {
-  const backup = backups.at(-1)?.cluster;
-  if (!backup) return null;
-  const [needed] = timelines.missingFor(backup);
-  if (needed) return describeGap(needed);
-  const lineages = timelines.numbers([backup]).map((timeline) => timelines.lineage(timeline));
-  const lineage = lineages.findLast((one) => one.includes(backup));
-  const gap = lineage && timelines.route(backup, lineage).gap;
-  if (!gap) return timelines.historiesMissingAbove(lineage?.timeline ?? backup.timeline)[0] ?? null;
-  // wal-push stores several segments at once, and a listing is no snapshot, so a later one can show up first.
-  if (
-    gap.cause === 'missing' &&
-    timelines.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS)
-  ) {
-    await sleep(UPLOAD_GRACE_MS, undefined, { signal });
-    if (await timelines.findings.archive.readInfo(gap.first.name).catch(onlyDamage)) return null;
-  }
-  return describeGap(gap);
-}
-
 /**
- * By whichever clock makes it older. One from a host whose clock is days ahead would pass for new all that time.
- * That of a standby which may have been behind is as old as its data.
+ * Its age is by whichever clock makes it older. One from a host whose clock is days ahead would pass for new all that
+ * time. That of a standby which may have been behind is as old as its data.
  */
-function ageOfBackup(
-  { id, summary: { finishedAt, postgres }, committedAt }: DescribedBackup,
-  nowMs: number,
-): SourceFacts['lastBackup'] {
-  const ages = [finishedAt, committedAt.toISOString()].map((time) => secondsSince(time, nowMs));
-  if (!postgres?.mayLag) return { id, finishedAt, ageSeconds: Math.max(...ages) };
-  const replayedTo = postgres.stopTime;
-  return { id, finishedAt, replayedTo, ageSeconds: Math.max(...ages, secondsSince(replayedTo, nowMs)) };
+function describeBackup({ id, summary, committedAt }: DescribedBackup, nowMs: number): SourceStatus['lastBackup'] {
+  const { startedAt, finishedAt, bytesTotal, bytesStored, postgres } = summary;
+  const replayedTo = postgres?.mayLag ? [postgres.stopTime] : [];
+  const ages = [finishedAt, committedAt.toISOString(), ...replayedTo].map((time) => secondsSince(time, nowMs));
+  return {
+    id,
+    finishedAt,
+    ...(replayedTo[0] && { replayedTo: replayedTo[0] }),
+    ageSeconds: Math.max(...ages),
+    durationSeconds: secondsSince(startedAt, Date.parse(finishedAt)),
+    bytesTotal,
+    bytesStored,
+  };
+}
+
+function describeVerify({ lastVerify }: Survey, nowMs: number): SourceStatus['lastVerify'] {
+  if (!lastVerify) return null;
+  const { damagedWal: _, ...shown } = lastVerify;
+  return { ...shown, ageSeconds: secondsSince(shown.finishedAt, nowMs) };
 }

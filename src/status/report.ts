@@ -1,5 +1,7 @@
-import type { RecoverableSpan, WalGap } from '../maintain/list.js';
+import type { RestoreOutlook } from '../maintain/outlook.js';
+import type { RecoverableSpan, WalGap } from '../maintain/recovery-spans.js';
 import type { DrillRecord } from '../repository/drill-records.js';
+import type { VerifyRecord } from '../repository/verifications.js';
 
 /** The health of the backups. */
 export interface StatusResult {
@@ -7,6 +9,8 @@ export interface StatusResult {
   readonly ok: boolean;
   /** The moment from which the ages are counted. */
   readonly checkedAt: string;
+  /** For each source that is not retired, what a plain `restore` from all these repositories would give. */
+  readonly restores: readonly RestoreOutlook[];
   readonly repos: readonly RepositoryStatus[];
   /** Null unless `dir` is a cluster whose pg_wal could be read. */
   readonly backlog: BacklogStatus | null;
@@ -27,15 +31,26 @@ export interface RepositoryStatus {
 export interface SourceStatus {
   readonly source: string;
   readonly ok: boolean;
+  /** The source that has taken over its name, as after pg_upgrade. A retired source is not checked. */
+  readonly retiredBy: string | null;
+  /** From this repository alone. */
+  readonly restore: RestoreOutlook;
+  /** Of its packs, manifests and WAL. */
+  readonly bytesStored: number;
   readonly lastBackup: {
     readonly id: string;
     readonly finishedAt: string;
     /** Only for a standby that may have been behind: the time of its data, from which the age then counts. */
     readonly replayedTo?: string;
     readonly ageSeconds: number;
+    readonly durationSeconds: number;
+    readonly bytesTotal: number;
+    /** What it added to the repository. */
+    readonly bytesStored: number;
   } | null;
   readonly lastWal: { readonly name: string; readonly archivedAt: string; readonly ageSeconds: number } | null;
   readonly lastDrill: (DrillRecord & { readonly ageSeconds: number }) | null;
+  readonly lastVerify: (Omit<VerifyRecord, 'damagedWal'> & { readonly ageSeconds: number }) | null;
   readonly recoverable: readonly RecoverableSpan[];
   /** Every gap, also those that a later backup has made harmless. */
   readonly gaps: readonly WalGap[];
@@ -52,12 +67,22 @@ export const STATUS_CHECKS = [
   'repository',
   'backup-age',
   'restore-refused',
+  'damage',
+  'offline',
+  'bad-pages',
+  'stale-standby',
+  'future-date',
   'wal-gap',
   'wal-age',
   'drill-failed',
   'drill-age',
   'backlog',
   'archiver-stalled',
+  'archiving-off',
+  'wal-lost',
+  'wal-clash',
+  'sealed',
+  'other-history',
 ] as const;
 /** The subject of a problem that `status` reports. */
 export type StatusCheck = (typeof STATUS_CHECKS)[number];
@@ -65,7 +90,7 @@ export type StatusCheck = (typeof STATUS_CHECKS)[number];
 /** A reason for ill health. */
 export interface StatusProblem {
   readonly check: StatusCheck;
-  /** The repository's URL; null for a problem of the backlog. */
+  /** The repository's URL; null for a problem of the server. */
   readonly repo: string | null;
   readonly source: string | null;
   readonly message: string;

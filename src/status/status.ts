@@ -1,30 +1,35 @@
 import { hostname } from 'node:os';
-import { toBackupError } from '../errors.js';
+import { BackupError, toBackupError } from '../errors.js';
 import { resolveGiven } from '../io/real-path.js';
-import { runJob } from '../pipeline/job.js';
+import { type Forecast, forecastRestore, refusedOutlook } from '../maintain/outlook.js';
+import { type Job, runJob } from '../pipeline/job.js';
+import type { OpenedRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
 import type { JobOptions } from '../progress.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
 import { checkSourceName, identifySource } from '../repository/source-identity.js';
+import { WalArchive } from '../wal/wal-archive.js';
 import { openWalRepositories, type WalRepository, workingRepository } from '../wal/wal-repositories.js';
+import type { StoredWal } from './check-archiving.js';
 import { checkBacklog } from './check-backlog.js';
+import { checkServer } from './check-server.js';
 import { judgeSource } from './judge-source.js';
 import { type Limits, readLimits, type StatusLimits } from './limits.js';
-import { readSources } from './read-sources.js';
+import { readSources, type SourceFacts } from './read-sources.js';
 import type { Finding, RepositoryStatus, StatusProblem, StatusResult } from './report.js';
 
 /** Where `status` looks, and what it calls unhealthy. */
 export interface StatusOptions extends JobOptions, KeyOptions, StatusLimits {
   readonly repo?: RepositoryInput | readonly RepositoryInput[] | undefined;
-  /** Only the source in this directory; for a cluster, its backlog too. */
+  /** Only the source in this directory; a cluster is also compared with what is stored. */
   readonly dir?: string | undefined;
   /** Only this source, by name or identifier. */
   readonly source?: string | undefined;
 }
 
 /**
- * The health of the backups, for monitoring. It writes nothing and connects to no database. Ill health, a repository
+ * What a plain restore would give now, and the health of the backups. It writes nothing and connects to no database. Ill health, a repository
  * that cannot be read included, is in the result; only a wrong option or a `dir` that cannot be read rejects.
  */
 export function status(options: StatusOptions = {}): Promise<StatusResult> {
@@ -42,13 +47,40 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
     const nowMs = Date.now();
     const checked = await Promise.all(opened.map((one) => checkRepository(one, wanted, limits, nowMs)));
     job.signal.throwIfAborted();
+    const forecasts = await forecastAll(job, checked, nowMs);
     const repos = checked.map(({ repo }) => repo);
     const walAges = repos.flatMap(({ sources }) => sources.flatMap(({ lastWal }) => lastWal?.ageSeconds ?? []));
     const { backlog = null, findings = [] } = cluster ? await checkBacklog(cluster, walAges, limits, nowMs) : {};
+    const restores = forecasts.map(({ outlook }) => outlook);
+    // Without every repository, what is lacking is unknown.
+    if (cluster && backlog && repos.every(({ readable }) => readable)) {
+      const [only] = forecasts.length === 1 ? forecasts : [];
+      const stored = checked.flatMap(({ stored }) => stored);
+      const compared = await checkServer(cluster, stored, only?.plan?.replay ?? null, nowMs, job.signal);
+      findings.push(...compared.findings);
+      if (only && compared.lossSeconds !== null) restores[0] = { ...only.outlook, lossSeconds: compared.lossSeconds };
+    }
     const problems = [...checked.flatMap((one) => one.problems), ...findings.map(placed(null, null))];
     const checkedAt = new Date(nowMs).toISOString();
-    return { ok: problems.length === 0, checkedAt, repos, backlog, problems, warnings: job.warnings };
+    return { ok: problems.length === 0, checkedAt, restores, repos, backlog, problems, warnings: job.warnings };
   });
+}
+
+/** A restore that is given several repositories plans from them all together. */
+async function forecastAll(job: Job, checked: readonly CheckedRepository[], nowMs: number): Promise<Forecast[]> {
+  const live = checked.flatMap(({ facts }) => facts.filter(({ shown }) => shown.retiredBy === null));
+  if (checked.length === 1) return live.map(({ survey }) => survey);
+  const [outage] = checked.flatMap(({ outage }) => outage ?? []);
+  const opened = checked.flatMap(({ opened }) => opened ?? []);
+  const forecasts: Forecast[] = [];
+  for (const source of [...new Set(live.map(({ shown }) => shown.source))].sort()) {
+    forecasts.push(
+      outage
+        ? { plan: null, outlook: refusedOutlook(source, outage) }
+        : await forecastRestore(job, opened, source, nowMs),
+    );
+  }
+  return forecasts;
 }
 
 async function chooseSource({
@@ -65,28 +97,45 @@ async function chooseSource({
   return { cluster, wanted: identifySource(place, hostname(), source).id };
 }
 
+interface CheckedRepository {
+  readonly repo: RepositoryStatus;
+  readonly problems: readonly StatusProblem[];
+  readonly facts: readonly SourceFacts[];
+  readonly stored: readonly StoredWal[];
+  /** One of these two is set. */
+  readonly opened?: OpenedRepository;
+  readonly outage?: BackupError;
+}
+
 async function checkRepository(
-  opened: WalRepository,
+  given: WalRepository,
   wanted: string | undefined,
   limits: Limits,
   nowMs: number,
-): Promise<{ repo: RepositoryStatus; problems: StatusProblem[] }> {
-  const { url, job } = opened;
+): Promise<CheckedRepository> {
+  const { url, job, optional } = given;
   const problems: StatusProblem[] = [];
   try {
-    const found = await readSources(workingRepository(opened), wanted, nowMs, (text) => job.warn(`${url}: ${text}`));
-    const sources = found.map((facts) => {
-      const { source, lastBackup, lastWal, lastDrill, recoverable, gaps } = facts;
-      const findings = judgeSource(facts, limits);
-      problems.push(...findings.map(placed(url, source)));
-      return { source, ok: findings.length === 0, lastBackup, lastWal, lastDrill, recoverable, gaps };
+    const repository = workingRepository(given);
+    const opened = { repository, optional, description: null };
+    const facts = await readSources(job, opened, wanted, nowMs, (text) => job.warn(`${url}: ${text}`));
+    const sources = facts.map((one) => {
+      const findings = judgeSource(one, limits, nowMs);
+      problems.push(...findings.map(placed(url, one.shown.source)));
+      return { ...one.shown, ok: findings.length === 0 };
     });
     if (sources.length === 0) problems.push(placed(url, null)(nothingStored(wanted)));
-    return { repo: { url, ok: problems.length === 0, readable: true, sources }, problems };
+    const stored = facts.flatMap(({ survey: { source, archive, history } }) =>
+      archive
+        ? { url, archive: new WalArchive(repository, source, archive.version), files: archive.files, history }
+        : [],
+    );
+    return { repo: { url, ok: problems.length === 0, readable: true, sources }, problems, facts, stored, opened };
   } catch (error) {
-    const { message, hint } = toBackupError(error, job.signal);
+    const { code, message, hint } = toBackupError(error, job.signal);
     problems.push(placed(url, null)({ check: 'repository', message, hint }));
-    return { repo: { url, ok: false, readable: false, sources: [] }, problems };
+    const outage = new BackupError(code, `the latest backup is unknown while ${url} cannot be read`, { hint });
+    return { repo: { url, ok: false, readable: false, sources: [] }, problems, facts: [], stored: [], outage };
   }
 }
 

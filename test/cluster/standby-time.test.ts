@@ -76,7 +76,9 @@ describe.each(SAMPLED_VERSIONS)('the backup of a standby of PostgreSQL %i', (ver
     expect(backup).toMatchObject({ stopTime: committedAt, warnings: [expect.stringMatching(warning)] });
     expect((await status({ repo: backup.repo, maxAge: '2s' })).problems).toMatchObject([
       { check: 'backup-age', message: expect.stringContaining("the last backup's data is") },
+      { check: 'stale-standby' },
     ]);
+    expect((await status({ repo: backup.repo })).problems).toMatchObject([{ check: 'stale-standby' }]);
     await set(standby, 'restore_command', 'false');
     expect(await backUp(standby)).toMatchObject({ stopTime: committedAt, warnings: [], isAsOldAsItsData: true });
   });

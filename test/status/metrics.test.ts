@@ -15,7 +15,7 @@ function metricsOf(urls: string[], names: string[]) {
   const sources = names.map((source) => ({ source, ok: true, ...nothing }));
   const repos = urls.map((url) => ({ url, ok: true, readable: true, sources }));
   const checkedAt = '2026-01-01T00:00:00.000Z';
-  const lines = formatMetrics({ ok: true, checkedAt, repos, backlog: null, problems: [], warnings: [] });
+  const lines = formatMetrics({ ok: true, checkedAt, restores: [], repos, backlog: null, problems: [], warnings: [] });
   const samples = parseExposition(lines.map((line) => `${printable(line)}\n`).join(''));
   return samples.filter(({ name }) => name === 'source_healthy').map(({ labels }) => labels);
 }

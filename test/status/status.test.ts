@@ -94,6 +94,7 @@ test('status follows a cluster through backups, drills, a gap and a broken archi
   await rename(String(archivedFiles(repo).get(lost)), join(repo, 'lost'));
   expect((await status({ repo, dir })).problems).toMatchObject([
     { check: 'wal-gap', message: expect.stringContaining(lost) },
+    { check: 'wal-lost', message: expect.stringContaining(lost) },
   ]);
   await backUp();
   await archiveSegment(cluster);

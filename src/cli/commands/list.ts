@@ -3,6 +3,7 @@ import type { Command } from '../command.js';
 import { formatBytes, formatTime } from '../format.js';
 import { KEY_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
+import { describeGapTimes, describeOutlook } from '../status-text.js';
 import { formatTable } from '../table.js';
 
 const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
@@ -15,12 +16,21 @@ const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
   resized: 'the size of segments changed',
 };
 
+const FAULTS: Readonly<Record<ListResult['backups'][number]['faults'][number]['kind'], string>> = {
+  damage: 'DAMAGED',
+  offline: 'OFFLINE',
+  'bad-pages': 'BAD PAGES',
+  'stale-standby': 'STALE',
+  'future-date': 'DATED AHEAD',
+};
+
 export const listCommand: Command = {
   name: 'list',
   summary: 'show the backups, and the times that can be recovered',
   description:
     'Show the complete backups in a repository, oldest first; then, for each timeline, the spans of time that ' +
-    'restore --to-time can reach, and any gap in the archived WAL.',
+    'restore --to-time can reach, and those that a gap in the archived WAL puts out of reach; then what a plain ' +
+    'restore would give.',
   arguments: [],
   options: ['repo', ...KEY_OPTIONS, 'source'],
   inEachRepository: 'beside the first',
@@ -29,7 +39,12 @@ export const listCommand: Command = {
     const repo = onlyRepository(settings.repo);
     const { list } = await import('../../index.js');
     const result = await list({ ...settings, repo, signal });
-    const lines = [...describeBackups(result), ...describeSpans(result), ...describeGaps(result)];
+    const lines = [
+      ...describeBackups(result),
+      ...describeSpans(result),
+      ...describeGaps(result),
+      ...describeSources(result),
+    ];
     return { result, lines, warnings: result.warnings };
   },
 };
@@ -39,7 +54,7 @@ function describeBackups({ backups }: ListResult): string[] {
   const rows = backups.map((backup) => [
     backup.id,
     backup.source,
-    backup.pinned ? `${backup.kind}, pinned` : backup.kind,
+    [backup.kind, ...(backup.pinned ? ['pinned'] : []), ...backup.faults.map(({ kind }) => FAULTS[kind])].join(', '),
     backup.finishedAt.slice(0, 19).replace('T', ' '),
     formatBytes(backup.bytesTotal),
     formatBytes(backup.bytesStored),
@@ -61,15 +76,21 @@ function describeSpans({ recoverable }: ListResult): string[] {
 
 function describeGaps({ gaps }: ListResult): string[] {
   if (gaps.length === 0) return [];
-  const rows = gaps.map(({ source, timeline, firstMissing, lastMissing, cause }) => [
-    source,
-    `${timeline}`,
-    firstMissing === lastMissing ? firstMissing : `${firstMissing} to ${lastMissing}`,
-    CAUSES[cause],
-  ]);
-  return [
+  const lines = gaps.flatMap((gap) => {
+    const { source, timeline, firstMissing, lastMissing, cause } = gap;
+    return [
+      `GAP IN THE WAL of ${source}, timeline ${timeline}`,
+      `  not recoverable ${describeGapTimes(gap)}`,
+      `  ${[...new Set([firstMissing, lastMissing])].join(' to ')}: ${CAUSES[cause]}`,
+    ];
+  });
+  return ['', ...lines, 'Recovery cannot cross a gap. Take a backup after it.'];
+}
+
+function describeSources({ sources }: ListResult): string[] {
+  return sources.flatMap(({ source, retiredBy, restore, faults }) => [
     '',
-    ...formatTable([['SOURCE', 'TIMELINE', 'GAP IN THE WAL', 'CAUSE'], ...rows], [1]),
-    'Recovery cannot cross a gap. Archive the missing files with wal-push, or take a backup after it.',
-  ];
+    ...(retiredBy ? [`The source ${source} is retired: ${retiredBy} has its name now.`] : describeOutlook(restore)),
+    ...faults.flatMap(({ message, hint }) => [`  but ${message}`, `    ${hint}`]),
+  ]);
 }

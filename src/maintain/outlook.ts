@@ -1,0 +1,66 @@
+// What a plain `restore` would give now. It is that command's own plan, so the two cannot disagree.
+import { type BackupError, hasCode, toBackupError } from '../errors.js';
+import { type Job, runJob } from '../pipeline/job.js';
+import type { OpenedRepository } from '../pipeline/open-repository.js';
+import { planRecovery, type RecoveryPlan } from '../restore/recovery-plan.js';
+import { Repositories } from '../restore/repositories.js';
+import { formatMoment, momentOf } from '../wal/moments.js';
+
+/** What a `restore` of one source with no options would give. */
+export interface RestoreOutlook {
+  readonly source: string;
+  /** The one that it would start from. Null if it would be refused. */
+  readonly backup: string | null;
+  /** Null also for a plain directory. */
+  readonly timeline: number | null;
+  /** The time of the last commit that it would have, or else of the backup. */
+  readonly reaches: string | null;
+  /** It would lack at most what was changed in this time before now. */
+  readonly lossSeconds: number | null;
+  readonly refusal: Pick<BackupError, 'code' | 'message' | 'hint'> | null;
+}
+
+export interface Forecast {
+  readonly outlook: RestoreOutlook;
+  readonly plan: RecoveryPlan | null;
+}
+
+/** Of repositories that have answered. A refusal is a result, and only an outage rejects. */
+export async function forecastRestore(
+  { signal }: Job,
+  opened: readonly OpenedRepository[],
+  source: string,
+  nowMs: number,
+): Promise<Forecast> {
+  try {
+    // In a job of its own, since its warnings are about a restore that is not happening.
+    return await runJob({ signal }, async (job) => {
+      const repositories = Repositories.answered(job, opened);
+      const plan = await planRecovery(job, repositories, { kind: 'end', value: null }, { source, dryRun: true });
+      return { plan, outlook: await outlookOf(plan, nowMs) };
+    });
+  } catch (error) {
+    if (hasCode(error, 'STORAGE_UNAVAILABLE', 'ABORTED', 'TIMEOUT', 'FORMAT_UNSUPPORTED', 'INTERNAL')) throw error;
+    return { plan: null, outlook: refusedOutlook(source, toBackupError(error)) };
+  }
+}
+
+export function refusedOutlook(source: string, why: NonNullable<RestoreOutlook['refusal']>): RestoreOutlook {
+  const refusal = { code: why.code, message: why.message, hint: why.hint };
+  return { source, backup: null, timeline: null, reaches: null, lossSeconds: null, refusal };
+}
+
+async function outlookOf({ backup, stored, replay }: RecoveryPlan, nowMs: number): Promise<RestoreOutlook> {
+  const reachesUs = replay?.reachesUs ?? momentOf(stored.summary.startedAt);
+  // A checkpoint shows that an idle server had committed nothing more by then.
+  const activeUs = replay && (await replay.way.summary(replay.end.leg)).lastActivityUs;
+  replay?.way.forgetContents();
+  return {
+    source: backup.source,
+    backup: backup.id,
+    timeline: replay?.timeline ?? null,
+    reaches: formatMoment(reachesUs),
+    lossSeconds: Math.max(0, Math.round(nowMs - Math.max(reachesUs, activeUs ?? 0) / 1000) / 1000),
+    refusal: null,
+  };
+}

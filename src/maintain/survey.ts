@@ -1,0 +1,102 @@
+// What `list` and `status` know of each source. It takes listings, first frames, and what a restore's plan reads.
+import pLimit from 'p-limit';
+import type { Job } from '../pipeline/job.js';
+import type { OpenedRepository } from '../pipeline/open-repository.js';
+import { type DamageError, isMissing, onlyDamage } from '../repository/damage.js';
+import { listDamaged } from '../repository/damage-marks.js';
+import { lostBackups } from '../repository/lost-backups.js';
+import type { ListedBackup } from '../repository/repository.js';
+import { listPacks } from '../repository/stored-packs.js';
+import { type VerifyRecord, verifications } from '../repository/verifications.js';
+import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
+import type { ArchivedFile, ListedArchive } from '../wal/wal-archive.js';
+import { type BackupFault, notedFaults, objectFault, packFaults } from './backup-faults.js';
+import { type Forecast, forecastRestore } from './outlook.js';
+import { describeRecovery, type RecoverySpans } from './recovery-spans.js';
+import { stillDamaged } from './verify-result.js';
+
+const MANIFESTS_AT_ONCE = 4;
+
+export interface Survey extends Forecast, RecoverySpans {
+  readonly source: string;
+  /** Oldest first. */
+  readonly backups: readonly (DescribedBackup & { readonly faults: readonly BackupFault[] })[];
+  /** Those whose manifest is damaged or has been lost. */
+  readonly unusable: readonly { readonly id: string; readonly damage: DamageError }[];
+  readonly history: ClusterHistory | null;
+  /** Null for a plain directory. */
+  readonly archive: Omit<ListedArchive, 'source'> | null;
+  /** The WAL that a plain restore would replay, and in which `verify` has found damage. */
+  readonly damagedWal: readonly ArchivedFile[];
+  readonly lastVerify: VerifyRecord | null;
+  /** Of its packs, manifests and WAL. */
+  readonly bytesStored: number;
+}
+
+interface Scope {
+  readonly source: string;
+  readonly listed: readonly ListedBackup[];
+  /** If they have all been listed already. */
+  readonly archives?: readonly ListedArchive[] | undefined;
+  /** Otherwise only the newest and the one that a restore takes are looked into, so the cost does not grow with age. */
+  readonly isThorough: boolean;
+  readonly nowMs: number;
+  warn(warning: string): void;
+}
+
+export async function surveySource(job: Job, opened: OpenedRepository, scope: Scope): Promise<Survey> {
+  const { repository } = opened;
+  const { source, archives, isThorough, nowMs, warn } = scope;
+  const listed = scope.listed.filter((backup) => backup.source === source);
+  const unusable: Survey['unusable'][number][] = await lostBackups(repository, source);
+  const described = await describeBackups(repository, listed, ({ id }, damage) => {
+    if (!isMissing(damage)) unusable.push({ id, damage });
+  });
+  for (const { id, damage } of unusable) warn(`the backup ${id} cannot be used: ${damage.message}`);
+
+  const forecast = await forecastRestore(job, [opened], source, nowMs);
+  const [history = null] = await loadHistories(repository, described, archives);
+  const isClose = ({ id }: ListedBackup): boolean => id === forecast.outlook.backup || id === described.at(-1)?.id;
+  const examined = history?.backups.filter((backup) => isThorough || isClose(backup)) ?? [];
+  await history?.timelines.examineAll(examined.map(({ cluster }) => cluster));
+
+  const [packs, marked, lastVerify] = await Promise.all([
+    listPacks(repository, source),
+    listDamaged(repository, source),
+    verifications.latest(repository, source).catch((error: unknown) => {
+      warn(`the result of the last verify cannot be read: ${onlyDamage(error).message}`);
+      return null;
+    }),
+  ]);
+  const isSuspect = isThorough && (marked.size > 0 || packs.offline.size > 0 || lastVerify?.ok === false);
+  const backups = await pLimit(MANIFESTS_AT_ONCE).map(described, async (backup) => {
+    const faults = notedFaults(backup.summary, nowMs);
+    if (!isSuspect && !isClose(backup)) return { ...backup, faults };
+    const found = await repository.readManifest(backup).then(
+      (manifest) => packFaults(manifest, packs, marked),
+      (error: unknown) => (isMissing(error) ? [] : [objectFault(onlyDamage(error))]),
+    );
+    return { ...backup, faults: [...found, ...faults] };
+  });
+
+  const archive = history
+    ? { version: history.backups.at(-1)?.cluster.version ?? 0, files: [...history.timelines.files] }
+    : (archives?.findLast((one) => one.source === source) ?? null);
+  const files = archive?.files ?? [];
+  const replay = forecast.plan?.replay;
+  const legs = replay?.way.legs.slice(0, replay.end.leg + 1) ?? [];
+  const replayed = new Set(legs.flatMap(({ name, isCarried }) => (isCarried ? [] : name)));
+  const sizes = [...packs.values(), ...[...listed, ...files].map(({ bytes }) => bytes)];
+  return {
+    source,
+    ...forecast,
+    ...(history ? await describeRecovery(history, warn) : { recoverable: [], gaps: [] }),
+    backups,
+    unusable,
+    history,
+    archive,
+    damagedWal: stillDamaged(lastVerify, files).filter(({ name }) => replayed.has(name)),
+    lastVerify,
+    bytesStored: sizes.reduce((sum, bytes) => sum + bytes, 0),
+  };
+}

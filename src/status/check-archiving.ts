@@ -1,0 +1,140 @@
+// Whether what a server writes still arrives in the archive that it used to feed.
+import { join } from 'node:path';
+import { namesRepository } from '../backup/sources/archive-proof.js';
+import { ClusterArchive } from '../backup/sources/cluster-archive.js';
+import { listNames } from '../io/live-files.js';
+import { shellWord } from '../io/shell-word.js';
+import { ARCHIVE_STATUS_PATH, readyNames } from '../postgres/archive-status.js';
+import { settingsOnDisk } from '../postgres/config-discovery.js';
+import { isOff } from '../postgres/config-syntax.js';
+import { maxLsn, parseLsn } from '../postgres/lsn.js';
+import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
+import { onlyDamage } from '../repository/damage.js';
+import type { ClusterHistory } from '../wal/cluster-history.js';
+import type { NamedSegment } from '../wal/gaps.js';
+import type { ArchivedFile, WalArchive } from '../wal/wal-archive.js';
+import type { Finding } from './report.js';
+import type { ServerWal } from './server-wal.js';
+
+/** A standby marks what it receives as done, and its primary's archiver may be this far behind. */
+const STANDBY_GRACE_MS = 600_000;
+const DOES_NOTHING = /^\s*((\/usr)?\/bin\/)?(true|:|exit 0|cd \.)?\s*(#.*)?$/;
+
+/** The server's source in one repository. */
+export interface StoredWal {
+  readonly url: string;
+  readonly archive: WalArchive;
+  readonly files: readonly ArchivedFile[];
+  readonly history: ClusterHistory | null;
+}
+
+/** Whether any WAL is archived but what a pinned or old backup keeps for itself. */
+export function hasArchived({ files, history }: Pick<StoredWal, 'files' | 'history'>): boolean {
+  const trimmed = [...(history?.timelines.trimmed ?? [])];
+  const kept = new Set(trimmed.flatMap((backup) => history?.timelines.neededBy(backup) ?? []).map(({ name }) => name));
+  return files.some(({ name }) => !isHistoryName(name) && !kept.has(name.slice(0, 24)));
+}
+
+/** It may hold a secret, so it is never shown. */
+export function archiveCommandOf(settings: ReadonlyMap<string, string> | null): string {
+  return settings?.get('archive_library') || settings?.get('archive_command') || '';
+}
+
+/** A segment has to be in just one of `stored`, since another may be a copy that is made later. */
+export async function checkArchiving(
+  server: ServerWal,
+  stored: readonly StoredWal[],
+  nowMs: number,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const settings = await settingsOnDisk(server.cluster.dir);
+  const command = archiveCommandOf(settings);
+  const isModeOff = settings !== null && isOff(settings.get('archive_mode') ?? 'off');
+  if (!stored.some((one) => hasArchived(one) || (!isModeOff && namesRepository(command, one.url)))) return [];
+
+  const setup = `\`direct-backup setup ${shellWord(server.cluster.dir)}\` gives the settings`;
+  const hint = `mend the server's archiving (${setup}), then take a backup`;
+  if (!server.isStandby && settings && (isModeOff || DOES_NOTHING.test(command))) {
+    const why = isModeOff ? 'archive_mode is off' : 'its archive_command stores nothing';
+    return [{ check: 'archiving-off', message: `this source used to archive its WAL, and now ${why}`, hint }];
+  }
+  const lacking = await lackingSegments(server, stored, nowMs);
+  const findings = await findClash(server, stored, signal);
+  const [first] = lacking;
+  if (first?.isDone) {
+    const names = lacking.length === 1 ? `segment ${first.name}` : `${lacking.length} segments, from ${first.name} on,`;
+    findings.push({
+      check: 'wal-lost',
+      message: `the server counts ${names} as archived, and the archive lacks that WAL`,
+      hint: `see that archive_command stores here, under this --source, and that nothing deletes from the archive; then take a backup`,
+    });
+  } else if (first) {
+    const message = `the server finished segment ${first.name} without archiving it, as it does until a restart once archive_mode is on`;
+    findings.push({ check: 'archiving-off', message, hint });
+  }
+  return findings;
+}
+
+/** The segments that the server is finished with, that wait for no archiver, and that no archive has. */
+async function lackingSegments(
+  server: ServerWal,
+  stored: readonly StoredWal[],
+  nowMs: number,
+): Promise<(NamedSegment & { readonly isDone: boolean })[]> {
+  const { segmentBytes, lineage } = server;
+  const listed = new Set(stored.flatMap(({ files }) => files.map(({ name }) => name)));
+  const starts = stored.flatMap(
+    ({ history }) => history?.backups.map(({ cluster }) => parseLsn(cluster.startLsn)) ?? [],
+  );
+  const archived = [...listed].flatMap((name) => parseSegmentName(name, Number(segmentBytes)) ?? []);
+  const archiveEnd = maxLsn(archived.flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : [])));
+  // What prune has deleted is no loss, and neither is a gap that both a backup and later WAL have left behind.
+  const matters = ({ name, timeline, startLsn }: NamedSegment): boolean =>
+    timeline === lineage.timeline &&
+    !listed.has(name) &&
+    starts.some((lsn) => lsn < startLsn + segmentBytes) &&
+    (startLsn > archiveEnd || maxLsn(starts) < startLsn + segmentBytes);
+
+  const graceMs = server.isStandby ? STANDBY_GRACE_MS : Number.NEGATIVE_INFINITY;
+  const suspects = server.segments.filter(matters).flatMap((segment) => {
+    const status = server.statusOf(segment.name);
+    return status?.isDone && nowMs - status.sinceMs > graceMs ? [{ ...segment, isDone: true }] : [];
+  });
+  if (suspects.length === 0 && !server.isStandby) {
+    // A checkpoint may have removed it, and its marker with it.
+    const last = server.segmentAt((await server.current()).startLsn - 1n);
+    if (matters(last) && !server.statusOf(last.name))
+      suspects.push({ ...last, isDone: !server.segments.some(({ name }) => name === last.name) });
+  }
+  for (const [index, { name }] of suspects.entries()) {
+    // It may have been archived since the listing.
+    const found = await Promise.all(stored.map(({ archive }) => archive.readInfo(name).catch(onlyDamage)));
+    if (!found.some(Boolean)) return suspects.slice(index);
+  }
+  return [];
+}
+
+/** A name that the archive has with other content, so that the archiver fails on it for ever. */
+async function findClash(server: ServerWal, stored: readonly StoredWal[], signal: AbortSignal): Promise<Finding[]> {
+  const { cluster } = server;
+  const ready = readyNames(listNames(join(cluster.dir, ARCHIVE_STATUS_PATH)) ?? []);
+  // Files are archived in this order, so only the first can be stuck.
+  const next = ready.find(isHistoryName) ?? ready[0];
+  const current = server.isRunning && !server.isStandby ? await server.current() : null;
+  const findings: Finding[] = [];
+  for (const { url, archive, files } of stored) {
+    const has = (wanted: string): boolean => files.some(({ name }) => name === wanted);
+    const held = new ClusterArchive(archive, () => [], { cluster, signal, warn: () => {} });
+    let clash = next && has(next) && (await held.compare(next)) === 'different' ? next : null;
+    // It was listed before the server had finished it, so another has written it.
+    if (!clash && current && has(current.name) && !server.statusOf(current.name))
+      clash = (await held.compare(current.name)) === 'different' ? current.name : null;
+    if (!clash) continue;
+    findings.push({
+      check: 'wal-clash',
+      message: `${url} has ${clash} with other content than the server's, so archiving cannot get past it`,
+      hint: 'a second server archives as this source, this one was put back to a snapshot, or that object is damaged; give this server a --source of its own in archive_command and push, and take a backup',
+    });
+  }
+  return findings;
+}
