@@ -87,4 +87,3 @@ export function list(options: ListOptions = {}): Promise<ListResult> {
     return { backups, sources, recoverable, gaps, warnings: job.warnings };
   });
 }
-export type { RecoverableSpan, WalGap };

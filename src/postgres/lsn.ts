@@ -20,8 +20,3 @@ export function formatLsn(lsn: bigint): string {
 export function laterLsn(first: bigint, second: bigint): bigint {
   return first > second ? first : second;
 }
-
-/** Math.max takes no bigint. */
-export function maxLsn(lsns: readonly bigint[]): bigint {
-  return lsns.reduce((most: bigint, lsn: bigint) => (lsn - most > 0n ? lsn : most), -1n);
-}

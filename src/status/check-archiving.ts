@@ -7,7 +7,7 @@ import { shellWord } from '../io/shell-word.js';
 import { ARCHIVE_STATUS_PATH, readyNames } from '../postgres/archive-status.js';
 import { settingsOnDisk } from '../postgres/config-discovery.js';
 import { isOff } from '../postgres/config-syntax.js';
-import { maxLsn, parseLsn } from '../postgres/lsn.js';
+import { laterLsn, parseLsn } from '../postgres/lsn.js';
 import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
 import { onlyDamage } from '../repository/damage.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
@@ -87,13 +87,14 @@ async function lackingSegments(
     ({ history }) => history?.backups.map(({ cluster }) => parseLsn(cluster.startLsn)) ?? [],
   );
   const archived = [...listed].flatMap((name) => parseSegmentName(name, Number(segmentBytes)) ?? []);
-  const archiveEnd = maxLsn(archived.flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : [])));
+  const archiveEnd = archived.flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : [])).reduce(laterLsn, -1n);
+  const newestStart = starts.reduce(laterLsn, 0n);
   // What prune has deleted is no loss, and neither is a gap that both a backup and later WAL have left behind.
   const matters = ({ name, timeline, startLsn }: NamedSegment): boolean =>
     timeline === lineage.timeline &&
     !listed.has(name) &&
     starts.some((lsn) => lsn < startLsn + segmentBytes) &&
-    (startLsn > archiveEnd || maxLsn(starts) < startLsn + segmentBytes);
+    (startLsn > archiveEnd || newestStart < startLsn + segmentBytes);
 
   const graceMs = server.isStandby ? STANDBY_GRACE_MS : Number.NEGATIVE_INFINITY;
   const suspects = server.segments.filter(matters).flatMap((segment) => {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { linkStatus, listNames } from '../io/live-files.js';
 import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
-import { maxLsn } from '../postgres/lsn.js';
+import { laterLsn } from '../postgres/lsn.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
 import { readAncestors } from '../postgres/timeline-history.js';
 import { parseSegmentName, segmentName, segmentState } from '../postgres/wal-segment.js';
@@ -63,7 +63,7 @@ export class ServerWal {
   async current(): Promise<NamedSegment> {
     const { checkpointLsn } = this.cluster.control;
     const { forkLsn } = this.lineage;
-    let current = this.segmentAt(maxLsn([checkpointLsn, forkLsn]));
+    let current = this.segmentAt(laterLsn(checkpointLsn, forkLsn));
     const ahead = this.segments.filter(({ startLsn }) => startLsn > current.startLsn);
     for (let [low, high] = [0, ahead.length]; low < high; ) {
       const middle = (low + high) >>> 1;
