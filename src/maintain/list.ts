@@ -3,7 +3,9 @@ import { openRepository } from '../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../pipeline/repository-input.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import type { JobOptions } from '../progress.js';
+import { byOrderTaken } from '../repository/backup-order.js';
 import { listMarks } from '../repository/marks.js';
+import { retiredSources } from '../repository/retired-sources.js';
 import { pickSources } from '../repository/select-backup.js';
 import type { BackupFault } from './backup-faults.js';
 import type { RestoreOutlook } from './outlook.js';
@@ -67,6 +69,7 @@ export function list(options: ListOptions = {}): Promise<ListResult> {
     const { repository } = opened;
     await repository.mustExist();
     const listed = await repository.listBackups();
+    const retired = retiredSources(listed);
     const nowMs = Date.now();
     const backups: BackupInfo[] = [];
     const sources: SourceInfo[] = [];
@@ -79,11 +82,16 @@ export function list(options: ListOptions = {}): Promise<ListResult> {
         const { owner: _, ...shown } = summary;
         backups.push({ ...shown, source, pinned: pins.has(id), faults });
       }
-      sources.push({ source, retiredBy: null, restore: survey.outlook, faults: restoreFaults(survey, nowMs) });
+      sources.push({
+        source,
+        retiredBy: retired.get(source)?.successor ?? null,
+        restore: survey.outlook,
+        faults: restoreFaults(survey, nowMs),
+      });
       recoverable.push(...survey.recoverable);
       gaps.push(...survey.gaps);
     }
-    backups.sort((a, b) => Number(a.id > b.id) - Number(a.id < b.id));
+    backups.sort(byOrderTaken);
     return { backups, sources, recoverable, gaps, warnings: job.warnings };
   });
 }

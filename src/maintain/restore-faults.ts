@@ -1,3 +1,4 @@
+import { byOrderTaken } from '../repository/backup-order.js';
 import { formatTime } from '../time-text.js';
 import { momentOf } from '../wal/moments.js';
 import { type BackupFault, CLOCK_SLACK_MS, objectFault } from './backup-faults.js';
@@ -28,7 +29,7 @@ export function restoreFaults({ outlook, plan, backups, unusable, damagedWal }: 
   const add = (id: string, { kind, message }: BackupFault): void =>
     void faults.push({ kind, message: `the backup ${id} ${message}`, hint: HINTS[kind] });
   const used = backups.find(({ id }) => id === outlook.backup);
-  const newest = backups.findLast((backup) => backup.faults.every(({ kind }) => kind !== 'future-date'));
+  const newest = backups.at(-1);
   const isTakenFurther = (plan?.replay?.reachesUs ?? 0) > momentOf(used?.summary.finishedAt ?? '');
   for (const backup of new Set([used, newest])) {
     for (const fault of backup?.faults ?? []) {
@@ -36,7 +37,8 @@ export function restoreFaults({ outlook, plan, backups, unusable, damagedWal }: 
       if (fault.kind !== 'stale-standby' || (backup === used && !isTakenFurther)) add(backup?.id ?? '', fault);
     }
   }
-  for (const { id, damage } of used ? unusable : []) if (id > (newest?.id ?? '')) add(id, objectFault(damage));
+  for (const lost of used ? unusable : [])
+    if (!newest || byOrderTaken(lost, newest) > 0) add(lost.id, objectFault(lost.damage));
 
   const [spoiled] = damagedWal;
   if (spoiled) {

@@ -4,7 +4,7 @@ import { BackupError } from '../errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import type { Storage } from '../storage/storage.js';
 import { Allowance } from './allowance.js';
-import { mustExist, OfflineError } from './damage.js';
+import { mustExist } from './damage.js';
 import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './envelope.js';
 import type { Extent } from './fields.js';
 import { type Entry, readFileList } from './file-list.js';
@@ -38,8 +38,6 @@ export interface ListedBackup {
   readonly bytes: number;
   /** By the store's clock. */
   readonly committedAt: Date;
-  /** Set if the manifest lies in an archive storage class. */
-  readonly offline?: OfflineError | undefined;
 }
 
 /** The backups in one storage, for the length of one job. */
@@ -89,16 +87,14 @@ export class Repository {
   async listBackups(ofSource?: string): Promise<ListedBackup[]> {
     const prefix = ofSource === undefined ? BACKUPS_PREFIX : manifestName(ofSource, '');
     const backups: ListedBackup[] = [];
-    for await (const { name, bytes, modifiedAt, isOffline, archiveClass } of this.storage.list(prefix, this.#call)) {
+    for await (const { name, bytes, modifiedAt } of this.storage.list(prefix, this.#call)) {
       const [, source, id] = MANIFEST_NAME.exec(name.slice(BACKUPS_PREFIX.length)) ?? [];
-      const offline = isOffline && { offline: new OfflineError(name, archiveClass) };
-      if (source && id) backups.push({ source, id, name, bytes, committedAt: modifiedAt, ...offline });
+      if (source && id) backups.push({ source, id, name, bytes, committedAt: modifiedAt });
     }
     return backups.sort((a, b) => Number(a.id > b.id) - Number(a.id < b.id));
   }
 
-  async readSummary({ name, bytes, offline }: ListedBackup): Promise<Summary> {
-    if (offline) throw offline;
+  async readSummary({ name, bytes }: ListedBackup): Promise<Summary> {
     const start = await this.readStart(name, Math.min(bytes, SUMMARY_BYTES_USUAL));
     const end = firstFrameEnd(start);
     const summary = decodeSummary(name, this.key, end > start.length ? await this.readStart(name, end) : start);
@@ -106,8 +102,7 @@ export class Repository {
     return summary;
   }
 
-  async readManifest({ name, offline }: ListedBackup): Promise<Manifest> {
-    if (offline) throw offline;
+  async readManifest({ name }: ListedBackup): Promise<Manifest> {
     const object = this.storage.get(name, { ...this.#call, maxBytes: MANIFEST_BYTES_MAX });
     return decodeManifest(name, this.key, await mustExist(name, object));
   }

@@ -87,7 +87,9 @@ async function lackingSegments(
     ({ history }) => history?.backups.map(({ cluster }) => parseLsn(cluster.startLsn)) ?? [],
   );
   const archived = [...listed].flatMap((name) => parseSegmentName(name, Number(segmentBytes)) ?? []);
-  const archiveEnd = archived.flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : [])).reduce(laterLsn, -1n);
+  const archiveEnd = archived
+    .flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : []))
+    .reduce(laterLsn, -1n);
   const newestStart = starts.reduce(laterLsn, 0n);
   // What prune has deleted is no loss, and neither is a gap that both a backup and later WAL have left behind.
   const matters = ({ name, timeline, startLsn }: NamedSegment): boolean =>

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CLOCK_SLACK_MS } from '../maintain/backup-faults.js';
 import { type Survey, surveySource } from '../maintain/survey.js';
 import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { isSegmentName } from '../postgres/wal-segment.js';
 import { onlyDamage } from '../repository/damage.js';
 import { drillRecords } from '../repository/drill-records.js';
+import { retiredSources } from '../repository/retired-sources.js';
 import { matchSources } from '../repository/source-identity.js';
 import type { DescribedBackup } from '../wal/cluster-history.js';
 import { type ArchivedFile, listArchives, WalArchive } from '../wal/wal-archive.js';
@@ -15,6 +15,13 @@ import type { SourceStatus } from './report.js';
 /** An archive that has grown within this time may have uploads under way. */
 const BUSY_ARCHIVE_MS = 60_000;
 const UPLOAD_GRACE_MS = 2000;
+
+export interface SourceChoice {
+  /** A name or an identifier; every source without it. */
+  readonly wanted: string | undefined;
+  /** Whoever asks about a directory still uses it, so its source does not count as retired. */
+  readonly isOfDirectory: boolean;
+}
 
 export interface SourceFacts {
   readonly shown: Omit<SourceStatus, 'ok'>;
@@ -27,7 +34,7 @@ export interface SourceFacts {
 export async function readSources(
   job: Job,
   opened: OpenedRepository,
-  wanted: string | undefined,
+  { wanted, isOfDirectory }: SourceChoice,
   nowMs: number,
   warn: (warning: string) => void,
 ): Promise<SourceFacts[]> {
@@ -41,6 +48,7 @@ export async function readSources(
   // Only a listing of all the WAL shows a source that archives but has no backup.
   const archives = wanted !== undefined && pick(listed).length > 0 ? undefined : await listArchives(repository);
 
+  const retired = retiredSources(isOfDirectory ? [] : listed);
   const facts: SourceFacts[] = [];
   for (const source of pick([...listed, ...(archives ?? [])])) {
     const scope = { source, listed, isThorough: false, nowMs, warn };
@@ -50,8 +58,7 @@ export async function readSources(
       survey = await surveySource(job, opened, scope);
     }
     const { backups, archive, outlook, bytesStored, recoverable, gaps } = survey;
-    const last =
-      backups.findLast(({ summary }) => Date.parse(summary.finishedAt) < nowMs + CLOCK_SLACK_MS) ?? backups.at(-1);
+    const last = backups.at(-1);
     const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
     const { drill, drillDamage } = await drillRecords.latest(repository, source).then(
       (drill) => ({ drill, drillDamage: null }),
@@ -59,7 +66,7 @@ export async function readSources(
     );
     const shown = {
       source,
-      retiredBy: null,
+      retiredBy: retired.get(source)?.successor ?? null,
       restore: outlook,
       bytesStored,
       lastBackup: last ? describeBackup(last, nowMs) : null,

@@ -16,7 +16,7 @@ import { checkBacklog } from './check-backlog.js';
 import { checkServer } from './check-server.js';
 import { judgeSource } from './judge-source.js';
 import { type Limits, readLimits, type StatusLimits } from './limits.js';
-import { readSources, type SourceFacts } from './read-sources.js';
+import { readSources, type SourceChoice, type SourceFacts } from './read-sources.js';
 import type { Finding, RepositoryStatus, StatusProblem, StatusResult } from './report.js';
 
 /** Where `status` looks, and what it calls unhealthy. */
@@ -36,6 +36,7 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
   return runJob(options, async (job) => {
     const limits = readLimits(options);
     const { cluster, wanted } = await chooseSource(options);
+    const choice = { wanted, isOfDirectory: options.dir !== undefined };
     const inputs = [options.repo ?? []].flat();
     // With the WAL commands' patience: a report that is due every minute cannot sit out an outage.
     const opened = await openWalRepositories(
@@ -45,7 +46,7 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
       () => ({}),
     );
     const nowMs = Date.now();
-    const checked = await Promise.all(opened.map((one) => checkRepository(one, wanted, limits, nowMs)));
+    const checked = await Promise.all(opened.map((one) => checkRepository(one, choice, limits, nowMs)));
     job.signal.throwIfAborted();
     const forecasts = await forecastAll(job, checked, nowMs);
     const repos = checked.map(({ repo }) => repo);
@@ -68,7 +69,8 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
 
 /** A restore that is given several repositories plans from them all together. */
 async function forecastAll(job: Job, checked: readonly CheckedRepository[], nowMs: number): Promise<Forecast[]> {
-  const live = checked.flatMap(({ facts }) => facts.filter(({ shown }) => shown.retiredBy === null));
+  const all = checked.flatMap(({ facts }) => facts);
+  const live = all.filter(({ shown }) => shown.retiredBy === null || all.every((other) => other.shown.retiredBy));
   if (checked.length === 1) return live.map(({ survey }) => survey);
   const [outage] = checked.flatMap(({ outage }) => outage ?? []);
   const opened = checked.flatMap(({ opened }) => opened ?? []);
@@ -109,7 +111,7 @@ interface CheckedRepository {
 
 async function checkRepository(
   given: WalRepository,
-  wanted: string | undefined,
+  choice: SourceChoice,
   limits: Limits,
   nowMs: number,
 ): Promise<CheckedRepository> {
@@ -118,13 +120,13 @@ async function checkRepository(
   try {
     const repository = workingRepository(given);
     const opened = { repository, optional, description: null };
-    const facts = await readSources(job, opened, wanted, nowMs, (text) => job.warn(`${url}: ${text}`));
+    const facts = await readSources(job, opened, choice, nowMs, (text) => job.warn(`${url}: ${text}`));
     const sources = facts.map((one) => {
       const findings = judgeSource(one, limits, nowMs);
       problems.push(...findings.map(placed(url, one.shown.source)));
       return { ...one.shown, ok: findings.length === 0 };
     });
-    if (sources.length === 0) problems.push(placed(url, null)(nothingStored(wanted)));
+    if (sources.length === 0) problems.push(placed(url, null)(nothingStored(choice.wanted)));
     const stored = facts.flatMap(({ survey: { source, archive, history } }) =>
       archive
         ? { url, archive: new WalArchive(repository, source, archive.version), files: archive.files, history }

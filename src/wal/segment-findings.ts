@@ -2,7 +2,7 @@ import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
 import type { Seam } from '../postgres/wal-seam.js';
 import { Allowance } from '../repository/allowance.js';
-import { DamageError, OfflineError, onlyDamage } from '../repository/damage.js';
+import { DamageError, onlyDamage } from '../repository/damage.js';
 import type { ArchivedFile, WalArchive, WalInfo } from './wal-archive.js';
 
 const READS_AT_ONCE = 32;
@@ -60,7 +60,6 @@ export class SegmentFindings {
   }
 
   async content(name: string): Promise<Buffer> {
-    this.#requireOnline(name);
     return (await this.archive.read(name)) ?? this.#vanished(name);
   }
 
@@ -72,18 +71,12 @@ export class SegmentFindings {
   }
 
   async #readInfo(name: string): Promise<WalInfo> {
-    this.#requireOnline(name);
     const info = (await this.archive.readInfo(name)) ?? this.#vanished(name);
     this.allowance.take(this.archive.objectOf(name), JSON.stringify(info).length);
     const { bytes, summary } = info;
     const { seam, lastRecordLsn, minimalLsn } = summary ?? {};
     this.#findings.set(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
     return info;
-  }
-
-  #requireOnline(name: string): void {
-    const { damage } = this.of(name);
-    if (damage instanceof OfflineError) throw damage;
   }
 
   #vanished(name: string): never {

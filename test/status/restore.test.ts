@@ -44,7 +44,7 @@ test("the answer comes first, and is the restore's own, through damaged WAL, a g
   await archiveSegment(cluster);
 
   const { recovery } = await restore({ dir: await newPath(), repo, dryRun: true });
-  const answer = { backup: id, timeline: 1, reaches: recovery.reaches, refusal: null };
+  const answer = { backup: id, timeline: 1, reaches: recovery.reachesTime, refusal: null };
   expect(await status({ repo })).toMatchObject({ ok: true, restores: [answer] });
   expect((await list({ repo })).sources).toMatchObject([{ restore: answer, faults: [] }]);
   expect((await runCli(['status', dir, '--repo', repo])).stdout).toMatch(
