@@ -5,6 +5,7 @@ import type { Job } from '../pipeline/job.js';
 import { ARCHIVE_STATUS_PATH } from '../postgres/archive-status.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { inspectDataDirectory } from '../postgres/data-directory.js';
+import { readSeal } from '../postgres/seal.js';
 import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
 import type { Repository } from '../repository/repository.js';
 import { describeBackups, loadHistories } from '../wal/cluster-history.js';
@@ -44,6 +45,8 @@ export async function fillWal(
   const counts = new Map<Job, number>();
   const { repositories, identity, source } = setup;
   if (!cluster || (repositories.length === 1 && !repositories[0]?.opened.optional)) return counts;
+  // A sealed copy's timeline is not the original's, and it has no archive of its own.
+  if (!source.archiving && (await readSeal(source.dir))?.hasOwnWal) return counts;
   const atOnce = filesAtOnce(cluster, setup.plan.spareBytes);
   const listed = await Promise.all(
     committed.map((branch) =>

@@ -4,6 +4,7 @@ import { BackupError } from '../errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import type { Storage } from '../storage/storage.js';
 import { Allowance } from './allowance.js';
+import { byOrderTaken } from './backup-order.js';
 import { mustExist } from './damage.js';
 import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './envelope.js';
 import type { Extent } from './fields.js';
@@ -91,7 +92,7 @@ export class Repository {
       const [, source, id] = MANIFEST_NAME.exec(name.slice(BACKUPS_PREFIX.length)) ?? [];
       if (source && id) backups.push({ source, id, name, bytes, committedAt: modifiedAt });
     }
-    return backups.sort((a, b) => Number(a.id > b.id) - Number(a.id < b.id));
+    return backups.sort(byOrderTaken);
   }
 
   async readSummary({ name, bytes }: ListedBackup): Promise<Summary> {
