@@ -1,4 +1,5 @@
 import { hostname } from 'node:os';
+import { resolve } from 'node:path';
 import { hasCode } from '../errors.js';
 import { type Branch, branchOff, onEach } from '../pipeline/branches.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
@@ -14,9 +15,11 @@ import { Destination } from './destination.js';
 import { prepareRepository } from './prepare-repository.js';
 import type { PushOptions } from './push-options.js';
 import { planSource, type SourcePlan } from './read-plans.js';
+import { renewAccess } from './renew-access.js';
 import type { Source } from './source.js';
 import { openSource } from './sources/open-source.js';
 import type { ArchiveBranch } from './sources/source-options.js';
+import { findFormerCluster, formerCluster } from './sources/unsuitable.js';
 import { fitToUpload } from './upload-plan.js';
 
 export interface RepositoryBranch extends Branch {
@@ -44,7 +47,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
   await pacer.watch([dir]);
   const repositories = await openRepositories(job, options);
   // A wrong key shows before the server is asked for anything.
-  await onEach(job, repositories, ({ opened }) => opened.repository.exists());
+  const doExist = await onEach(job, repositories, ({ opened }) => opened.repository.exists());
   const archivesOf = ({ dir, control, version }: DataDirectory): ArchiveBranch[] => {
     const { id } = identifySource({ systemId: control.systemId, dir }, hostname(), options.source);
     return repositories.map(({ job, opened: { repository, optional } }) => ({
@@ -60,6 +63,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
     checkpoint,
     io,
     archivesOf,
+    full: options.full,
     signal: job.signal,
     warn: job.warn,
     admit: pacer.admitFile,
@@ -72,6 +76,15 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
   await pacer.watch(source.roots);
   if (source.systemId !== null) pacer.yieldTo((await readPostmaster(source.dir))?.pid ?? null);
   const identity = identifySource(source, hostname(), options.source);
+  if (source.systemId === null) {
+    const existing = repositories.filter((_, number) => doExist[number]);
+    const formers = await onEach(job, existing, ({ opened }) =>
+      findFormerCluster(opened.repository, identity, [source.dir, resolve(dir)]),
+    );
+    // What one repository knows holds for all.
+    const former = formers.find(Boolean);
+    if (former) throw formerCluster(source.dir, former);
+  }
   const plan = await planSource(source, tuningWith(options, repos), repositories.length);
   const fallback = fallbackWarning(source.dir, options.io, plan.mode);
   if (fallback) job.warn(fallback);
@@ -90,6 +103,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
       { ...survey, bytes: isIncremental ? 0 : survey.bytes },
       repos.length === 0,
     );
+    if (options.full) await renewAccess(job, opened.repository);
     return Destination.open(job, opened, identity.id, sharesDisk ? null : source.failure);
   });
   return {

@@ -11,6 +11,8 @@ export interface SourceOptions {
   readonly io?: IoChoice | undefined;
   /** The cluster's archive in each repository. None is touched before `begin`. Without them all WAL is carried. */
   readonly archivesOf?: ((cluster: DataDirectory) => readonly ArchiveBranch[]) | undefined;
+  /** The backup may need no WAL that was archived before it began. */
+  readonly full?: boolean | undefined;
   readonly signal: AbortSignal;
   readonly warn: (warning: string) => void;
   /** Resolves when it is time for the source itself to read a file of this size. */

@@ -15,7 +15,9 @@ import { LOST_WAL_HINT, WalSlot } from './wal-slot.js';
 
 const UNARCHIVED_HINT = 'check that archive_command stores every segment in this repository, then run the backup again';
 
-interface Parts extends CheckedServer, Pick<SourceOptions, 'archivesOf' | 'signal' | 'warn' | 'admit' | 'hurry'> {
+interface Parts
+  extends CheckedServer,
+    Pick<SourceOptions, 'archivesOf' | 'full' | 'signal' | 'warn' | 'admit' | 'hurry'> {
   readonly session: Session;
   readonly cluster: DataDirectory;
 }
@@ -119,7 +121,8 @@ export class WalKeeper {
       await warnIfFailing(this.#parts);
       return count;
     }
-    if (this.#parts.role === 'primary') return 0;
+    // A standby's backup starts at a checkpoint that may have been archived long ago.
+    if (this.#parts.role === 'primary' || this.#parts.full) return 0;
     // A standby cannot make its primary finish a segment, so it takes what is there and waits for nothing.
     const counts = await this.#archives.each(async (archive) => {
       const count = await archive.countSame(segments);
