@@ -8,6 +8,7 @@
         "native/columns.cc",
         "native/crc32c.cc",
         "native/direct-io.cc",
+        "native/extended-attributes.cc",
         "native/file-lock.cc",
         "native/hash.cc",
         "native/io-file.cc",

@@ -2,6 +2,7 @@
 
 static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterDirectIo(env, exports);
+  RegisterExtendedAttributes(env, exports);
   RegisterFileLock(env, exports);
   RegisterScheduling(env, exports);
   RegisterSocketPeer(env, exports);

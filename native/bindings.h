@@ -4,6 +4,7 @@
 #include <napi.h>
 
 void RegisterDirectIo(Napi::Env env, Napi::Object exports);
+void RegisterExtendedAttributes(Napi::Env env, Napi::Object exports);
 void RegisterFileLock(Napi::Env env, Napi::Object exports);
 void RegisterScheduling(Napi::Env env, Napi::Object exports);
 void RegisterSocketPeer(Napi::Env env, Napi::Object exports);

@@ -44,8 +44,8 @@ export class Catalogue {
       this.mode = worseMode(this.mode, mode ?? this.mode);
     }
     if (spans.some(({ state }) => state === 'vanished')) return null;
-    const { path, mode, uid, gid } = entry;
-    const common = { path, mode, uid, gid, mtimeNs: String(entry.mtimeNs) };
+    const { path, mode, uid, gid, acl } = entry;
+    const common = { path, mode, uid, gid, mtimeNs: String(entry.mtimeNs), acl };
     if (entry.type === 'directory') return { line: { type: 'directory', ...common }, spans: [] };
     if (entry.type === 'symlink') return { line: { type: 'symlink', ...common, target: entry.target }, spans: [] };
 
@@ -58,11 +58,19 @@ export class Catalogue {
     if (spans.some(({ state }) => state === 'changed') && ++this.changed.count <= CHANGED_FILES_NAMED) {
       this.changed.paths.push(path);
     }
-    const ctimeNs = entry.type === 'file' ? String(entry.ctimeNs) : undefined;
+    const ctimeNs = entry.type === 'file' && this.#doTimesVouchFor(spans) ? String(entry.ctimeNs) : undefined;
     const inode = entry.type === 'file' ? String(entry.inode) : undefined;
     // Without a spread, which would take longer than all the rest for an empty file.
-    const line = { type: 'file', path, mode, uid, gid, mtimeNs: common.mtimeNs, ctimeNs, inode, size } as const;
+    const line = { type: 'file', path, mode, uid, gid, mtimeNs: common.mtimeNs, acl, ctimeNs, inode, size } as const;
     return { line, spans: kept.length > 0 ? await this.#describeSpans(path, kept) : [] };
+  }
+
+  /** Whether a file that has its listed times later on must still hold what was read. If not, it is read again. */
+  #doTimesVouchFor(spans: readonly CopiedSpan[]): boolean {
+    // A rollback can bring back the times of a file that was written after it was listed. And a write through mmap is
+    // stamped only if its page was clean, which a direct read sees to. PostgreSQL makes no such writes.
+    const mayBeMapped = this.#source.systemId === null;
+    return spans.every(({ state, mode }) => state === 'unchanged' && !(mayBeMapped && mode && mode !== 'direct'));
   }
 
   async #describeSpans(path: string, pushed: readonly CopiedSpan[]): Promise<ListedEntry['spans']> {

@@ -89,7 +89,7 @@ function workFor(
   origins: Origins,
   plan: SourcePlan,
 ): Pick<Work, 'item' | 'inherited' | 'bytes'> {
-  const { location, size, inode, mtimeNs, checksums, required = false } = file;
+  const { location, size, inode, mtimeNs, ctimeNs, checksums, required = false } = file;
   const bytes = spanBytes(size, span);
   if (origins.every((origin) => !origin || origin.cause === 'inherited')) {
     const copies = origins.map((origin) =>
@@ -100,6 +100,6 @@ function workFor(
   const [offset, readSize] = [span * SPAN_BYTES, plan.readSizeFor(file)];
   return {
     bytes,
-    item: { location, fileBytes: size, inode, mtimeNs, checksums, required, readSize, offset, bytes, origins },
+    item: { location, fileBytes: size, inode, mtimeNs, ctimeNs, checksums, required, readSize, offset, bytes, origins },
   };
 }

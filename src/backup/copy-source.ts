@@ -3,13 +3,15 @@ import { onEach } from '../pipeline/branches.js';
 import type { Job } from '../pipeline/job.js';
 import { LanePool } from '../pipeline/lane-pool.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { findWitness, type Witness } from '../postgres/witness.js';
+import { parseLsn } from '../postgres/lsn.js';
+import { findWitness } from '../postgres/witness.js';
+import type { Contents } from '../repository/manifest.js';
 import { Catalogue } from './catalogue.js';
 import { type Copier, copyEntries, type PushLanes } from './copy-entries.js';
 import { CLEAN_UP_TIMEOUT_MS, type Destination } from './destination.js';
 import { Draft } from './draft.js';
 import type { Setup } from './prepare-push.js';
-import type { SourceEntry } from './source.js';
+import type { ClusterStart, SourceEntry } from './source.js';
 
 /** A source that is stored and checked. It is not a backup until a draft is committed. */
 export interface Copy {
@@ -17,7 +19,7 @@ export interface Copy {
   readonly catalogue: Catalogue;
   readonly drafts: readonly Draft[];
   readonly postgres: ClusterInfo | null;
-  readonly witness: Witness | undefined;
+  readonly witness: Contents['witness'];
 }
 
 /** Reads the source once, and stores it in every destination that keeps working. */
@@ -66,8 +68,17 @@ export async function copySource(job: Job, setup: Setup): Promise<Copy> {
     lanes.flush(),
     onEach(job, drafts, (draft) => draft.endList('closing')),
   ]);
-  const witness = start?.changedSince && findWitness(source.dir, start.lsn);
-  return { startedAt, catalogue, drafts, postgres, witness };
+  return { startedAt, catalogue, drafts, postgres, witness: await witnessOf(source.dir, start, postgres) };
+}
+
+async function witnessOf(
+  dir: string,
+  start: ClusterStart | null,
+  end: ClusterInfo | null,
+): Promise<Contents['witness']> {
+  if (!start?.markAt || !end) return undefined;
+  const witness = findWitness(dir, start.lsn);
+  return witness && { ...witness, mark: await start.markAt({ timeline: end.timeline, lsn: parseLsn(end.stopLsn) }) };
 }
 
 function startLanes(job: Job, { options, identity, plan, destinations, hasParent, pacer }: Setup): PushLanes {

@@ -18,6 +18,8 @@ import type { Heritage, OriginFinder } from './incremental/heritage.js';
 import type { StoredBackup, Upkeep } from './push-result.js';
 import type { SourceEntry } from './source.js';
 
+const SILENT_CHANGES_NAMED_MAX = 10;
+
 type ListName = 'tree' | 'closing';
 
 /** What is the same in every repository. */
@@ -39,6 +41,8 @@ export class Draft {
   /** For the list that is being written. */
   originsOf: OriginFinder;
   #heldBytes = 0;
+  #bytesReread = 0;
+  #silentChanges = 0;
   readonly #number: number;
   readonly #heritage: Heritage;
   readonly #listPacks: PackWriter;
@@ -77,7 +81,10 @@ export class Draft {
     const copy = copied.copies[this.#number];
     if (!copy) return;
     const { layers, bytesStored, damagedIndex } = copy;
-    const cause = copied.origins[this.#number]?.cause;
+    const { cause, bytesReread = 0 } = copied.origins[this.#number] ?? {};
+    this.#bytesReread += Math.min(bytesReread, copied.bytesRead);
+    if (cause === 'rereading' && bytesStored > 0 && copied.state === 'unchanged' && !damagedIndex)
+      this.#reportSilentChange(path);
     if (cause === 'compaction' || cause === 'healing') {
       this.#upkeep[cause].spans++;
       this.#upkeep[cause].bytesRead += copied.bytesRead;
@@ -128,9 +135,14 @@ export class Draft {
   /** Call it once the lanes have stored their packs. */
   async commit(shared: SharedSummary, witness: Contents['witness']): Promise<StoredBackup> {
     const { ledger } = this.destination;
-    const { parent, changes, health } = this.#heritage;
+    const { parent, changes, health, reread } = this.#heritage;
     const own = { kind: parent ? 'incremental' : 'full', bytesStored: ledger.bytes } as const;
-    const contents: Contents = { ...this.#chunks, ...ledger.describe((id) => health?.sizeOf(id)), witness };
+    const contents: Contents = {
+      ...this.#chunks,
+      ...ledger.describe((id) => health?.sizeOf(id)),
+      witness,
+      rereadShare: reread?.share,
+    };
     for (const [pack, object] of this.#damaged) if (pack in contents.packs.meta) throw new InheritedDamage(object);
     await this.destination.commit({ summary: { ...shared, ...own, changes: changes?.method ?? null }, contents });
     return {
@@ -139,8 +151,17 @@ export class Draft {
       parent: parent?.listed.id ?? null,
       changes: changes && { method: changes.method, reason: changes.reason },
       ...this.#upkeep,
+      bytesReread: this.#bytesReread,
       bytesResumed: ledger.bytesFromOthers(parent?.manifest.contents),
     };
+  }
+
+  // WAL summaries leave out hint bits, so only by the file's times is a difference a fault.
+  #reportSilentChange(path: string): void {
+    if (this.#heritage.changes?.method !== 'metadata' || ++this.#silentChanges > SILENT_CHANGES_NAMED_MAX) return;
+    this.job.warn(
+      `${path} differs from the previous backup although its size and times are the same, so its disk may be failing; it was backed up as it is now`,
+    );
   }
 
   async #reportDamage(object: string): Promise<void> {

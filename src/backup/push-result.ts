@@ -27,6 +27,8 @@ export interface StoredBackup {
   readonly compaction: Upkeep;
   /** The part that went to spans whose stored copy was missing or damaged. */
   readonly healing: Upkeep;
+  /** The part of the bytes read that counted as unchanged, and whose turn it was to be checked. */
+  readonly bytesReread: number;
   /** Stored bytes that an interrupted push had uploaded and this one reused. */
   readonly bytesResumed: number;
 }

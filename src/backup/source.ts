@@ -1,6 +1,7 @@
+import type { Acl } from '../io/acl.js';
 import type { Job } from '../pipeline/job.js';
 import type { ChangedBlocks, Unusable } from '../postgres/changed-blocks.js';
-import type { ClusterInfo } from '../postgres/cluster-info.js';
+import type { ClusterInfo, WalMark } from '../postgres/cluster-info.js';
 import type { WalPosition } from '../postgres/wal-summary-chain.js';
 import type { Lineage } from '../wal/lineage.js';
 
@@ -63,6 +64,8 @@ export interface ClusterStart extends Pick<ClusterInfo, 'version' | 'role' | 'ch
   readonly lineage: Lineage;
   /** What WAL has changed since an earlier backup's start. Only a running server can tell. */
   readonly changedSince?: (from: WalPosition) => Promise<ChangedBlocks | Unusable>;
+  /** Notes the WAL that ends at a position, unless pg_wal no longer has it. Only for a running server. */
+  readonly markAt?: (end: WalPosition) => Promise<WalMark | undefined>;
 }
 
 export interface Survey {
@@ -77,8 +80,9 @@ export type SourceEntry = SourceDirectory | SourceSymlink | SourceFile | SourceB
 export interface EntryMetadata {
   /** Relative to the source, joined by `/`, in the encoding of `decodePath`. */
   readonly path: string;
-  /** Permission bits only. */
+  /** Permission bits only. They give nobody more than `acl` does. */
   readonly mode: number;
+  readonly acl?: Acl | undefined;
   readonly uid: number;
   readonly gid: number;
   readonly mtimeNs: bigint;
@@ -86,6 +90,8 @@ export interface EntryMetadata {
 
 export interface SourceDirectory extends EntryMetadata {
   readonly type: 'directory';
+  /** Where its metadata comes from. */
+  readonly location: string;
 }
 
 export interface SourceSymlink extends EntryMetadata {

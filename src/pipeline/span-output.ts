@@ -2,16 +2,19 @@ import { closeSync, constants, fchmodSync, fchownSync, fstatSync, futimesSync, o
 import type { LimitFunction } from 'p-limit';
 import { fileError } from '../errors.js';
 import type { Gate } from '../host/gate.js';
+import { type Acl, removeAcl, writeAcl } from '../io/acl.js';
 import { crc32c, crc32cCombine } from '../io/crc32c.js';
 import { type DirectFile, type IoChoice, type IoMode, openDirect } from '../io/direct-file.js';
 import { encodePath } from '../io/path-bytes.js';
 import type { Layer } from '../repository/file-list.js';
 import type { Piece } from '../repository/span-reader.js';
 
-/** What a restored file or directory is given. Only root can set the owner. */
+/** What a restored file or directory is given. Only root can give it to another user. */
 export interface Attributes {
   readonly mode: number;
   readonly owner: { readonly uid: number; readonly gid: number } | null;
+  /** It may give others more than `mode` does. Without it the file has none, whatever it would inherit. */
+  readonly acl?: Acl | undefined;
   /** Seconds since 1970, in decimal: Node takes a negative number to mean now. */
   readonly mtime: string;
 }
@@ -62,6 +65,7 @@ export interface ExistingSpan {
 
 /** Below this, reserving space costs a system call and saves nothing. */
 const SMALL_SPAN_BYTES = 1024 * 1024;
+const GROUP_AND_OTHER_BITS = 0o77;
 const EMPTY_FILE_FLAGS =
   constants.O_WRONLY | constants.O_CREAT | constants.O_TRUNC | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
@@ -220,9 +224,14 @@ export class SpanOutput {
   }
 }
 
-export function applyAttributes(fd: number, { mode, owner, mtime }: Attributes): void {
+export function applyAttributes(fd: number, { mode, owner, acl, mtime }: Attributes): void {
   // In this order, because a change of owner clears the set-id bits.
   if (owner) fchownSync(fd, owner.uid, owner.gid);
+  removeAcl(fd, 'access');
   fchmodSync(fd, mode);
+  if (acl) {
+    writeAcl(fd, acl);
+    fchmodSync(fd, (mode & ~GROUP_AND_OTHER_BITS) | (fstatSync(fd).mode & GROUP_AND_OTHER_BITS));
+  }
   futimesSync(fd, mtime, mtime);
 }

@@ -24,6 +24,7 @@ export interface FileSpan {
   readonly fileBytes: number;
   readonly inode: bigint;
   readonly mtimeNs: bigint;
+  readonly ctimeNs: bigint;
   /** The file may neither vanish nor shrink. */
   readonly required: boolean;
 }
@@ -103,8 +104,10 @@ export class SpanReads {
 
   /** Whether the open file is no longer as it was listed. */
   hasChanged(file: DirectFile): boolean {
-    const { ino, size, mtimeNs } = fstatSync(file.fd, { bigint: true });
-    return ino !== this.#span.inode || mtimeNs !== this.#span.mtimeNs || Number(size) !== this.#span.fileBytes;
+    const { ino, size, mtimeNs, ctimeNs } = fstatSync(file.fd, { bigint: true });
+    const listed = this.#span;
+    const hasOtherTimes = mtimeNs !== listed.mtimeNs || ctimeNs !== listed.ctimeNs;
+    return ino !== listed.inode || hasOtherTimes || Number(size) !== listed.fileBytes;
   }
 
   // Replay supplies what a file gained after it was listed. But one that was replaced, as ALTER SYSTEM replaces

@@ -1,6 +1,6 @@
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { linkStatus, listNames } from '../io/live-files.js';
-import { parseSummaryName, SUMMARIES_PATH } from './wal-summary-file.js';
+import { parseSummaryName, SUMMARIES_PATH, type SummaryName } from './wal-summary-file.js';
 
 /** The server writes it anew at each start. */
 const START_OPTIONS_PATH = 'postmaster.opts';
@@ -12,18 +12,34 @@ const START_OPTIONS_PATH = 'postmaster.opts';
 export interface Witness {
   readonly path: string;
   readonly identity: string;
+  /** Tells the server's run from any other. */
+  readonly run?: string | undefined;
 }
 
 /** A WAL summary made since the backup started at `startLsn`, which outlasts a restart; else one for this run. */
 export function findWitness(dir: string, startLsn: bigint): Witness | undefined {
-  const newest = (listNames(join(dir, SUMMARIES_PATH)) ?? []).flatMap((name) => parseSummaryName(name) ?? []).at(-1);
+  const newest = summariesIn(dir).at(-1);
   const path = newest && newest.endLsn >= startLsn ? `${SUMMARIES_PATH}/${newest.name}` : START_OPTIONS_PATH;
   const identity = identityOf(join(dir, path));
-  return identity === null ? undefined : { path, identity };
+  return identity === null ? undefined : { path, identity, run: runOf(dir) ?? undefined };
 }
 
-export function stillStands(dir: string, witness: Witness | undefined): boolean {
-  return witness !== undefined && identityOf(join(dir, witness.path)) === witness.identity;
+/** Whether the directory has gone on from the end of the backup, which stopped at `stopLsn`. */
+export function stillStands(dir: string, witness: Witness | undefined, stopLsn: bigint): boolean {
+  if (!witness || identityOf(join(dir, witness.path)) !== witness.identity) return false;
+  const summary = parseSummaryName(basename(witness.path));
+  if (!summary || witness.run === runOf(dir)) return true;
+  // A snapshot from the rest of the backup has that summary too. But a server that starts on one recovers as from a
+  // crash, and the checkpoint with which it ends that also ends a summary, before the backup's last record.
+  return !summariesIn(dir).some(({ endLsn }) => endLsn > summary.endLsn && endLsn < stopLsn);
+}
+
+function summariesIn(dir: string): SummaryName[] {
+  return (listNames(join(dir, SUMMARIES_PATH)) ?? []).flatMap((name) => parseSummaryName(name) ?? []);
+}
+
+function runOf(dir: string): string | null {
+  return identityOf(join(dir, START_OPTIONS_PATH));
 }
 
 function identityOf(location: string): string | null {

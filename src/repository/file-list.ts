@@ -40,12 +40,16 @@ export const Span = v.object({
 });
 export type Span = v.InferOutput<typeof Span>;
 
+/** An extended attribute has at most 64 KiB. */
+const AclValue = v.optional(v.pipe(v.string(), v.maxLength(2 * 65_536), v.regex(/^([0-9a-f]{2})+$/)));
+
 const common = {
   path: v.pipe(v.string(), v.maxLength(PATH_CHARACTERS_MAX), v.check(staysInside), v.check(isOnlySpelling)),
   mode: v.pipe(Count, v.maxValue(0o7777)),
   uid: Uint32,
   gid: Uint32,
   mtimeNs: Decimal,
+  acl: v.optional(v.object({ access: AclValue, default: AclValue })),
 };
 const EntryLine = v.variant('type', [
   v.object({

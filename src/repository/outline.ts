@@ -34,7 +34,8 @@ export function heldBytesOf(entry: Entry, isCluster: boolean): number {
   const extents = layers.reduce((count, layer) => count + 1 + layer.extents.length, 0);
   const blocks = entry.spans.reduce((count, { damaged }) => count + (damaged?.blocks.length ?? 0), 0);
   const target = entry.type === 'symlink' ? entry.target : '';
-  return HELD_BYTES.entry + entry.path.length + target.length + HELD_BYTES.extent * (extents + blocks);
+  const acl = (entry.acl?.access?.length ?? 0) + (entry.acl?.default?.length ?? 0);
+  return HELD_BYTES.entry + entry.path.length + target.length + acl + HELD_BYTES.extent * (extents + blocks);
 }
 
 /** What a file list has named so far, without the files that came in order, which are nearly all. */

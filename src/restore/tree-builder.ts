@@ -1,8 +1,20 @@
-import { chmodSync, existsSync, lchownSync, lstatSync, lutimesSync, mkdirSync, rmdirSync, symlinkSync } from 'node:fs';
+import {
+  chmodSync,
+  closeSync,
+  existsSync,
+  lchownSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  openSync,
+  rmdirSync,
+  symlinkSync,
+} from 'node:fs';
 import { open } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
 import { BackupError, fileError, hasCode } from '../errors.js';
+import { removeAcl } from '../io/acl.js';
 import { linkStatus, listNames } from '../io/live-files.js';
 import { encodePath, isWithin } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
@@ -47,7 +59,7 @@ export class TreeBuilder {
       try {
         this.#makeParents(location);
         mkdirSync(encodePath(location), { mode: 0o700 });
-        chmodSync(encodePath(location), 0o700);
+        makePrivate(location);
         this.#madeRoots.add(location);
       } catch (error) {
         if (!hasCode(error, 'EEXIST')) throw fileError(error, `make the directory ${location}`);
@@ -96,7 +108,9 @@ export class TreeBuilder {
    * With `holdsOtherLinks`, they are left for `makeOtherLinks`.
    */
   async finish(signal: AbortSignal, commit: () => Promise<void>, holdsOtherLinks = false): Promise<void> {
-    for (const link of [...this.#tablespaceLinks, ...(holdsOtherLinks ? [] : this.#otherLinks)]) makeLink(link);
+    // A delta restore takes a tablespace's link that is older than its own birth for a copied one.
+    for (const link of this.#tablespaceLinks) makeLink(link, { keepsTime: false });
+    for (const link of holdsOtherLinks ? [] : this.#otherLinks) makeLink(link);
     const [top, ...below] = this.#late;
     const settleAll = (concurrency: number, items: Late[]): Promise<unknown> =>
       pLimit(concurrency).map(items, (item) => (signal.aborted ? undefined : settle(item)));
@@ -135,10 +149,10 @@ export class TreeBuilder {
   }
 }
 
-function makeLink({ location, target, attributes }: Link): void {
+function makeLink({ location, target, attributes }: Link, { keepsTime = true } = {}): void {
   symlinkSync(encodePath(target), encodePath(location));
   if (attributes.owner) lchownSync(encodePath(location), attributes.owner.uid, attributes.owner.gid);
-  lutimesSync(encodePath(location), attributes.mtime, attributes.mtime);
+  if (keepsTime) lutimesSync(encodePath(location), attributes.mtime, attributes.mtime);
 }
 
 // It exists already when it is one of the roots, lies on the way to one, or was kept by a delta restore.
@@ -154,7 +168,18 @@ function makeDirectory(location: string, mayBeLink: boolean): void {
       });
     }
   }
-  chmodSync(encodePath(location), 0o700);
+  makePrivate(location);
+}
+
+/** A default ACL would open all that is made inside, by the server too, to whoever it names. */
+function makePrivate(directory: string): void {
+  chmodSync(encodePath(directory), 0o700);
+  const fd = openSync(encodePath(directory), 'r');
+  try {
+    removeAcl(fd, 'default');
+  } finally {
+    closeSync(fd);
+  }
 }
 
 async function settle({ location, attributes }: Late): Promise<void> {

@@ -90,12 +90,19 @@ async function changedBlocks({ source, start, parent }: Situation): Promise<Chan
     return { unusable: "the previous backup ended after this one's checkpoint, so WAL summaries do not apply" };
   }
   const blocks = await start.changedSince({ timeline: before.timeline, lsn: parseLsn(before.startLsn) });
-  if ('unusable' in blocks || stillStands(source.dir, parent.manifest.contents.witness)) return blocks;
+  if ('unusable' in blocks) return blocks;
+  const { witness } = parent.manifest.contents;
+  const end = { timeline: before.timeline, lsn: parseLsn(before.stopLsn) };
+  // A machine that went back with its memory has not restarted, but it has written other WAL since.
+  const mark = witness?.mark && (await start.markAt?.(end));
+  if (stillStands(source.dir, witness, end.lsn) && (!mark || mark.hash === witness?.mark?.hash)) return blocks;
   return { unusable: 'nothing shows that the server has gone on from the previous backup, and was not rolled back' };
 }
 
 function summarized(blocks: ChangedBlocks, file: SourceFile, before: FileEntry, span: number): Range[] | null {
   if (before.size % PAGE_BYTES !== 0 || file.size % PAGE_BYTES !== 0) return null;
+  // Its own volume may have been rolled back.
+  if (file.mtimeNs < BigInt(before.mtimeNs)) return null;
   const [start, bytes] = [span * SPAN_BYTES, spanBytes(file.size, span)];
   const ranges = blocks.rangesOf(file.path, start, bytes)?.map(([offset, length]): Range => [offset - start, length]);
   // A relation grows by zero pages without any WAL.

@@ -11,7 +11,8 @@ import { type ChangeFinder, chooseChanges } from './changes.js';
 import { PackHealth } from './pack-health.js';
 import { chooseParent, type Parent } from './parent.js';
 import { readSavedSpans, type SavedSpan } from './progress-notes.js';
-import { FROM_SCRATCH, originOf, type SpanOrigin } from './span-origin.js';
+import { Reread } from './reread.js';
+import { FROM_SCRATCH, originOf, type SpanOrigin, withReread } from './span-origin.js';
 import { looksTheSame } from './timestamps.js';
 import { TreeCursor } from './tree-cursor.js';
 
@@ -51,12 +52,14 @@ export class Heritage {
   readonly changes: ChangeFinder | null;
   /** Null when there is nothing to build on. */
   readonly health: PackHealth | null;
+  readonly reread: Reread | null;
   readonly #attempts: Parts['attempts'];
 
   private constructor({ parent, changes, health, attempts }: Parts) {
     this.parent = parent;
     this.changes = changes;
     this.health = health;
+    this.reread = parent && new Reread(parent.manifest);
     this.#attempts = attempts;
   }
 
@@ -128,7 +131,7 @@ export class Heritage {
         changed: stored.damaged || !changes ? null : changes.rangesOf(file, before, span),
         isAtRest: looksTheSame(file, before),
       };
-      return originOf(copy, this.health);
+      return withReread(originOf(copy, this.health), this.reread?.rangesOf(file.path, span, copy.bytes) ?? []);
     });
   }
 

@@ -4,11 +4,14 @@ import { extentsOf, type Layer } from '../../repository/file-list.js';
 import { pagesIn } from '../../repository/layout.js';
 import { layersToKeep } from './compaction.js';
 import type { PackHealth } from './pack-health.js';
+import { bytesBeyond } from './reread.js';
 
 /** How one span gets into a backup. */
 export interface SpanOrigin extends EarlierSpan {
-  /** An `inherited` span can be taken over as it is, unread. */
-  readonly cause: 'inherited' | 'change' | 'compaction' | 'healing' | 'resuming';
+  /** An `inherited` span can be taken over as it is, unread. So could one that is read for `rereading`. */
+  readonly cause: 'inherited' | 'rereading' | 'change' | 'compaction' | 'healing' | 'resuming';
+  /** The part of `changed` that is only there to be checked. */
+  readonly bytesReread?: number;
 }
 
 export const FROM_SCRATCH: SpanOrigin = { cause: 'change', inheritance: null, changed: null };
@@ -40,5 +43,17 @@ export function originOf(copy: EarlierCopy, health: PackHealth): SpanOrigin {
     cause: keepsAll ? usual : upkeep,
     inheritance: layersKept > 0 ? { layers, layersKept, abandoned } : null,
     changed,
+  };
+}
+
+/** The same origin, but that `ranges` are read and compared too. */
+export function withReread(origin: SpanOrigin, ranges: readonly Range[]): SpanOrigin {
+  const { cause, changed, inheritance } = origin;
+  if (!changed || !inheritance || ranges.length === 0) return origin;
+  return {
+    cause: cause === 'inherited' ? 'rereading' : cause,
+    inheritance,
+    changed: [...changed, ...ranges],
+    bytesReread: bytesBeyond(ranges, changed),
   };
 }

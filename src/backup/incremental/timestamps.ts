@@ -1,4 +1,5 @@
 // When a file's status proves that it has not changed since the parent read it.
+import { stampsMappedWrites } from '../../io/file-systems.js';
 import type { FileEntry } from '../../repository/file-list.js';
 import type { Summary } from '../../repository/manifest.js';
 import type { ClusterStart, Source, SourceFile } from '../source.js';
@@ -43,8 +44,15 @@ export async function doubtAboutTimestamps(
     if (postgres.role !== start.role) return `the previous backup was of a ${postgres.role} cluster`;
   }
   const find = parent.walk();
+  const soundDevices = new Set<bigint>();
   for await (const file of source.preview()) {
     if (file.type !== 'file') continue;
+    if (!start && !soundDevices.has(file.device)) {
+      const isSound = stampsMappedWrites(file.location);
+      if (isSound === false)
+        return `${file.path} is on a file system where a write through mmap may leave them as they were`;
+      if (isSound) soundDevices.add(file.device);
+    }
     const doubt = doubtAbout(file, await find(file.path));
     if (doubt) return `${file.path} ${doubt}`;
   }

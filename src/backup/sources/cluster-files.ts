@@ -1,17 +1,18 @@
 import { join } from 'node:path';
 import { realPath } from '../../io/live-files.js';
 import { isWithin } from '../../io/path-bytes.js';
-import type { ClusterInfo, ConfigLocations, Tablespace } from '../../postgres/cluster-info.js';
+import type { ClusterInfo, ConfigLocations, Origin, Tablespace } from '../../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile } from '../../postgres/control-file.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { formatLsn } from '../../postgres/lsn.js';
+import { readOrigin } from '../../postgres/origin.js';
 import { linkedTablespaces, requireTablespaces } from '../../postgres/tablespace-links.js';
 import { readAncestors } from '../../postgres/timeline-history.js';
 import type { WalPosition } from '../../postgres/wal-summary-chain.js';
 import { Lineage } from '../../wal/lineage.js';
 import type { ClusterStart, SourceBytes, SourceEntry, Survey } from '../source.js';
 import { ClusterRules } from './cluster-rules.js';
-import { metadataOf, statOf } from './entries.js';
+import { metadataOf, statOf, withAcls } from './entries.js';
 import { SavedConfig } from './saved-config.js';
 import { inTurns, totalBytes, walkTree } from './walk-tree.js';
 
@@ -36,6 +37,7 @@ export class ClusterFiles {
   readonly #options: ClusterFilesOptions;
   readonly #rules: ClusterRules;
   readonly #savedConfig: SavedConfig;
+  #origin: Origin | undefined;
 
   constructor(cluster: DataDirectory, options: ClusterFilesOptions) {
     const { dir } = cluster;
@@ -69,16 +71,21 @@ export class ClusterFiles {
     return inTurns(walk, this.#options.signal);
   }
 
-  async describeStart(role: ClusterInfo['role'], { timeline, lsn }: WalPosition): Promise<ClusterStart> {
+  async describeStart(
+    role: ClusterInfo['role'],
+    { timeline, lsn }: WalPosition,
+    atCheckpoint = this.#cluster.control,
+  ): Promise<ClusterStart> {
     const { dir, version, control } = this.#cluster;
     // Without a history, no backup of another timeline counts as an ancestor, which is the safe side.
     const ancestors = await readAncestors(dir, timeline).catch(() => []);
+    this.#origin = await readOrigin({ dir, control: atCheckpoint }, timeline, ancestors);
     return { version, role, checksums: control.checksums, timeline, lsn, lineage: new Lineage(timeline, ancestors) };
   }
 
   entries(): AsyncIterable<SourceEntry> {
     const walk = walkTree(this.#cluster.dir, this.#rules, this.#options.warn);
-    return inTurns(this.#savedConfig.filter(walk), this.#options.signal);
+    return inTurns(withAcls(this.#savedConfig.filter(walk)), this.#options.signal);
   }
 
   controlEntry(control: ControlFile): SourceBytes {
@@ -108,6 +115,7 @@ export class ClusterFiles {
       mayLag: false,
       archivedUntilLsn: null,
       walMark: null,
+      origin: this.#origin,
       pageSize,
       walSegmentSize,
       checksums,

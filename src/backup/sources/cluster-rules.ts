@@ -48,7 +48,8 @@ export class ClusterRules implements TreeRules {
   }
 
   link(link: TreeNode, warn: WarnOfKind): TreeNode | SourceEntry | null {
-    if (isEmptiedDirectory(link.path) && link.parent) return directoryEntry(link.path, link.parent.stats);
+    if (isEmptiedDirectory(link.path) && link.parent)
+      return directoryEntry(link.path, link.parent.location, link.parent.stats);
     const oid = tablespaceOid(link.path);
     const location = realPath(link.location);
     const stats = location === null ? null : linkStatus(location);

@@ -1,15 +1,25 @@
-import { dirname, resolve } from 'node:path';
-import { linkTarget, realPath } from '../../io/live-files.js';
+import { dirname, join, resolve } from 'node:path';
+import { linkStatus, linkTarget, realPath } from '../../io/live-files.js';
 import { isWithin } from '../../io/path-bytes.js';
+import { CONTROL_FILE_PATH } from '../../postgres/control-file.js';
 import type { Source, SourceEntry } from '../source.js';
-import { metadataOf } from './entries.js';
+import { metadataOf, withAcls } from './entries.js';
 import type { SourceOptions } from './source-options.js';
+import { emptyDirectory, refuseRemains, runningInside } from './unsuitable.js';
 import { inTurns, type TreeRules, totalBytes, walkTree } from './walk-tree.js';
+
+/** For each stopped cluster inside, by its location, when its pg_control was last written. */
+type StoppedClusters = Map<string, bigint | undefined>;
 
 /** A directory that is not a cluster: everything in it is copied as it is, links as links. */
 export function plainSource({ dir, signal, warn }: SourceOptions): Source {
-  const rules = plainRules(dir);
-  const quietWalk = (): Iterable<SourceEntry> => walkTree(dir, rules, () => {});
+  const stopped: StoppedClusters = new Map();
+  const rules = plainRules(dir, stopped);
+  const quietWalk = (): Iterable<SourceEntry> =>
+    unlessEmpty(
+      dir,
+      walkTree(dir, rules, () => {}),
+    );
   return {
     dir,
     systemId: null,
@@ -18,21 +28,45 @@ export function plainSource({ dir, signal, warn }: SourceOptions): Source {
     survey: async () => ({ bytes: await totalBytes(quietWalk(), signal), linkTargets: [] }),
     preview: () => inTurns(quietWalk(), signal),
     begin: async () => null,
-    entries: () => inTurns(walkTree(dir, rules, warn), signal),
+    entries: () => inTurns(withAcls(unlessEmpty(dir, walkTree(dir, rules, warn))), signal),
     closingEntries: () => inTurns([], signal),
     areBeingWritten: async (pageLsns) => pageLsns.map(() => false),
-    finish: async () => null,
+    async finish() {
+      for (const [location, writtenNs] of stopped) {
+        if (controlWrittenNs(location) !== writtenNs) throw runningInside(dir, location, 'ran during the backup');
+      }
+      return null;
+    },
     close: async () => {},
   };
 }
 
-function plainRules(dir: string): TreeRules {
+/** What lies in lost+found does not count: it is there on a new volume, or on the wrong one. */
+function* unlessEmpty(dir: string, walk: Iterable<SourceEntry>): Generator<SourceEntry> {
+  let isEmpty = true;
+  for (const entry of walk) {
+    isEmpty &&= entry.type === 'directory' || /(^|\/)lost\+found\//.test(entry.path);
+    yield entry;
+  }
+  if (isEmpty) throw emptyDirectory(dir);
+}
+
+function controlWrittenNs(cluster: string): bigint | undefined {
+  return linkStatus(join(cluster, CONTROL_FILE_PATH))?.mtimeNs;
+}
+
+function plainRules(dir: string, stopped: StoppedClusters): TreeRules {
   return {
     select({ location, parent }, names, warn) {
+      if (!parent) refuseRemains(dir, names);
       if (names.includes('PG_VERSION') && names.includes('global')) {
+        // Its server may run in another container, where no process id could show it.
+        if (names.includes('postmaster.pid'))
+          throw runningInside(dir, location, 'has the postmaster.pid of a running server');
+        stopped.set(location, controlWrittenNs(location));
         warn(
           'clusters',
-          `${location} is a PostgreSQL cluster, and a plain copy of a running one cannot be restored; back up that directory itself`,
+          `${location} is a PostgreSQL cluster, and is copied as plain files only while it is stopped; back up that directory itself`,
         );
       } else if (!parent && names.includes('postgresql.conf')) {
         warn(

@@ -1,5 +1,5 @@
 import assert from 'node:assert';
-import { BackupError, toBackupError } from '../../errors.js';
+import { BackupError, hasCode, toBackupError } from '../../errors.js';
 import {
   type BackupStart,
   isInRecovery,
@@ -115,8 +115,12 @@ class RunningSource implements Source {
     this.#start = start;
     this.#schedulePing();
     return {
-      ...(await files.describeStart(role, start)),
+      ...(await files.describeStart(role, start, control)),
       changedSince: (from) => readChangedBlocks({ session, cluster, from, to: start, signal, admit, spareBytes }),
+      markAt: ({ timeline, lsn }) =>
+        markWal(cluster, timeline, lsn).catch((error: unknown) =>
+          hasCode(error, 'ENOENT', 'PATH_NOT_FOUND') ? undefined : Promise.reject(error),
+        ),
     };
   }
 

@@ -28,7 +28,7 @@ export class SavedConfig {
 
   *entries(): Generator<SourceEntry> {
     const root = statOf(this.#dir);
-    for (const path of this.#parents) yield directoryEntry(path, root);
+    for (const path of this.#parents) yield directoryEntry(path, this.#dir, root);
     for (const [path, location] of this.#files) yield fileEntry(path, location, statOf(location));
   }
 }

@@ -44,7 +44,7 @@ export function* walkTree(dir: string, rules: TreeRules, onWarning: (warning: st
       const names = namesIn(node);
       if (!names) return null;
       open.push({ directory: node, names: eachOf(rules.select(node, names, warn).join('/')) });
-      return directoryEntry(node.path, node.stats);
+      return directoryEntry(node.path, node.location, node.stats);
     }
     if (node.stats.isSymbolicLink()) {
       const outcome = rules.link(node, warn);
