@@ -87,7 +87,7 @@ export const OPTIONS = {
     help: 'zstd level, from -50 (fastest) to 19 (smallest)',
     default: 'a little faster than 1',
   },
-  full: { parse: parseSwitch, flagOnly: true, help: 'take a full backup, which shares nothing with earlier ones' },
+  full: { parse: parseSwitch, flagOnly: true, help: 'take a full backup, which needs no older object' },
   changes: {
     ...choice('auto', 'content', 'metadata', 'wal'),
     help: 'find what changed by reading everything, by skipping untouched files, or from WAL summaries',

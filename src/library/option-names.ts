@@ -67,7 +67,7 @@ const PUSH = [
 ] as const;
 
 /** They change no result, so every job takes them and one object can serve several calls. */
-export const SHARED_NAMES: readonly string[] = [...JOB, ...TUNING, 'pace'];
+export const SHARED_NAMES: readonly string[] = [...JOB, ...TUNING, 'pace', 'finishWithin'];
 
 export const OPTION_NAMES = {
   adopt: namesOf<AdoptOptions>()([...JOB, 'dir', 'dbname', 'dryRun']),

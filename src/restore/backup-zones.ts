@@ -30,7 +30,8 @@ export async function settleTarget(repositories: Repositories, options: Recovery
 async function zonesOf(repositories: Repositories, { source, backup }: Choice): Promise<readonly string[] | null> {
   const listed = await JointBackups.list(repositories);
   const selected = selectBackup(ofSource(listed.all, source), backup);
-  for (const one of listed.all.filter((one) => one.source === selected.source && one.id <= selected.id).reverse()) {
+  const upToIt = listed.all.slice(0, listed.all.indexOf(selected) + 1);
+  for (const one of upToIt.filter((earlier) => earlier.source === selected.source).reverse()) {
     const zones = await JointBackup.open(repositories, one, listed.holdersOf(one)).then(zonesIn).catch(onlyDamage);
     if (!(zones instanceof DamageError)) return zones;
   }

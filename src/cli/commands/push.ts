@@ -111,11 +111,12 @@ function describeRepository(outcome: RepositoryOutcome): string {
   return `${outcome.url}: ${outcome.ok ? `${outcome.kind}, ${formatBytes(outcome.bytesStored)}` : 'FAILED'}`;
 }
 
-function describeReuse({ changes, bytesRead, compaction, healing, bytesResumed }: PushResult): string[][] {
+function describeReuse({ changes, bytesRead, bytesReread, compaction, healing, bytesResumed }: PushResult): string[][] {
   const upkeep = (label: string, { spans, bytesStored }: Upkeep): string[][] =>
     spans > 0 ? [[label, `${formatBytes(bytesStored)} of what was stored, in ${formatCount(spans, 'span')}`]] : [];
   return [
     ...(changes ? [['changes', `by ${changes.method}, reading ${formatBytes(bytesRead)}: ${changes.reason}`]] : []),
+    ...(bytesReread > 0 ? [['rechecked', `${formatBytes(bytesReread)} of unchanged data`]] : []),
     ...upkeep('compaction', compaction),
     ...upkeep('healing', healing),
     ...(bytesResumed > 0 ? [['resumed', `${formatBytes(bytesResumed)} from an interrupted push`]] : []),
