@@ -4,12 +4,25 @@ import { resolveExisting } from '../host/resolve-existing.js';
 import { readKernelFile } from '../io/kernel-file.js';
 import { linkStatus, listNames, realPath } from '../io/live-files.js';
 import { isWithin } from '../io/path-bytes.js';
+import { shellWord } from '../io/shell-word.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
 import { linkedTablespaces, tablespaceLinks } from '../postgres/tablespace-links.js';
 import type { DeltaTarget } from './delta-target.js';
 import type { Occupant } from './destination.js';
+import { LinkOrigins } from './link-origin.js';
 import { runningDataDirectories, unlessHidden } from './running-servers.js';
 import { readMarker, refuseRunning, UNFINISHED_MARKER } from './unfinished-marker.js';
+
+/** What is known of a delta restore's target from elsewhere. */
+interface Clues {
+  /** The cluster's subdirectory in a tablespace. */
+  readonly versionName: string;
+  /** The directory that was backed up, and whether the target still has the very files that were read there. */
+  readonly original: string;
+  readonly wasBackedUp: boolean;
+  /** The real places that the user has named for tablespaces. */
+  readonly named: readonly string[];
+}
 
 /**
  * Which directories outside a data directory are its own. A link is not proof enough: `cp -a` makes a copy whose links
@@ -21,11 +34,13 @@ export class TargetLinks implements Occupant {
   readonly #versionName: string;
   /** The real locations that pg_tblspc leads to. */
   readonly #linked: readonly string[];
+  /** Those of them that are shown to be its own, or that the user vouches for. */
+  readonly #proven: readonly string[];
+  readonly #origins: LinkOrigins;
   /** The places that other data directories use, each with one of those. */
   readonly #usedBy: ReadonlyMap<string, string>;
 
-  /** `versionName` is the cluster's subdirectory in a tablespace, and `original` the directory that was backed up. */
-  constructor({ dir, unfinished }: DeltaTarget, versionName: string, original: string) {
+  constructor({ dir, unfinished }: DeltaTarget, { versionName, original, wasBackedUp, named }: Clues) {
     this.#dir = dir;
     this.#versionName = versionName;
     this.#linked = linkedTablespaces(dir);
@@ -33,6 +48,13 @@ export class TargetLinks implements Occupant {
     const links = tablespaceLinks(dir)
       .map(({ oid, location }) => ({ oid, location: realPath(location) ?? location }))
       .filter(({ location }) => this.#holdsFiles(location) || isBare(location));
+    this.#origins = new LinkOrigins(dir, wasBackedUp);
+    const own = links.filter(
+      ({ oid, location }) =>
+        isWithin(location, dir) || this.#origins.isOwn(join(dir, `pg_tblspc/${oid}`), join(location, versionName)),
+    );
+    const claimed = (unfinished?.tablespaces ?? []).flatMap(({ location }) => realPath(location) ?? []);
+    this.#proven = [...own.map(({ location }) => location), ...claimed, ...named];
     // A restore makes the links last of all.
     this.tablespaces = [...(unfinished?.tablespaces ?? []), ...links];
   }
@@ -47,25 +69,38 @@ export class TargetLinks implements Occupant {
       throw new BackupError('TARGET_NOT_EMPTY', `cannot restore a tablespace into ${location}: ${why}`, { hint });
     };
     if (owner !== undefined) refuse(`it belongs to the data directory ${owner}`);
-    if (claimant !== undefined || this.#linked.includes(real) || isBare(real) || isWithin(real, this.#dir)) return;
+    if (claimant !== undefined || isBare(real) || isWithin(real, this.#dir)) return;
+    if (this.#linked.includes(real)) {
+      if (this.#holdsFiles(real) && !this.#proven.includes(real)) throw this.#unprovenTablespace(real);
+      return;
+    }
     if (this.#holdsFiles(real)) refuse(`it holds ${this.#versionName}, and ${this.#dir} has no link to it`);
     // Other major versions may share the place.
     const names = listNames(real) ?? [];
     if (!names.some((name) => /^PG_\d/.test(name))) refuse('it holds other files');
   }
 
-  /** The real directory behind a linked pg_wal, if it is one for WAL and no other server's. */
+  /** The real directory behind a linked pg_wal, if it is one for WAL and no other server's. Fails if that is in doubt. */
   linkedWal(): string | null {
     const link = join(this.#dir, 'pg_wal');
     const real = linkStatus(link)?.isSymbolicLink() ? realPath(link) : null;
     if (real === null || !linkStatus(real)?.isDirectory()) return null;
     if (this.#usedBy.has(real) || isWithin(this.#dir, real)) return null;
-    return isBare(real) || linkStatus(join(real, 'archive_status'))?.isDirectory() ? real : null;
+    if (isBare(real)) return real;
+    const statuses = join(real, 'archive_status');
+    if (!linkStatus(statuses)?.isDirectory()) return null;
+    if (isWithin(real, this.#dir) || this.#origins.isOwn(link, statuses)) return real;
+    throw this.#unproven(
+      link,
+      real,
+      `remove the link, and the WAL goes into the directory itself: rm ${shellWord(link)}; or, if no other data ` +
+        `directory uses ${real}, move all that is in it aside`,
+    );
   }
 
   /**
    * The tablespaces that hold files of this cluster and that the restore has no use for. They are `ours` to delete
-   * unless there is a sign that the links were copied from another data directory.
+   * only if each is shown to be, and there is no sign that any link was copied from another data directory.
    */
   leftBehind(restored: readonly Tablespace[]): { locations: string[]; areOurs: boolean } {
     const isUsed = (location: string): boolean => restored.some((each) => realPath(each.location) === location);
@@ -76,7 +111,24 @@ export class TargetLinks implements Occupant {
     const isCopy = [...this.#linked, realPath(join(this.#dir, 'pg_wal'))].some(
       (real) => real && this.#usedBy.has(real),
     );
-    return { locations: [...new Set(left.map(({ location }) => location))], areOurs: !isMappedAway && !isCopy };
+    const locations = [...new Set(left.map(({ location }) => location))];
+    const areProven = locations.every((location) => this.#proven.includes(location));
+    return { locations, areOurs: areProven && !isMappedAway && !isCopy };
+  }
+
+  #unprovenTablespace(real: string): BackupError {
+    const oid = this.tablespaces.find(({ location }) => location === real)?.oid;
+    return this.#unproven(
+      join(this.#dir, `pg_tblspc/${oid}`),
+      real,
+      `give that tablespace an empty directory with --tablespace-map ${oid}=NEW; or, if no other data directory ` +
+        `uses this one, name it with --tablespace-map ${shellWord(`${oid}=${real}`)}`,
+    );
+  }
+
+  #unproven(link: string, real: string, hint: string): BackupError {
+    const why = `${link} may have been copied from another data directory, whose files these would be`;
+    return new BackupError('TARGET_NOT_EMPTY', `cannot restore over ${real}: ${why}`, { hint });
   }
 
   #holdsFiles(location: string): boolean {

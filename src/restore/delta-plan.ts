@@ -2,7 +2,7 @@ import { basename, dirname, join } from 'node:path';
 import { BackupError } from '../errors.js';
 import { resolveExisting } from '../host/resolve-existing.js';
 import type { IoChoice } from '../io/direct-file.js';
-import { linkStatus } from '../io/live-files.js';
+import { linkStatus, realPath } from '../io/live-files.js';
 import { isWithin } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
@@ -40,7 +40,10 @@ export async function planDelta(
   // A damaged list or a lost pack must come to light while the directory is still whole.
   const tablespacePaths = new Set(postgres?.tablespaces.map(({ oid }) => `pg_tblspc/${oid}`));
   const versionPaths: string[] = [];
-  for await (const { path } of backup.entries()) {
+  let wasBackedUp = false;
+  for await (const entry of backup.entries()) {
+    const { path } = entry;
+    if (path === 'PG_VERSION') wasBackedUp = dir === summary.dir && isSameFile(entry, join(dir, path));
     job.signal.throwIfAborted();
     if (tablespacePaths.has(dirname(path))) versionPaths.push(path);
   }
@@ -59,7 +62,8 @@ export async function planDelta(
   // Any other directory in a tablespace's location is another cluster's.
   const foreign = versionPaths.find((path) => basename(path) !== versionName);
   if (foreign !== undefined) throw outOfPlace(foreign);
-  const links = new TargetLinks(target, versionName, summary.dir);
+  const named = Object.values(placing.map).flatMap((location) => realPath(location) ?? []);
+  const links = new TargetLinks(target, { versionName, original: summary.dir, wasBackedUp, named });
   const destination = await chooseDestination(options.dir, summary, placing, links);
   const placed = await Promise.all(
     destination.tablespaces.map(async ({ oid, location }) => ({
@@ -85,6 +89,11 @@ export async function planDelta(
   }
   const cluster = { versionName, tablespaces, obsolete, linkedWal, carriedWal: closing.wal };
   return { ...destination, delta: { dir, tree, cluster } };
+}
+
+function isSameFile(entry: Entry, location: string): boolean {
+  const stats = linkStatus(location);
+  return entry.type === 'file' && entry.inode === String(stats?.ino) && entry.mtimeNs === String(stats?.mtimeNs);
 }
 
 async function refuseRepositoryOrKeyIn(
