@@ -3,7 +3,7 @@ import { readdir, readlink, rm } from 'node:fs/promises';
 import { join, relative, resolve } from 'node:path';
 import { decodePath, encodePath, isWithin } from '../io/path-bytes.js';
 import type { Job } from '../pipeline/job.js';
-import { AUTO_FILE } from '../restore/replay-lock.js';
+import { AUTO_FILE } from '../postgres/seal.js';
 import type { Isolation } from '../server/isolation.js';
 import { SupervisedServer } from '../server/supervised-server.js';
 import type { Stage } from './stage.js';

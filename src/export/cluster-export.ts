@@ -11,7 +11,7 @@ import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import { historyName } from '../postgres/timeline-history.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
-import { attributePolicy } from '../restore/attributes.js';
+import { clusterMode } from '../restore/attributes.js';
 import { UNFINISHED_MARKER } from '../restore/unfinished-marker.js';
 import { Timelines } from '../wal/timelines.js';
 import { WalArchive } from '../wal/wal-archive.js';
@@ -70,7 +70,6 @@ class ClusterStream {
   readonly #work: ExportParts;
   readonly #cluster: ClusterInfo;
   readonly #root: Entry;
-  readonly #modeOf: ReturnType<typeof attributePolicy>;
   readonly #encoder: BackupManifestEncoder;
   /** Tar needs backup_manifest's size first, and it is too large to hold. */
   readonly #spool: string;
@@ -80,7 +79,6 @@ class ClusterStream {
     this.#work = work;
     this.#cluster = cluster;
     this.#root = root;
-    this.#modeOf = attributePolicy(work.summary, root, scratch);
     this.#encoder = new BackupManifestEncoder(cluster);
     this.#spool = join(scratch, 'backup_manifest');
     this.#unspooled = this.#encoder.start();
@@ -147,7 +145,7 @@ class ClusterStream {
   #member(entry: TarMember): TarMember {
     const { uid, gid } = this.#root;
     const mtimeNs = String(BigInt(entry.mtimeNs) - (BigInt(entry.mtimeNs) % 1_000_000_000n));
-    return { ...entry, ...this.#work.summary.owner, uid, gid, mode: this.#modeOf(entry).mode, mtimeNs };
+    return { ...entry, ...this.#work.summary.owner, uid, gid, mode: clusterMode(entry, this.#root, true), mtimeNs };
   }
 
   async #list({ path, size = 0, mtimeNs }: TarMember, crc32c: number): Promise<void> {

@@ -39,6 +39,8 @@ export interface ExportResult {
   readonly seconds: number;
   /** Null for a plain directory. */
   readonly postgres: ClusterInfo | null;
+  /** It unpacks to a sealed copy, as every cluster does: no archiving and no subscriptions until `adopt`. */
+  readonly sealed: boolean;
   readonly warnings: readonly string[];
 }
 
@@ -51,7 +53,8 @@ export function exportBackup(options: ExportOptions): Promise<ExportResult> {
       job.enter('finishing');
       await tar.end();
       const { bytesWritten } = tar;
-      return { id, source: source.id, bytesWritten, seconds: job.seconds, postgres, warnings: job.warnings };
+      const sealed = postgres !== null;
+      return { id, source: source.id, bytesWritten, seconds: job.seconds, postgres, sealed, warnings: job.warnings };
     } catch (error) {
       job.fail(error);
       await tar.breakOff(hasCode(job.signal.reason, 'TIMEOUT') ? job.signal : options.signal);

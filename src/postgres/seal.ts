@@ -5,7 +5,8 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileError, hasCode } from '../errors.js';
 import { decodePath, encodePath } from '../io/path-bytes.js';
-import { formatSetting, isOff, parseSetting } from './config-syntax.js';
+import { shellWord } from '../io/shell-word.js';
+import { formatSetting, isOff, parseSetting, type Setting } from './config-syntax.js';
 import { mayHaveSubscriptions } from './subscription-catalog.js';
 
 export const AUTO_FILE = 'postgresql.auto.conf';
@@ -14,13 +15,16 @@ export const BLOCK_START = '# Begin settings added by direct-backup restore\n';
 export const BLOCK_END = '# End settings added by direct-backup restore\n';
 
 /** Neither archive_command nor archive_library runs without the first. Both take a restart. */
-export const SEALED_SETTINGS = {
+const SEALED_SETTINGS = {
   archive_mode: { sealed: 'off', usual: 'off' },
   max_logical_replication_workers: { sealed: '0', usual: '4' },
 } as const;
 export type SealedSetting = keyof typeof SEALED_SETTINGS;
+export const SEALED_NAMES = Object.keys(SEALED_SETTINGS) as SealedSetting[];
 
 const MARK_PREFIX = 'direct_backup.sealed_';
+/** Facts about the restore, which may follow the mark of archive_mode. */
+const NOTES = { foreign: `${MARK_PREFIX}foreign`, nextXid: `${MARK_PREFIX}next_xid` };
 
 /** What the seal of a restored copy still holds back. */
 export interface Seal {
@@ -32,17 +36,21 @@ export interface Seal {
   readonly hasOwnWal: boolean;
 }
 
-/** One setting of a seal. Lines count from 0. */
+/** One setting of a seal. */
 export interface Hold {
   readonly name: SealedSetting;
-  /** The seal's own line for it. Null once somebody has set it anew. */
-  readonly line: number | null;
-  /** Null in a copy from before there were marks, which only the comments around the line give away. */
-  readonly markLine: number | null;
-  /** What the original ran with, if that is known. */
-  readonly original: string | null;
+  /** The seal's own lines, counted from 0, in order. */
+  readonly lines: readonly number[];
+  /** The first of them is the setting: nobody has set that anew. */
+  readonly isIntact: boolean;
   /** The file's last word on the setting is the sealed value, whoever wrote that. */
   readonly isInForce: boolean;
+  /** What the original ran with. Null in a copy from before there were marks, which only the block gives away. */
+  readonly original: string | null;
+  /** The backup was of another copy of the cluster than the archived WAL. */
+  readonly isForeign: boolean;
+  /** The first transaction id that the restore left unused, in decimal. Null unless it did all the replay itself. */
+  readonly nextXid: string | null;
 }
 
 /** Null when `dir` is no sealed copy. It reads a few small files, and says what they will do at the next start. */
@@ -66,37 +74,84 @@ export async function readAutoFile(dir: string): Promise<string> {
   );
 }
 
-/** The lines that hold one setting, given what the original's files set. */
-export function formatHold(name: SealedSetting, original: ReadonlyMap<string, string>): string {
-  const { sealed, usual } = SEALED_SETTINGS[name];
-  return formatSetting(name, sealed) + formatSetting(MARK_PREFIX + name, original.get(name) ?? usual);
+/** The settings that make up one hold, in order, given what the original's files set. */
+export function holdSettings(
+  name: SealedSetting,
+  original: ReadonlyMap<string, string>,
+  isForeign: boolean,
+): [name: string, value: string][] {
+  const settings: [string, string][] = [
+    [name, SEALED_SETTINGS[name].sealed],
+    [MARK_PREFIX + name, settingIn(original, name)],
+  ];
+  return isForeign && name === 'archive_mode' ? [...settings, [NOTES.foreign, 'on']] : settings;
+}
+
+/** What a server runs with, given all that its files set. */
+export function settingIn(settings: ReadonlyMap<string, string>, name: SealedSetting): string {
+  return settings.get(name) ?? SEALED_SETTINGS[name].usual;
 }
 
 export function findHolds(autoText: string): Hold[] {
-  const lines = linesOf(autoText);
-  const settings = lines.flatMap((text, line) => {
+  const texts = linesOf(autoText);
+  const settings = texts.flatMap((text, line) => {
     const setting = parseSetting(text);
     return setting ? [{ ...setting, line }] : [];
   });
-  return (Object.keys(SEALED_SETTINGS) as SealedSetting[]).flatMap((name): Hold[] => {
-    const isSealed = (setting: (typeof settings)[number] | undefined): boolean =>
-      setting?.name === name && isOff(setting.value);
+  return SEALED_NAMES.flatMap((name): Hold[] => {
+    const isSealed = (setting: Setting | undefined): boolean => setting?.name === name && isOff(setting.value);
     const isInForce = isSealed(settings.findLast((setting) => setting.name === name));
     const marked = settings.flatMap((mark, index): Hold[] => {
       if (mark.name !== MARK_PREFIX + name) return [];
-      const before = settings[index - 1];
-      const line = before && isSealed(before) ? before.line : null;
-      return [{ name, line, markLine: mark.line, original: mark.value, isInForce }];
+      const isIntact = isSealed(settings[index - 1]);
+      const notes = new Map<string, (typeof settings)[number]>();
+      for (const next of settings.slice(index + 1)) {
+        if (!Object.values(NOTES).includes(next.name)) break;
+        notes.set(next.name, next);
+      }
+      const lines = [...settings.slice(isIntact ? index - 1 : index, index + 1), ...notes.values()].map(
+        ({ line }) => line,
+      );
+      const noted = { isForeign: notes.has(NOTES.foreign), nextXid: notes.get(NOTES.nextXid)?.value ?? null };
+      return [{ name, lines, isIntact, isInForce, original: mark.value, ...noted }];
     });
-    if (marked.length > 0 || name !== 'archive_mode') return marked;
-    const [start, end] = [lines.lastIndexOf(BLOCK_START), lines.lastIndexOf(BLOCK_END)];
-    const unmarked = settings.find(
-      (setting) => isSealed(setting) && start >= 0 && start < setting.line && setting.line < end,
-    );
-    return unmarked ? [{ name, line: unmarked.line, markLine: null, original: null, isInForce }] : [];
+    if (marked.length > 0 || name !== 'archive_mode' || !texts.includes(BLOCK_START)) return marked;
+    const [start, end] = [texts.lastIndexOf(BLOCK_START), texts.lastIndexOf(BLOCK_END)];
+    return settings
+      .filter((setting) => isSealed(setting) && start < setting.line && setting.line < end)
+      .map(({ line }) => ({
+        name,
+        lines: [line],
+        isIntact: true,
+        isInForce,
+        original: null,
+        isForeign: false,
+        nextXid: null,
+      }));
   });
+}
+
+/** Those of a file's lines, or of what was made of each, that belong to none of these holds. */
+export function withoutHolds<Line>(lines: readonly Line[], holds: readonly Hold[]): Line[] {
+  return lines.filter((_, line) => !holds.some((hold) => hold.lines.includes(line)));
+}
+
+/** Notes how far a sealed copy's transactions have come, so that any of its own will show. */
+export function withNextXid(autoText: string, nextXid: bigint): string {
+  const last = findHolds(autoText)
+    .find(({ name }) => name === 'archive_mode')
+    ?.lines.at(-1);
+  const note = formatSetting(NOTES.nextXid, String(nextXid));
+  return linesOf(autoText)
+    .map((text, line) => (line === last ? text + note : text))
+    .join('');
 }
 
 export function linesOf(text: string): string[] {
   return text.split(/(?<=\n)/);
+}
+
+/** What turns the copy in `dir` into the original, for a shell. */
+export function adoptCommandFor(dir: string): string {
+  return `direct-backup adopt ${shellWord(dir)}`;
 }

@@ -8,14 +8,16 @@ import { syncDirectory } from '../io/whole-file.js';
 import type { Attributes } from '../pipeline/span-output.js';
 import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
+import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../postgres/control-file.js';
 import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
+import { AUTO_FILE, withNextXid } from '../postgres/seal.js';
+import { mayHaveSubscriptions } from '../postgres/subscription-catalog.js';
 import { BULK } from '../repository/outline.js';
-import { type ClusterSettings, planClusterSettings } from './cluster-settings.js';
+import { type ClusterSettings, planClusterSettings, withoutSeal } from './cluster-settings.js';
 import { GeneratedFile } from './generated-file.js';
 import { filesForBranch, filesForReplay, type RecoveryFile } from './recovery-files.js';
 import type { RecoverySetup } from './recovery-setup.js';
-import { AUTO_FILE, REPLAY_LOCK } from './replay-lock.js';
+import { REPLAY_LOCK } from './replay-lock.js';
 import type { PlacedFile, WrittenFile } from './write-files.js';
 
 const WAITING_SUFFIX = '.unfinished';
@@ -74,11 +76,17 @@ export class ClusterFinisher {
     const hasInPlace = (listNames(join(dir, 'pg_tblspc')) ?? []).some(isInPlace);
     const planned = await planClusterSettings({
       ...this.#options,
+      standby: recovery.outline.standby,
+      isForeign: replay.isForeign,
       limits: method.kind === 'supervised' || server ? replay.limits : undefined,
       recovery: server ? (current) => server.settings(current, hasInPlace) : undefined,
     });
     for (const file of planned.files) await this.#write(file);
     if (method.kind === 'supervised') await this.#write({ path: AUTO_FILE, content: Buffer.from(REPLAY_LOCK) });
+    else if (method.kind !== 'server') {
+      const autoText = await this.#settleSeal(planned.autoText, replay.way.carried.control);
+      if (autoText !== planned.autoText) await this.#write({ path: AUTO_FILE, content: encodePath(autoText) });
+    }
     if (server?.restoreCommand)
       await this.#write({ path: RECOVERY_PLAN_FILE, content: Buffer.from(`${JSON.stringify(server.plan)}\n`) });
     for (const line of this.#heldBack.values()) await this.#list(line);
@@ -90,8 +98,9 @@ export class ClusterFinisher {
   /** After a supervised replay, this is what lets the cluster start. */
   async unlock(autoText: string): Promise<void> {
     const { dir } = this.#options;
+    const settled = await this.#settleSeal(autoText, await readControlFile(dir));
     await syncDirectory(dir);
-    await this.#generate(AUTO_FILE + WAITING_SUFFIX, encodePath(autoText)).finish();
+    await this.#generate(AUTO_FILE + WAITING_SUFFIX, encodePath(settled)).finish();
     await rename(encodePath(join(dir, AUTO_FILE + WAITING_SUFFIX)), encodePath(join(dir, AUTO_FILE)));
     await syncDirectory(dir);
   }
@@ -105,6 +114,17 @@ export class ClusterFinisher {
 
   close(): Promise<void> {
     return this.#manifest.close();
+  }
+
+  /** Fits the seal to a cluster that has no WAL left to replay. */
+  async #settleSeal(autoText: string, { nextXid }: ControlFile): Promise<string> {
+    const { dir } = this.#options;
+    // A subscription that is made on the copy later is the copy's own.
+    const text = (await mayHaveSubscriptions(dir))
+      ? autoText
+      : withoutSeal(autoText, 'max_logical_replication_workers');
+    // COMMIT PREPARED takes no new transaction id.
+    return listNames(join(dir, 'pg_twophase'))?.length ? text : withNextXid(text, nextXid);
   }
 
   #recoveryFiles(): AsyncIterable<RecoveryFile> | RecoveryFile[] {

@@ -3,6 +3,7 @@ import { isWithin } from '../io/path-bytes.js';
 import { realPathOf } from '../io/real-path.js';
 import { isOff } from '../postgres/config-syntax.js';
 import { LIMIT_DEFAULTS, type Limits } from '../postgres/limits.js';
+import { adoptCommandFor, holdSettings, type SealedSetting } from '../postgres/seal.js';
 
 /** What tied the source to a primary, an archive or an earlier recovery, each with PostgreSQL's default. */
 export const RECOVERY_DEFAULTS: Readonly<Record<string, string>> = {
@@ -42,7 +43,8 @@ const TLS_FILES: Readonly<Record<string, string>> = {
 interface Context {
   readonly dir: string;
   readonly sourceDir: string;
-  readonly keepArchiving: boolean;
+  readonly held: readonly SealedSetting[];
+  readonly isForeign?: boolean | undefined;
   readonly limits?: Limits | undefined;
   /** What the restored files set. */
   readonly current: ReadonlyMap<string, string>;
@@ -50,7 +52,7 @@ interface Context {
 }
 
 /**
- * The settings that cut a restored cluster loose from its source. Apart from `archive_mode` and the limits, only those
+ * The settings that cut a restored cluster loose from its source. Apart from the seal and the limits, only those
  * that the source set are named, so none is unknown to its version of PostgreSQL.
  */
 export async function chooseOverrides(context: Context): Promise<Map<string, string>> {
@@ -58,7 +60,7 @@ export async function chooseOverrides(context: Context): Promise<Map<string, str
   const overrides = new Map([
     ...outputOverrides(context),
     ...(await tlsOverrides(context)),
-    ...archiveOverrides(context),
+    ...sealOverrides(context),
     ...limitOverrides(context),
   ]);
   if (current.get('synchronous_standby_names')) {
@@ -72,16 +74,14 @@ export async function chooseOverrides(context: Context): Promise<Map<string, str
 
 type Override = [name: string, value: string];
 
-function archiveOverrides({ current, keepArchiving, warn }: Context): Override[] {
-  if (keepArchiving) return [];
-  const mode = current.get('archive_mode') ?? 'off';
-  if (!isOff(mode)) {
+function sealOverrides({ held, isForeign = false, current, dir, warn }: Context): Override[] {
+  if (held.includes('archive_mode') && !isOff(current.get('archive_mode') ?? 'off')) {
     warn(
       "WAL ARCHIVING IS OFF in the restored cluster, so that it cannot write into the original's archive; if it " +
-        `replaces the original, run ALTER SYSTEM SET archive_mode = '${mode}' and restart, or restore with --keep-archiving`,
+        `replaces the original, run ${adoptCommandFor(dir)}`,
     );
   }
-  return [['archive_mode', 'off']];
+  return held.flatMap((name) => holdSettings(name, current, isForeign));
 }
 
 // The files say less than the server ran with if it got a limit on its command line, or one awaited a restart.

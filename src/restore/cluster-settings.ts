@@ -5,12 +5,20 @@ import { formatSetting, parseSetting } from '../postgres/config-syntax.js';
 import { effectiveSettings } from '../postgres/config-tree.js';
 import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
 import type { Limits } from '../postgres/limits.js';
+import {
+  AUTO_FILE,
+  BLOCK_END,
+  BLOCK_START,
+  findHolds,
+  type Hold,
+  linesOf,
+  SEALED_NAMES,
+  type SealedSetting,
+  withoutHolds,
+} from '../postgres/seal.js';
 import { RestoredConfig } from './cluster-settings-files.js';
 import { chooseOverrides, RECOVERY_DEFAULTS } from './cluster-settings-overrides.js';
-import { AUTO_FILE } from './replay-lock.js';
 
-const BLOCK_START = '# Begin settings added by direct-backup restore\n';
-const BLOCK_END = '# End settings added by direct-backup restore\n';
 const LOCAL_ACCESS_ONLY =
   '# Written by direct-backup restore: the backup lacks the original rules.\nlocal all all peer\n';
 
@@ -33,7 +41,12 @@ export async function planClusterSettings(options: {
   /** The data directory that was backed up. */
   readonly sourceDir: string;
   readonly cluster: ClusterInfo;
+  /** It replaces the original, so it gets no seal, and loses any that the backup has. */
   readonly keepArchiving: boolean;
+  /** A standby must archive after a failover, so only its subscriptions are held. */
+  readonly standby?: boolean | undefined;
+  /** The backup is of another copy of the cluster than the archived WAL. */
+  readonly isForeign?: boolean | undefined;
   /** What the server needs at least, if it is to recover from an archive or as a standby. */
   readonly limits?: Limits | undefined;
   /** Settings that last until the server ends its recovery, from those that the restored files set. They win over all others. */
@@ -60,13 +73,31 @@ export async function planClusterSettings(options: {
   }
   if (!ident) config.replace('pg_ident.conf', '');
 
-  const current = effectiveSettings([main, auto]);
-  const overrides = await chooseOverrides({ ...options, current, warn });
-  const kept = overrides.size > 0 ? withBlock(config.text(AUTO_FILE), overrides) : config.text(AUTO_FILE);
+  // The backup may be of a sealed copy. The new seal is to stand on the original's values too.
+  const earlier = findHolds(auto?.lines.map(({ text }) => text).join('') ?? '');
+  const current = effectiveSettings([main, auto && { ...auto, lines: withoutHolds(auto.lines, earlier) }]);
+  const overrides = await chooseOverrides({ ...options, held: settingsToHold(options, earlier), current, warn });
+  const unsealed = withoutSeal(config.text(AUTO_FILE));
+  const kept = overrides.size > 0 ? withBlock(unsealed, overrides) : unsealed;
   const autoText = options.recovery ? withRecovery(kept, current, options.recovery(current)) : kept;
   if (autoText !== config.text(AUTO_FILE)) config.replace(AUTO_FILE, autoText);
   const files = config.changes().map(([path, text]) => ({ path, content: encodePath(text) }));
   return { files, autoText, settings: new Map([...current, ...overrides]), warnings };
+}
+
+/** postgresql.auto.conf without the seal, or without its hold on one setting. */
+export function withoutSeal(autoText: string, only?: SealedSetting): string {
+  const holds = findHolds(autoText).filter(({ name }) => name === (only ?? name));
+  return withoutHolds(linesOf(autoText), holds).join('');
+}
+
+function settingsToHold(
+  { keepArchiving, standby }: { readonly keepArchiving: boolean; readonly standby?: boolean | undefined },
+  earlier: readonly Hold[],
+): SealedSetting[] {
+  if (keepArchiving) return [];
+  const mayArchive = standby && !earlier.some(({ name, isIntact }) => name === 'archive_mode' && isIntact);
+  return mayArchive ? ['max_logical_replication_workers'] : ['archive_mode', 'max_logical_replication_workers'];
 }
 
 /** Appends lines that the end of recovery removes. They also cancel the original's, whose files a server may be given. */
@@ -90,11 +121,13 @@ function withRecovery(
  * because the cluster that was backed up ran with it.
  */
 function withBlock(text: string, overrides: ReadonlyMap<string, string>): string {
+  // What is left of a sealed setting is the original's own, and comes back when the seal goes.
+  const isSetAnew = (name: string): boolean => overrides.has(name) && !SEALED_NAMES.some((sealed) => sealed === name);
   let kept = '';
   let isInBlock = false;
-  for (const line of text.split(/(?<=\n)/)) {
+  for (const line of linesOf(text)) {
     if (line === BLOCK_START || line === BLOCK_END) isInBlock = line === BLOCK_START;
-    else if (!isInBlock || !overrides.has(parseSetting(line)?.name ?? '')) kept += line;
+    else if (!isInBlock || !isSetAnew(parseSetting(line)?.name ?? '')) kept += line;
   }
   if (kept !== '' && !kept.endsWith('\n')) kept += '\n';
   return kept + BLOCK_START + [...overrides].map(([name, value]) => formatSetting(name, value)).join('') + BLOCK_END;

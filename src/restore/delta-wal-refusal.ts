@@ -14,6 +14,8 @@ interface Unarchived {
   /** The repositories that answer. */
   readonly opened: readonly OpenedRepository[];
   readonly source: SourceIdentity;
+  /** The target is a sealed copy, whose WAL has no place in the original's archive. */
+  readonly isSealed: boolean;
   /** Segments that the archive lacks, and those that it has with other content or damaged. */
   readonly absent: readonly string[];
   readonly conflicting: readonly string[];
@@ -38,6 +40,10 @@ export function describeWal(segments: readonly string[]): string {
 function hintFor(found: Unarchived): string {
   const { control } = found.target;
   const aside = `copy pg_wal aside if its commits may be needed, and ${DISCARD}`;
+  if (found.isSealed) {
+    const backUp = `direct-backup push ${shellWord(found.target.dir)} --source NAME`;
+    return `this is a sealed copy, and the WAL is its own; ${DISCARD}, after a backup under a new name if its commits are needed: ${backUp}`;
+  }
   if (found.conflicting.length > 0) {
     return `the archive has other or damaged content for ${describeWal(found.conflicting)}, and never overwrites; ${aside}`;
   }

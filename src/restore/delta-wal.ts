@@ -5,6 +5,7 @@ import { readWholeFile } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseLsn } from '../postgres/lsn.js';
+import { findHolds, readAutoFile, readSeal } from '../postgres/seal.js';
 import { readAncestors } from '../postgres/timeline-history.js';
 import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from '../postgres/wal-page-header.js';
 import { RECORD_HEADER } from '../postgres/wal-record.js';
@@ -63,6 +64,7 @@ export async function checkTargetWal(job: Job, check: WalCheck): Promise<void> {
   const written = [];
   for (const segment of named) if ((await segmentState(cluster, segment)) === 'valid') written.push(segment);
   if (written.length === 0 && named[0]) await refuseForeign(cluster, named[0], summary);
+  if (await isUntouchedCopy(target)) return;
 
   const archiveOf = (repository: Repository): WalArchive =>
     new WalArchive(repository, summary.source.id, cluster.version);
@@ -85,7 +87,15 @@ export async function checkTargetWal(job: Job, check: WalCheck): Promise<void> {
     if ([...infos.values()].includes(null)) histories.push(name);
   }
   const opened = repositories.opened.filter((_, number) => repositories.failover.isLive(number));
-  throw unarchivedWal({ target, opened, source: summary.source, absent, conflicting, histories });
+  const isSealed = (await readSeal(target.dir))?.hasOwnWal ?? false;
+  throw unarchivedWal({ target, opened, source: summary.source, isSealed, absent, conflicting, histories });
+}
+
+/** Reading writes WAL too, but takes no transaction id. */
+async function isUntouchedCopy({ dir, control }: DeltaTarget): Promise<boolean> {
+  if (control?.state !== 'shut down') return false;
+  const holds = findHolds(await readAutoFile(dir));
+  return holds.some(({ isIntact, nextXid }) => isIntact && nextXid === String(control.nextXid));
 }
 
 /** The copies of WAL that the repositories have: in their archives, and carried by their backups. */
@@ -105,7 +115,8 @@ class Copies {
     const state = await this.#compare(cluster, segment, local);
     const inherited = state === 'kept' ? null : await inheritedPart(cluster, segment, local);
     if (!inherited) return state;
-    if (inherited.content === null) return 'kept';
+    if (inherited.content === null)
+      return inherited.isFirst || (await this.#hasPrevious(cluster, segment)) ? 'kept' : state;
     for (const timeline of inherited.timelines) {
       const name = segmentName({ ...segment, timeline }, local.length);
       if ((await this.#compare(cluster, { ...segment, timeline, name }, inherited.content)) === 'kept') return 'kept';
@@ -127,6 +138,14 @@ class Copies {
       if (isIn(await unlessDamaged(open().then((files) => files.read(`pg_wal/${name}`))))) return 'kept';
     }
     return archived.every((copy) => copy === null) ? 'absent' : 'conflicting';
+  }
+
+  /** A segment that was recycled without being archived may have held commits. */
+  async #hasPrevious(cluster: DataDirectory, { timeline, startLsn }: WalSegment): Promise<boolean> {
+    const { walSegmentSize } = cluster.control;
+    const previous = { timeline, startLsn: startLsn - BigInt(walSegmentSize) };
+    if ((await segmentState(cluster, previous)) === 'valid') return true;
+    return (await this.#readArchived(segmentName(previous, walSegmentSize))).some(Boolean);
   }
 
   async #readArchived(name: string): Promise<(Buffer | null | undefined)[]> {
@@ -157,7 +176,7 @@ async function inheritedPart(
   { dir, version }: DataDirectory,
   { timeline, startLsn }: LocalSegment,
   local: Buffer,
-): Promise<{ content: Buffer | null; timelines: number[] } | null> {
+): Promise<{ content: Buffer | null; isFirst: boolean; timelines: number[] } | null> {
   const ancestors = await readAncestors(dir, timeline).catch(() => []);
   const forkLsn = ancestors.at(-1)?.endLsn;
   if (forkLsn === undefined || startLsn - forkLsn > BigInt(local.length)) return null;
@@ -171,6 +190,7 @@ async function inheritedPart(
   // The restore may have taken it from any timeline that shares it.
   return {
     content,
+    isFirst: forkLsn >= startLsn,
     timelines: Array.from({ length: Math.min(timeline - 1, TIMELINES_TRIED_MAX) }, (_, i) => timeline - 1 - i),
   };
 }

@@ -36,7 +36,7 @@ export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tunin
   readonly backup?: string | undefined;
   /** From a tablespace's old location, or its OID, to its new location. */
   readonly tablespaceMap?: Readonly<Record<string, string>> | undefined;
-  /** Leave the cluster's WAL archiving on. */
+  /** The cluster replaces the original, so it is not sealed: its archiving and its subscriptions stay on. */
   readonly keepArchiving?: boolean | undefined;
   /** Restore over what is there, writing only the pages that differ and deleting what the backup does not have. */
   readonly delta?: boolean | undefined;
@@ -129,7 +129,7 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   if (postgres) await requireRoom(destination, { bytesTotal, entries: () => stored.entries() }, job.warn);
   if (damagedPages > 0) job.warn(`${damagedPages} pages of this backup had a bad checksum when it was taken`);
 
-  const keepArchiving = Boolean(options.keepArchiving || options.standby);
+  const keepArchiving = Boolean(options.keepArchiving);
   replay?.way.forgetContents();
   const sparesMemory = options.maxMemory !== undefined;
   return {

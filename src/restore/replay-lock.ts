@@ -3,8 +3,7 @@
 import { join } from 'node:path';
 import { readIfPresent } from '../io/optional-file.js';
 import { formatSetting } from '../postgres/config-syntax.js';
-
-export const AUTO_FILE = 'postgresql.auto.conf';
+import { AUTO_FILE } from '../postgres/seal.js';
 
 export const REPLAY_LOCK = formatSetting(
   'shared_preload_libraries',

@@ -4,6 +4,7 @@ import { bestMode, fallbackWarning, worseMode } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import { JobLock, type LockOptions } from '../pipeline/job-lock.js';
 import type { ClusterInfo, Tablespace } from '../postgres/cluster-info.js';
+import { adoptCommandFor, readSeal } from '../postgres/seal.js';
 import { checkTarget } from '../recovery/target.js';
 import { attributePolicy } from './attributes.js';
 import { BulkSync } from './bulk-sync.js';
@@ -43,6 +44,10 @@ export interface RestoreResult {
   readonly recovered: boolean;
   /** Null for a plain directory. */
   readonly recovery: Recovery | null;
+  /** The cluster is a sealed copy: it runs no subscription and, unless it is a standby, archives nothing. */
+  readonly sealed: boolean;
+  /** What makes a sealed copy the original, for a shell. Null for anything else. */
+  readonly adoptCommand: string | null;
   /** In the order given. */
   readonly repos: readonly RepositoryUse[];
   readonly warnings: readonly string[];
@@ -85,6 +90,13 @@ export function restorePlaced(options: RestoreOptions, scratch?: Scratch): Promi
     const tablespaces = setup.destination.tablespaces.filter(
       ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
     );
+    const sealed = postgres !== null && !setup.keepArchiving;
+    if (sealed && !dryRun && !scratch && (await readSeal(dir))?.holdsSubscriptions) {
+      job.warn(
+        "SUBSCRIPTIONS ARE OFF in the restored cluster, so that it cannot take the original's changes; if it " +
+          `replaces the original, or may have to, run ${adoptCommandFor(dir)}`,
+      );
+    }
     return {
       id,
       source: source.id,
@@ -96,6 +108,8 @@ export function restorePlaced(options: RestoreOptions, scratch?: Scratch): Promi
       dryRun,
       recovered,
       recovery: outline ? { ...outline, newTimeline: newTimeline ?? outline.newTimeline } : null,
+      sealed,
+      adoptCommand: sealed ? adoptCommandFor(dir) : null,
       repos: setup.repositories.describeUse(bytesFrom),
       warnings: job.warnings,
     };

@@ -1,6 +1,7 @@
 import { existsSync, statSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { resolveRepository } from '../pipeline/repository-input.js';
+import { adoptCommandFor } from '../postgres/seal.js';
 import { launcherPath } from '../restore/recovery-command.js';
 import type { CommandLines } from './command-lines.js';
 import { flagsOf } from './flags.js';
@@ -45,7 +46,10 @@ function aboutRetention(commands: CommandLines, options: SetupOptions): string[]
 }
 
 // The old commands are not quoted: they can hold secrets.
-function aboutSettings({ settings: now, alteredSettings }: Site, settings: readonly ServerSetting[]): string[] {
+function aboutSettings(
+  { dir, isSealed, settings: now, alteredSettings }: Site,
+  settings: readonly ServerSetting[],
+): string[] {
   const command = now.get('archive_command');
   const hasOtherTool = now.get('archive_library') || (command && !/direct-backup'? wal-push/.test(command));
   return [
@@ -59,7 +63,11 @@ function aboutSettings({ settings: now, alteredSettings }: Site, settings: reado
       : []),
     ...settings
       .filter(({ name, value }) => (alteredSettings.get(name) ?? value) !== value)
-      .map(({ name }) => `postgresql.auto.conf overrides the new ${name}; run ALTER SYSTEM RESET ${name}`),
+      .map(({ name }) =>
+        isSealed && name === 'archive_mode'
+          ? `this is a sealed copy, which archives nothing; if it replaces the original, run ${adoptCommandFor(dir)}`
+          : `postgresql.auto.conf overrides the new ${name}; run ALTER SYSTEM RESET ${name}`,
+      ),
   ];
 }
 

@@ -53,7 +53,7 @@ export function patroniFile(site: Site, settings: readonly ServerSetting[], comm
     '    - direct_backup',
     '    - basebackup',
     '  direct_backup:',
-    `    command: ${JSON.stringify(shellLine([...commands.of(RESTORE), '--standby']))}`,
+    `    command: ${JSON.stringify(shellLine([...commands.of(RESTORE), '--standby', '--keep-archiving']))}`,
     '    # Or Patroni would append --scope, --role, --datadir and --connstring.',
     '    no_params: true',
     '    # Patroni empties the directory first.',

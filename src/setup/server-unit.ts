@@ -1,12 +1,7 @@
 import { BackupError } from '../errors.js';
-import { readKernelFile } from '../io/kernel-file.js';
-import { realPathOf } from '../io/real-path.js';
-import { readPostmaster } from '../postgres/postmaster-pid.js';
+import { DATABASE_SERVICE, runningService, SERVICE_NAME } from '../postgres/server-service.js';
 
-const SERVICE_NAME = /^\w[\w:.\\-]{0,120}(@[\w:.\\-]{1,120})?\.service$/;
 const OTHER_UNIT_TYPE = /\.(socket|target|scope|slice|timer|mount|path)$/;
-// A server that was started by hand lives in the service of whatever started it, such as ssh or cron.
-const DATABASE_SERVICE = /postgres|patroni|(^|[^a-z])pg/i;
 
 export interface ServerUnit {
   readonly name: string;
@@ -29,13 +24,6 @@ export async function findServerUnit(clues: Clues, warn: (warning: string) => vo
   return { name, kind: name.startsWith('postgresql@') ? 'debian' : 'other' };
 }
 
-/** The system service in the text of /proc/PID/cgroup, whichever subgroup of it the process is in. */
-export function serviceIn(memberships: string): string | null {
-  const path = (/^\d+:name=systemd:(.*)$/m.exec(memberships) ?? /^0::(.*)$/m.exec(memberships))?.[1];
-  const unit = path?.split('/').find((part) => part !== '' && !part.endsWith('.slice')) ?? '';
-  return SERVICE_NAME.test(unit) && !unit.startsWith('user@') ? unit : null;
-}
-
 async function detect({ dir, debianName, patroni }: Clues, warn: (warning: string) => void): Promise<string> {
   const running = await runningService(dir);
   if (running !== null && DATABASE_SERVICE.test(running)) return running;
@@ -44,14 +32,6 @@ async function detect({ dir, debianName, patroni }: Clues, warn: (warning: strin
   const why = running === null ? 'no systemd service was seen to run this cluster' : `its server runs in ${running}`;
   warn(`${why}, and ${guess} is only a guess; name its service with --unit`);
   return guess;
-}
-
-async function runningService(dir: string): Promise<string | null> {
-  const pid = (await readPostmaster(dir))?.pid;
-  if (!pid) return null;
-  // Where the link is hidden from us, the name of the service has to be proof enough.
-  const workingDirectory = await realPathOf(`/proc/${pid}/cwd`);
-  return (workingDirectory ?? dir) === dir ? serviceIn(readKernelFile(`/proc/${pid}/cgroup`)) : null;
 }
 
 function checked(unit: string): string {

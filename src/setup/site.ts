@@ -9,6 +9,7 @@ import { resolveGiven } from '../io/real-path.js';
 import { discoverConfig } from '../postgres/config-discovery.js';
 import { type ConfigReader, effectiveSettings, readConfigTree } from '../postgres/config-tree.js';
 import { inspectDataDirectory } from '../postgres/data-directory.js';
+import { readSeal } from '../postgres/seal.js';
 import { findServerUnit, type ServerUnit } from './server-unit.js';
 import type { SetupOptions } from './setup-options.js';
 
@@ -31,6 +32,8 @@ export interface Site {
   /** What the server's files set now, and what of that is from ALTER SYSTEM. */
   readonly settings: ReadonlyMap<string, string>;
   readonly alteredSettings: ReadonlyMap<string, string>;
+  /** A restore's seal keeps archive_mode off. */
+  readonly isSealed: boolean;
 }
 
 export interface Owner {
@@ -69,6 +72,7 @@ export async function surveySite(options: SetupOptions, warn: (warning: string) 
     configFile,
     settings: effectiveSettings([main, altered]),
     alteredSettings: effectiveSettings([altered]),
+    isSealed: (await readSeal(dir))?.hasOwnWal ?? false,
   };
 }
 

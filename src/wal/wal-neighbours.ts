@@ -4,8 +4,9 @@ import { exists } from '../io/optional-file.js';
 import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { historyName } from '../postgres/timeline-history.js';
+import { announce, findUnannounced } from '../postgres/unannounced-wal.js';
 import { joins } from '../postgres/wal-seam.js';
-import { parseSegmentName } from '../postgres/wal-segment.js';
+import { isHistoryName, isSegmentName, parseSegmentName } from '../postgres/wal-segment.js';
 import { DamageError } from '../repository/damage.js';
 import type { WalArchive } from './wal-archive.js';
 import type { WalFile } from './wal-file.js';
@@ -13,19 +14,29 @@ import { NEW_BACKUP_ADVICE, previousName } from './wal-joints.js';
 
 /**
  * A server that was promoted with archiving off never offers its history file, and without that no backup leads to
- * the segments of its timeline.
+ * the segments of its timeline. Those that it finished meanwhile are queued along with it.
  */
 export async function storeUnannouncedHistory(
   archive: WalArchive,
   cluster: DataDirectory,
   walName: string,
 ): Promise<void> {
+  if (isHistoryName(walName)) return queueEarlierSegments(cluster, Number.parseInt(walName, 16));
   const timeline = parseSegmentName(walName, cluster.control.walSegmentSize)?.timeline ?? 1;
   if (timeline === 1) return;
   const name = historyName(timeline);
   const path = join(cluster.dir, 'pg_wal', name);
   if (!(await exists(path)) || (await exists(join(cluster.dir, statusPathOf(name, 'done'))))) return;
-  if ((await archive.readInfo(name)) === null) await archive.storeFrom(cluster, path);
+  if ((await archive.readInfo(name)) !== null) return;
+  await archive.storeFrom(cluster, path);
+  await queueEarlierSegments(cluster, timeline);
+}
+
+// If this fails, the server still offers each of them before it recycles it.
+async function queueEarlierSegments(cluster: DataDirectory, timeline: number): Promise<void> {
+  await findUnannounced(cluster, timeline)
+    .then((names) => announce(cluster, names.filter(isSegmentName)))
+    .catch(() => {});
 }
 
 /** Warns if recovery could not come to this segment from what the archive has before it. */

@@ -11,6 +11,11 @@ import { tempDir } from '../support/temp.js';
 const SOURCE = '/production/data';
 const SAVED = 'direct-backup.config/production/etc';
 const OWN_FILES = { 'postgresql.conf': '', 'pg_hba.conf': '', 'pg_ident.conf': '' };
+const SUBSCRIPTIONS_HELD = {
+  max_logical_replication_workers: '0',
+  'direct_backup.sealed_max_logical_replication_workers': '4',
+};
+const SEAL = { archive_mode: 'off', 'direct_backup.sealed_archive_mode': 'off', ...SUBSCRIPTIONS_HELD };
 
 let dir: string;
 beforeEach(async () => {
@@ -20,7 +25,7 @@ beforeEach(async () => {
 /** Restores `files`, applies the plan, and returns what it wrote and what a server would then read. */
 async function settle(
   files: Record<string, string>,
-  { configDir = SOURCE, keepArchiving = false, recovery = undefined } = {},
+  { configDir = SOURCE, keepArchiving = false, standby = false, recovery = undefined } = {},
 ) {
   await writeFiles(dir, files);
   const config = {
@@ -29,7 +34,7 @@ async function settle(
     identFile: `${configDir}/pg_ident.conf`,
   };
   const cluster = { config } as ClusterInfo;
-  const plan = await planClusterSettings({ dir, sourceDir: SOURCE, cluster, keepArchiving, recovery });
+  const plan = await planClusterSettings({ dir, sourceDir: SOURCE, cluster, keepArchiving, standby, recovery });
   for (const { path, content } of plan.files) {
     await rm(join(dir, path), { force: true });
     await writeFile(join(dir, path), content);
@@ -57,6 +62,8 @@ test('an ordinary cluster only gains a block in postgresql.auto.conf', async () 
   expect(written).toEqual({
     'postgresql.auto.conf':
       "x.y = 'caf\udce9'\n# Begin settings added by direct-backup restore\narchive_mode = 'off'\n" +
+      "direct_backup.sealed_archive_mode = 'off'\nmax_logical_replication_workers = '0'\n" +
+      "direct_backup.sealed_max_logical_replication_workers = '4'\n" +
       '# End settings added by direct-backup restore\n',
   });
   expect(warnings).toEqual([]);
@@ -84,7 +91,7 @@ test("Debian's configuration moves into the data directory and no longer names t
     },
     { configDir: '/production/etc' },
   );
-  expect(settings).toEqual({ work_mem: '3MB', port: '2', stats_temp_directory: 'pg_stat_tmp', archive_mode: 'off' });
+  expect(settings).toEqual({ work_mem: '3MB', port: '2', stats_temp_directory: 'pg_stat_tmp', ...SEAL });
   expect(rulesOf(written['pg_hba.conf'])).toEqual([
     'local all ann,bob,"c d",eve peer',
     'host all all ::1/128 md5',
@@ -103,7 +110,7 @@ test("includes that lead into the original's directory use the restored copies",
     'b.conf': 'x.b = 2',
     'c.conf': `data_directory = '${SOURCE}'`,
   });
-  expect(settings).toEqual({ 'x.a': '1', 'x.b': '2', archive_mode: 'off' });
+  expect(settings).toEqual({ 'x.a': '1', 'x.b': '2', ...SEAL });
 });
 
 test("a link to the original's file is replaced by the saved copy", async () => {
@@ -122,7 +129,7 @@ test('replication, recovery and log settings no longer reach the original', asyn
     'postgresql.conf': "recovery_min_apply_delay = 1h\nlog_directory = '/var/log/pg'\nlogging_collector = on",
     'postgresql.auto.conf': emptied.map((name) => `${name} = 'production'\n`).join(''),
   });
-  expect(settings).toEqual({ archive_mode: 'off', logging_collector: 'on', log_directory: 'log' });
+  expect(settings).toEqual({ ...SEAL, logging_collector: 'on', log_directory: 'log' });
   expect(warnings).toEqual([expect.stringContaining(`will log to ${dir}/log`)]);
 });
 
@@ -134,20 +141,37 @@ test('archiving is turned off aloud, unless it is to be kept', async () => {
   });
   expect(await settle(files)).toMatchObject({
     settings: { archive_mode: 'off' },
-    warnings: [expect.stringContaining("ALTER SYSTEM SET archive_mode = 'always'")],
+    warnings: [expect.stringContaining(`direct-backup adopt ${dir}`)],
   });
 });
 
-test('restoring a restored cluster piles nothing up and revives nothing', async () => {
+test('restoring a restored cluster piles nothing up, and revives only what the seal held', async () => {
   const first = await settle({ ...OWN_FILES, 'postgresql.conf': "archive_mode = on\nprimary_conninfo = 'host=a'" });
   const text = await readFile(join(dir, 'postgresql.auto.conf'), 'utf8');
   await settle({});
   const third = await settle({});
-  expect(third).toEqual({ written: {}, settings: first.settings, warnings: [] });
+  expect(third).toEqual({ written: {}, settings: first.settings, warnings: first.warnings });
   expect((await readFile(join(dir, 'postgresql.auto.conf'), 'utf8')).split('\n').sort()).toEqual(
     text.split('\n').sort(),
   );
-  expect((await settle({}, { keepArchiving: true })).settings).toEqual(first.settings);
+  expect((await settle({}, { standby: true })).settings).toEqual(first.settings);
+  expect((await settle({}, { keepArchiving: true })).settings).toEqual({ archive_mode: 'on' });
+});
+
+test('a standby keeps its archiving, and has its subscriptions held', async () => {
+  const files = { ...OWN_FILES, 'postgresql.conf': 'archive_mode = on' };
+  expect((await settle(files, { standby: true })).settings).toEqual({ archive_mode: 'on', ...SUBSCRIPTIONS_HELD });
+});
+
+test('a copy from before there were marks is sealed anew, or unsealed', async () => {
+  const files = {
+    ...OWN_FILES,
+    'postgresql.auto.conf':
+      "archive_mode = 'always'\n# Begin settings added by direct-backup restore\narchive_mode = 'off'\n" +
+      '# End settings added by direct-backup restore\n',
+  };
+  expect((await settle(files)).settings).toEqual({ ...SEAL, 'direct_backup.sealed_archive_mode': 'always' });
+  expect((await settle(files, { keepArchiving: true })).settings).toEqual({ archive_mode: 'always' });
 });
 
 test('settings for recovery come last, quoted and marked', async () => {
@@ -156,11 +180,11 @@ test('settings for recovery come last, quoted and marked', async () => {
     { recovery: () => ({ recovery_target_name: "it's\nnew" }) },
   );
   expect(rulesOf(written['postgresql.auto.conf']).slice(-3)).toEqual([
-    "archive_mode = 'off'",
+    "direct_backup.sealed_max_logical_replication_workers = '4'",
     "recovery_target_xid = '' # direct-backup.recovery",
     "recovery_target_name = 'it''s\\nnew' # direct-backup.recovery",
   ]);
-  expect((await settle({})).settings).toEqual({ archive_mode: 'off' });
+  expect((await settle({})).settings).toEqual(SEAL);
 });
 
 test('what would stop the server or its commits is warned of', async () => {

@@ -17,7 +17,8 @@ export const restoreCommand: Command = {
     'target, which is the end of the archived WAL unless an option names another, and checks that the target can be ' +
     'reached before it writes anything. It then replays the WAL with an isolated PostgreSQL, checks where that ' +
     'ended, and leaves a stopped cluster that needs only pg_ctl start. One whose restore did not finish cannot be ' +
-    'started. Given several repositories, it takes each piece from the first that has it sound.',
+    'started. The cluster is a sealed copy, with no archiving and no subscriptions, until `adopt` or unless ' +
+    '--keep-archiving is given. Given several repositories, it takes each piece from the first that has it sound.',
   arguments: [{ name: 'DIR', help: 'where to restore: an empty or new directory, or with --delta an earlier copy' }],
   options: [
     'repo',
@@ -61,10 +62,8 @@ function toTablespaceMap(pairs: Settings['tablespaceMap'] = []): Record<string, 
   return Object.fromEntries(pairs);
 }
 
-function describePlan(
-  { id, dir, files, bytesTotal, tablespaces, recovery }: RestoreResult,
-  { delta }: Settings,
-): string[] {
+function describePlan(result: RestoreResult, { delta }: Settings): string[] {
+  const { id, dir, files, bytesTotal, tablespaces, recovery } = result;
   return [
     `Would restore backup ${id} into ${dir}`,
     `  ${formatBytes(bytesTotal)} in ${formatCount(files, 'file')}${delta ? ', of which only what differs is written' : ''}`,
@@ -72,6 +71,7 @@ function describePlan(
     ...(recovery
       ? ['', headline(recovery, 'It would be recovered:', 'would recover'), ...describeRecovery(recovery)]
       : []),
+    ...describeSeal(result),
     '',
     'Nothing was changed. Run it again without --dry-run to restore.',
   ];
@@ -92,10 +92,20 @@ function describeRestore(result: RestoreResult, { delta }: Settings): string[] {
     ...(recovery
       ? ['', headline(recovery, 'Recovered, and shut down cleanly:', 'recovers'), ...describeRecovery(recovery)]
       : []),
+    ...describeSeal(result),
     '',
     `Start the server with PostgreSQL ${postgres.version}, as the user who owns the directory:`,
     `  pg_ctl -D ${shellWord(dir)} start`,
   ];
+}
+
+function describeSeal({ adoptCommand, recovery, dryRun }: RestoreResult): string[] {
+  if (!adoptCommand) return [];
+  const is = dryRun ? 'would be' : 'is';
+  const text = recovery?.standby
+    ? `It ${is} a sealed standby: even if promoted, it runs no subscriptions. If it may have to replace the primary:`
+    : `It ${is} a sealed copy, with no archiving and no subscriptions. If it replaces the original:`;
+  return ['', text, `  ${adoptCommand}`];
 }
 
 function describeRepositories({ repos }: RestoreResult): string[] {
