@@ -28,8 +28,9 @@ const BOOLEAN_OID = 16;
 /** Against what ALTER DATABASE … SET may have stored. */
 const SESSION_OPTIONS =
   '-c statement_timeout=0 -c default_transaction_read_only=off -c session_preload_libraries= -c local_preload_libraries=';
-/** Installing the extension must not fire the original's event triggers. */
+/** Installing the extension must not fire the original's event triggers. From PostgreSQL 17 the server has them off. */
 const AMCHECK_OPTIONS = `${SESSION_OPTIONS} -c session_replication_role=replica`;
+const TRIGGERS_OFF_SINCE_VERSION = 17;
 
 /** Checks every table and B-tree index of every database that takes connections. */
 export async function runAmcheck(
@@ -45,6 +46,7 @@ export async function runAmcheck(
   const { rows } = await ask(server, 'template1', "SELECT 1 FROM pg_available_extensions WHERE name = 'amcheck'");
   if (rows.length === 0)
     throw unavailable('the amcheck extension is not installed', `install the contrib package of PostgreSQL ${version}`);
+  if (version < TRIGGERS_OFF_SINCE_VERSION) await disableEventTriggers(server);
   const args = ['--all', '--maintenance-db=template1', '--install-missing', '--heapallindexed'];
   const env = { PGHOST: workspace.socketDir, PGPORT: String(PORT), PGUSER: server.role, PGOPTIONS: AMCHECK_OPTIONS };
   const { ok, output } = await runProgram(join(programs.dir, 'pg_amcheck'), args, {
@@ -56,6 +58,20 @@ export async function runAmcheck(
   const failure = blame(new ServerFailure('pg_amcheck failed', output));
   if (failure instanceof DrillFailure) return { outcome: 'failed', problem: failure.message };
   throw failure;
+}
+
+/** Those that are enabled ALWAYS or REPLICA fire whatever the session's role, and may reach out to other servers. */
+async function disableEventTriggers(server: DrillServer): Promise<void> {
+  const { rows } = await ask(
+    server,
+    'template1',
+    'SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2',
+  );
+  // The driver cannot name a database in another encoding than UTF-8.
+  for (const [name] of rows.filter(([name]) => !name.includes('\uFFFD')))
+    await ask(server, name, "UPDATE pg_catalog.pg_event_trigger SET evtenabled = 'D'").catch((error: unknown) => {
+      throw blame(new ServerFailure(`the database ${name} cannot be opened`, messageOf(error)));
+    });
 }
 
 /** Runs each in a session of its own. */

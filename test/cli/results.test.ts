@@ -115,20 +115,32 @@ test('the options of one restore reach the library from flags, and never from th
 
 test('list shows the spans of each timeline, and the gaps', async () => {
   const span = (timeline, from, to) => ({ source: 'main', timeline, from: `2026-10-${from}Z`, to: `2026-10-${to}Z` });
-  const gap = (firstMissing, lastMissing, cause) => ({ source: 'main', timeline: 1, firstMissing, lastMissing, cause });
+  const gap = (firstMissing, lastMissing, cause, to) => ({
+    source: 'main',
+    timeline: 1,
+    firstMissing,
+    lastMissing,
+    cause,
+    from: '2026-10-17T09:00:00.5Z',
+    to,
+  });
   const text = await render(['list'], {
     backups: [],
     recoverable: [span(1, '17T01:00:00.5', '17T09:00:00.5'), span(12, '18T01:00:00.5', '18T01:00:00.5')],
-    gaps: [gap('SEGMENT3', 'SEGMENT3', 'torn'), gap('SEGMENT5', 'SEGMENT8', 'missing')],
+    gaps: [gap('SEGMENT3', 'SEGMENT3', 'torn', '2026-10-18T01:00:00.5Z'), gap('SEGMENT5', 'SEGMENT8', 'missing', null)],
+    sources: [],
   });
   expect(text).toContain(`
 SOURCE  TIMELINE  RECOVERABLE FROM          TO
 main           1  2026-10-17 01:00:00.5+00  2026-10-17 09:00:00.5+00
 main          12  2026-10-18 01:00:00.5+00  (that moment only)
 
-SOURCE  TIMELINE  GAP IN THE WAL        CAUSE
-main           1  SEGMENT3              torn
-main           1  SEGMENT5 to SEGMENT8  missing
+GAP IN THE WAL of main, timeline 1
+  not recoverable between 2026-10-17 09:00:00.5+00 and 2026-10-18 01:00:00.5+00
+  SEGMENT3: torn
+GAP IN THE WAL of main, timeline 1
+  not recoverable after 2026-10-17 09:00:00.5+00
+  SEGMENT5 to SEGMENT8: missing
 Recovery cannot cross a gap.`);
 });
 

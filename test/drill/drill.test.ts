@@ -199,3 +199,17 @@ test('a damaged table or pack fails the drill, whose records are encrypted and t
   expect(await recorded(own, sourceId, key)).toMatchObject({ problem: second.problem });
   expect(await readdir(scratch)).toEqual([]);
 });
+
+test.each(POSTGRES_VERSIONS.filter((version) => version === 16))(
+  'no event trigger of the original fires in a drill of PostgreSQL %i',
+  async (version) => {
+    const cluster = await startCluster({ version, templates: true });
+    await cluster.sql(`CREATE FUNCTION tell() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'fired'; END $$;
+      CREATE EVENT TRIGGER tell ON ddl_command_start EXECUTE FUNCTION tell(); ALTER EVENT TRIGGER tell ENABLE ALWAYS`);
+    const [{ setting }] = await cluster.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
+    const own = await tempDir();
+    await push({ dir: cluster.dir, repos: [own], ...QUICK });
+
+    expect(await drill({ repo: own, pgBin: setting, pace: 'off' })).toMatchObject({ ok: true, amcheck: 'passed' });
+  },
+);

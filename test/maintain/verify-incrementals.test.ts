@@ -73,7 +73,10 @@ test('without write rights, verify says that a full push is the cure, unless a r
 
   const put = forbid();
   await expect(restoring()).rejects.toMatchObject({ code: 'OBJECT_DAMAGED' });
-  expect(await check()).toMatchObject({ problems: [{ cure: 'full push' }], warnings: [] });
+  expect(await check()).toMatchObject({
+    problems: [{ cure: 'full push' }],
+    warnings: [expect.stringContaining('cannot be recorded')],
+  });
   put.mockRestore();
   await expect(restoring()).rejects.toMatchObject({ code: 'OBJECT_DAMAGED' });
   forbid();
