@@ -1,5 +1,8 @@
 // Whether what a server writes still arrives in the archive that it used to feed.
 import { join } from 'node:path';
+import { findPostmaster } from '../backpressure/find-service.js';
+import { allPids, readProcesses, titleOf } from '../backpressure/process-table.js';
+import { parseTitle, prefixOf } from '../backpressure/titles.js';
 import { namesRepository } from '../backup/sources/archive-proof.js';
 import { ClusterArchive } from '../backup/sources/cluster-archive.js';
 import { listNames } from '../io/live-files.js';
@@ -58,6 +61,10 @@ export async function checkArchiving(
     const why = isModeOff ? 'archive_mode is off' : 'its archive_command stores nothing';
     return [{ check: 'archiving-off', message: `this source used to archive its WAL, and now ${why}`, hint }];
   }
+  if (await runsWithoutArchiver(server.cluster.dir)) {
+    const message = 'the server runs with no archiver, since archive_mode was off when it started';
+    return [{ check: 'archiving-off', message, hint: 'restart the server, then take a backup' }];
+  }
   const lacking = await lackingSegments(server, stored, nowMs);
   const findings = await findClash(server, stored, signal);
   const [first] = lacking;
@@ -69,10 +76,23 @@ export async function checkArchiving(
       hint: `see that archive_command stores here, under this --source, and that nothing deletes from the archive; then take a backup`,
     });
   } else if (first) {
-    const message = `the server finished segment ${first.name} without archiving it, as it does until a restart once archive_mode is on`;
+    const message = `the server finished segment ${first.name} without archiving it`;
     findings.push({ check: 'archiving-off', message, hint });
   }
   return findings;
+}
+
+/** False unless its processes can be seen from here. Only a primary has a WAL writer. */
+async function runsWithoutArchiver(dir: string): Promise<boolean> {
+  const postmaster = await findPostmaster(dir, '/proc');
+  if (!postmaster) return false;
+  const children = [...readProcesses(allPids('/proc'), '/proc').values()].filter(
+    ({ parent }) => parent === postmaster.pid,
+  );
+  const titles = children.map(({ pid }) => titleOf(pid, '/proc'));
+  const prefix = prefixOf(titles);
+  const roles = titles.map((title) => parseTitle(title, prefix)).map((title) => title.kind === 'server' && title.role);
+  return roles.includes('walwriter') && !roles.includes('archiver');
 }
 
 /** The segments that the server is finished with, that wait for no archiver, and that no archive has. */

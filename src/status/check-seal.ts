@@ -1,6 +1,6 @@
-import { shellWord } from '../io/shell-word.js';
 import { settingsOnDisk } from '../postgres/config-discovery.js';
-import { readSeal } from '../postgres/seal.js';
+import { isOff } from '../postgres/config-syntax.js';
+import { adoptCommandFor, readSeal } from '../postgres/seal.js';
 import { archiveCommandOf } from './check-archiving.js';
 import type { Finding } from './report.js';
 
@@ -11,12 +11,14 @@ export async function checkSeal(
 ): Promise<{ readonly finding: Finding; readonly holdsArchiving: boolean } | null> {
   const seal = await readSeal(dir);
   if (!seal) return null;
-  const holdsArchiving =
-    (seal.hasOwnWal && sourceHasArchived) ||
-    (seal.holdsArchiving && archiveCommandOf(await settingsOnDisk(dir)) !== '');
+  const settings = await settingsOnDisk(dir);
+  const wouldArchive =
+    (seal.hasOwnWal && sourceHasArchived) || (seal.holdsArchiving && archiveCommandOf(settings) !== '');
+  // The server's command line beats the seal.
+  const holdsArchiving = wouldArchive && isOff(settings?.get('archive_mode') ?? 'off');
   const held = [...(holdsArchiving ? ['archiving'] : []), ...(seal.holdsSubscriptions ? ['subscriptions'] : [])];
   if (held.length === 0) return null;
   const message = `${dir} is a sealed copy from a restore, so it runs with no ${held.join(' and no ')}`;
-  const hint = `if it has replaced the original, run \`direct-backup adopt ${shellWord(dir)}\`; if not, check the original`;
+  const hint = `if it has replaced the original, run \`${adoptCommandFor(dir)}\`; if not, check the original`;
   return { finding: { check: 'sealed', message, hint }, holdsArchiving };
 }
