@@ -95,7 +95,7 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
     job.signal.throwIfAborted();
     const finishedAt = new Date().toISOString();
     const record = { ...findings, ok: problem === null, problem, startedAt, finishedAt, host: hostname() };
-    return { ...record, recorded: await tryToRecord(job, repository, source, record), warnings: job.warnings };
+    return { ...record, recorded: await tryToRecord(job, repository, record.source, record), warnings: job.warnings };
   });
 }
 
@@ -142,6 +142,7 @@ async function restoreInto(
     {
       async place(summary, replay) {
         findings.backup = summary.id;
+        findings.source = summary.source.id;
         findings.bytesTotal = summary.bytesTotal;
         restored.stage = await prepareStage(job, workspace, summary, replay, options.pgBin);
         return { tablespaceMap: restored.stage.tablespaceMap, pgBin: restored.stage.programs.dir };

@@ -7,9 +7,10 @@ import { isMissing } from '../repository/damage.js';
 import { listJobs, readNote } from '../repository/job-records.js';
 import { listMarks, markName, setMark } from '../repository/marks.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
-import { ofSource, selectBackup } from '../repository/select-backup.js';
+import { ofSource } from '../repository/select-backup.js';
+import { resolveBackup } from '../restore/latest-backup.js';
 import { intentsOf } from './prune/claim.js';
-import { explainingRefusal } from './prune/prune-source.js';
+import { explainingRefusal } from './prune/deletion.js';
 
 /** The backup to `pin` or `unpin`. */
 export interface PinOptions extends JobOptions, KeyOptions {
@@ -71,9 +72,15 @@ async function find(
 ): Promise<{ repository: Repository; backup: ListedBackup; wasPinned: boolean }> {
   if (!options.backup)
     throw new BackupError('USAGE', 'no backup was given', { hint: 'name one by its id, or as latest' });
-  const { repository } = await openRepository(job, options.repo, options);
+  const opened = await openRepository(job, options.repo, options);
+  const { repository } = opened;
   await repository.mustExist();
-  const backup = selectBackup(ofSource(await repository.listBackups(), options.source), options.backup);
+  const backup = await resolveBackup(
+    job,
+    opened,
+    ofSource(await repository.listBackups(), options.source),
+    options.backup,
+  );
   return { repository, backup, wasPinned: (await listMarks(repository, 'pinned', backup.source)).has(backup.id) };
 }
 

@@ -51,6 +51,8 @@ export interface Origin {
   readonly madeAt: string | null;
   /** When its server was last started. */
   readonly startedAt: string | null;
+  /** When pg_control was last written. */
+  readonly checkpointedAt: string | null;
   /** When the history file of its timeline was written. */
   readonly forkedAt: string | null;
   /** The lines of that file. */

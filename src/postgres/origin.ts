@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { linkStatus } from '../io/live-files.js';
 import type { Origin } from './cluster-info.js';
+import { CONTROL_FILE_PATH } from './control-file.js';
 import type { DataDirectory } from './data-directory.js';
 import { formatLsn } from './lsn.js';
 import { readSeal } from './seal.js';
@@ -18,6 +19,7 @@ export async function readOrigin(
     directory: `${version?.ino} ${version?.birthtimeNs}`,
     madeAt: version?.birthtimeNs ? version.birthtime.toISOString() : null,
     startedAt: writtenAt('postmaster.opts'),
+    checkpointedAt: writtenAt(CONTROL_FILE_PATH),
     forkedAt: writtenAt(`pg_wal/${historyName(timeline)}`),
     ancestors: ancestors.map(({ timeline, endLsn }) => ({ timeline, endLsn: formatLsn(endLsn) })),
     nextXid: String(control.nextXid),

@@ -12,22 +12,32 @@ import { stopAtTime } from './stop-at-time.js';
 import { findStop, type Stop } from './stops.js';
 import { type CarriedWal, Way } from './way.js';
 
+const WAL_FAULTS = ['WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED'];
+
 export interface Search extends Request {
   readonly lineage: Lineage;
   /** The timeline was not asked for, but is the one that was live at the target. */
   readonly isLive: boolean;
   readonly named: ClusterBackup | null;
+  /** The backups of the history that is followed, or the named one; the one that reaches furthest last. */
+  readonly candidates: readonly ClusterBackup[];
+  /** The archive's timeline of this number is not that history's. */
+  readonly isOfOtherCopy: boolean;
   carriedBy(backup: ClusterBackup): Promise<CarriedWal>;
+  /** What is known to be wrong with the packs of a backup, or null. */
+  flawOf?(backup: ClusterBackup): Promise<string | null>;
   warn(warning: string): void;
 }
 
 /** The newest backup from which the target can be reached, or the named one, and where replay from it ends. */
 export async function chooseBackup(search: Search): Promise<Attempt & { readonly stop: Stop }> {
-  const { history, lineage, named, target } = search;
-  const candidates = (named ? [named] : history.backups).filter(({ cluster }) => {
+  const { lineage, named, target } = search;
+  const candidates = search.candidates.filter(({ cluster }) => {
     if (target.kind === 'time' && momentOf(cluster.stopTime) > target.timeUs) return false;
     return lineage.includes(cluster) && !(target.kind === 'lsn' && parseLsn(cluster.stopLsn) > target.lsn);
   });
+  const sounder = await trySounder(search, candidates);
+  if (sounder) return sounder;
   // A time or an LSN lies after the newest candidate, so an older one would only come the same way.
   const mayLieEarlier = target.kind === 'name' || 'xid' in target;
   let attempt: Attempt | undefined;
@@ -36,7 +46,7 @@ export async function chooseBackup(search: Search): Promise<Attempt & { readonly
     try {
       attempt = await tryBackup(search, backup);
     } catch (error) {
-      if (!mayLieEarlier || !hasCode(error, 'WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED')) throw error;
+      if (!mayLieEarlier || !hasCode(error, ...WAL_FAULTS)) throw error;
       fault ??= error;
       continue;
     }
@@ -46,6 +56,37 @@ export async function chooseBackup(search: Search): Promise<Attempt & { readonly
     if (!mayLieEarlier && !isForeign) break;
   }
   throw fault ?? (await (attempt ? ranOut(search, attempt) : noBackupBefore(search, named)));
+}
+
+/** If the newest is known to be flawed: the newest that is not, provided that its WAL reaches as far. */
+async function trySounder(
+  search: Search,
+  candidates: readonly ClusterBackup[],
+): Promise<(Attempt & { readonly stop: Stop }) | null> {
+  const { history, target, warn } = search;
+  const [newest, ...older] = candidates.toReversed();
+  if (!newest || older.length === 0) return null;
+  const stopLsn = parseLsn(newest.cluster.stopLsn);
+  const hasWal = history.timelines.files.length > 0 && target.kind !== 'backup-end';
+  const mayReach = older.filter(({ cluster }) => hasWal || parseLsn(cluster.stopLsn) >= stopLsn);
+  const flawOf = async (backup: ClusterBackup): Promise<string | null> =>
+    backup.summary.damagedPages > 0 ? 'it has pages with a bad checksum' : ((await search.flawOf?.(backup)) ?? null);
+  const flaw = mayReach.length > 0 && (await flawOf(newest));
+  if (!flaw) return null;
+  for (const backup of mayReach) {
+    if (await flawOf(backup)) continue;
+    const attempt = await tryBackup(search, backup).catch((error: unknown) =>
+      hasCode(error, ...WAL_FAULTS) ? null : Promise.reject(error),
+    );
+    if (!attempt) continue;
+    const { stop, way, isForeign } = attempt;
+    const isShort = !stop || (target.kind !== 'time' && stop.record.endLsn < stopLsn);
+    // An earlier one would have to come the same way.
+    if (isShort || isForeign || (target.kind === 'end' && way.gap && way.gap.first.startLsn < stopLsn)) return null;
+    warn(`backup ${newest.id} is passed over, as ${flaw}; backup ${backup.id} is sound and reaches as far`);
+    return { ...attempt, stop };
+  }
+  return null;
 }
 
 async function tryBackup(search: Search, backup: ClusterBackup): Promise<Attempt> {
@@ -79,7 +120,9 @@ async function layWay(search: Search, backup: ClusterBackup): Promise<Pick<Attem
       },
     );
   }
-  const isForeign = await isForeignTo(cluster, timelines, search.lineage);
+  const isForeign =
+    (search.isOfOtherCopy && cluster.archivedUntilLsn === null) ||
+    (await isForeignTo(cluster, timelines, search.lineage));
   const isAlone = target.kind === 'backup-end' || isForeign;
   const route = isAlone ? { segments: [], gap: null } : timelines.route(cluster, search.lineage);
   const segments = route.segments.filter(({ startLsn }) => startLsn <= (untilLsn ?? startLsn));

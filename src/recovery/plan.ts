@@ -4,7 +4,8 @@ import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
 import { describeGap } from '../wal/gaps.js';
 import type { Timelines } from '../wal/timelines.js';
 import { chooseBackup, type Search } from './choose-backup.js';
-import { chooseTimeline } from './choose-timeline.js';
+import { chooseHistory } from './choose-history.js';
+import { backupsOf } from './histories.js';
 import { lacksHistory, stopsAtGap } from './refusals.js';
 import { type Replayed, surveyReplay } from './replayed.js';
 import type { RecoveryOptions, Target } from './target.js';
@@ -32,7 +33,7 @@ export interface Replay extends Omit<Replayed, 'lastCommitUs'> {
   readonly reachesUs: number;
 }
 
-export interface PlanRequest extends Pick<Search, 'carriedBy' | 'warn'> {
+export interface PlanRequest extends Pick<Search, 'carriedBy' | 'flawOf' | 'warn'> {
   readonly history: ClusterHistory;
   readonly target: Target;
   /** The backup that was asked for, or else the newest. */
@@ -42,23 +43,12 @@ export interface PlanRequest extends Pick<Search, 'carriedBy' | 'warn'> {
 
 /** Finds a way to the target, or explains why there is none. */
 export async function planReplay(request: PlanRequest): Promise<Replay> {
-  const { history, selected, options, warn } = request;
+  const { history, options, warn } = request;
   const { timelines, backups } = history;
   const target = effectiveTarget(request);
-  // With nothing to replay, the order in time says more about which backup is wanted than the timelines do.
-  const takesLatest =
-    options.timeline === undefined &&
-    target.value === null &&
-    (target.kind === 'backup-end' || timelines.files.length === 0);
-  const named =
-    options.backup !== undefined || takesLatest ? (backups.find(({ id }) => id === selected.id) ?? null) : null;
-  const lineage =
-    takesLatest && named
-      ? timelines.lineage(named.cluster.timeline)
-      : await chooseTimeline(history, options.timeline, named, target.kind === 'time' ? target.timeUs : undefined);
-  const { timeline } = lineage;
-  const isLive = options.timeline === undefined;
-  const attempt = await chooseBackup({ ...request, target, timeline, lineage, isLive, named });
+  const search = await frameSearch(request, target);
+  const { timeline } = search;
+  const attempt = await chooseBackup(search);
   const { backup, way, stop, isForeign } = attempt;
   const { lastCommitUs, ...replayed } = await surveyReplay(way, stop);
 
@@ -98,11 +88,42 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
     way,
     end: stop,
     endTimeline: Math.max(way.lineage.timelineOfSegment(stop.record.endLsn), backup.cluster.timeline),
-    highestTimeline: Math.max(...timelines.numbers(backups.map(({ cluster }) => cluster))),
+    highestTimeline: Math.max(...timelines.numbers(backups.map(({ cluster }) => cluster)), ...timelines.forgotten),
     hasRecords,
     isForeign,
     segments: target.kind === 'backup-end' || !hasRecords ? 0 : fetched.length,
     reachesUs: stop.timeUs ?? lastCommitUs,
+  };
+}
+
+/** Settles the history to follow, and the backups on it to choose among. */
+async function frameSearch(request: PlanRequest, target: Target): Promise<Search> {
+  const { history, selected, options, carriedBy } = request;
+  const { timelines, backups } = history;
+  const isNamed = (options.backup ?? 'latest') !== 'latest';
+  const given = isNamed ? (backups.find(({ id }) => id === selected.id) ?? null) : null;
+  const isLive = options.timeline === undefined;
+  const replaysNothing =
+    isLive && target.value === null && (target.kind === 'backup-end' || timelines.files.length === 0);
+  const line =
+    given && replaysNothing
+      ? null
+      : await chooseHistory({ history, target, timeline: options.timeline, named: given, carriedBy });
+  const onLine = line ? backupsOf(line) : [];
+  const named = given ?? (options.backup === 'latest' ? (onLine.at(-1) ?? null) : null);
+  const last = named ?? onLine.at(-1);
+  const timeline = (replaysNothing ? last?.cluster : undefined)?.timeline ?? line?.lineage.timeline ?? 1;
+  const isOfOtherCopy = line?.hasArchive === false && timelines.numbers([]).includes(timeline);
+  const candidates = named ? [named] : onLine;
+  return {
+    ...request,
+    target,
+    timeline,
+    lineage: timelines.lineage(timeline),
+    isLive,
+    named,
+    candidates,
+    isOfOtherCopy,
   };
 }
 

@@ -18,6 +18,8 @@ export interface CarriedWal {
   /** The files of its pg_wal. */
   readonly names: readonly string[];
   read(name: string): Promise<Buffer>;
+  /** When the server wrote it. */
+  modifiedUs(name: string): number;
 }
 
 /** One segment's worth of a way. */

@@ -35,6 +35,7 @@ const Origin = v.object({
   madeAt: v.nullable(Time),
   startedAt: v.nullable(Time),
   forkedAt: v.nullable(Time),
+  checkpointedAt: v.optional(v.nullable(Time), null),
   ancestors: v.pipe(v.array(v.object({ timeline: Uint32, endLsn: Lsn })), v.readonly()),
   nextXid: Decimal,
   isSealed: v.boolean(),

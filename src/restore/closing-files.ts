@@ -40,6 +40,8 @@ export class ClosingFiles {
       control: await this.control(),
       names: this.wal.map(({ path }) => basename(path)),
       read: async (name) => (await this.read(`pg_wal/${name}`)) as Buffer,
+      modifiedUs: (name) =>
+        Math.floor(Number(BigInt(this.#files.get(`pg_wal/${name}`)?.mtimeNs ?? 0) / 1_000_000n)) * 1000,
     };
   }
 

@@ -44,10 +44,10 @@ export class JointBackups {
     const ofSource = this.all.filter((backup) => backup.source === source);
     const found = await pLimit(READS_AT_ONCE).map(ofSource, async (backup) => {
       try {
-        const { postgres } = await repositories.failover.first(this.holdersOf(backup), (number) =>
+        const summary = await repositories.failover.first(this.holdersOf(backup), (number) =>
           repositories.at(number).readSummary(this.#copies.get(backup.name)?.get(number) as ListedBackup),
         );
-        return postgres ? [{ ...backup, cluster: postgres }] : [];
+        return summary.postgres ? [{ ...backup, summary, cluster: summary.postgres }] : [];
       } catch (error) {
         onDamage(backup, onlyDamage(error));
         return [];
@@ -97,6 +97,7 @@ export class JointBackups {
 
     // After the WAL was listed, since a prune sets the marks before it deletes.
     const marks = await repositories.each((repository) => listMarks(repository, 'trimmed', source));
+    for (const subjects of marks.values()) timelines.noteForgotten(subjects);
     for (const backup of backups) {
       const holders = this.holdersOf(backup);
       if (!holders.every((number) => marks.get(number)?.has(backup.id))) continue;

@@ -6,6 +6,8 @@ import type { RecoveryOptions, Target } from '../recovery/target.js';
 import { isMissing } from '../repository/damage.js';
 import type { ListedBackup } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
+import type { ClusterHistory } from '../wal/cluster-history.js';
+import { packFlaws } from './backup-flaws.js';
 import { ClosingFiles } from './closing-files.js';
 import { JointBackup } from './joint-backup.js';
 import { JointBackups } from './joint-history.js';
@@ -17,7 +19,8 @@ export interface RecoveryPlan {
   readonly stored: JointBackup;
   /** The repositories that list it. */
   readonly holders: readonly number[];
-  /** Null for a plain directory. */
+  /** Both null for a plain directory. */
+  readonly history: ClusterHistory | null;
   readonly replay: Replay | null;
 }
 
@@ -34,27 +37,31 @@ export async function planRecovery(
   target: Target,
   options: PlanOptions,
 ): Promise<RecoveryPlan> {
-  const select = (backups: readonly ListedBackup[]): ListedBackup =>
-    selectBackup(
-      ofSource(backups, options.source),
-      options.backup,
-      target.kind === 'time' ? target.timeUs / 1000 : undefined,
-    );
-  const wantsLatest = target.value === null && (options.backup ?? 'latest') === 'latest';
   let listed = await JointBackups.list(repositories);
-  if (wantsLatest) repositories.requireAll('the latest backup');
+  if (asksForLatest(target, options)) repositories.requireAll('the latest backup');
   if (!options.dryRun) {
     // What is listed after the announcement keeps its packs and its WAL until the job ends, even if it is pruned.
-    const { source } = select(listed.all);
+    const { source } = select(listed, target, options);
     await repositories.each((repository) => announceReader(job, repository, source, 'restore'));
     listed = await JointBackups.list(repositories);
   }
-  const selected = select(listed.all);
+  return planFromListing(job, repositories, listed, target, options);
+}
+
+/** The same, for a caller that has listed the backups, and announced itself if it needs to. */
+export async function planFromListing(
+  job: Job,
+  repositories: Repositories,
+  listed: JointBackups,
+  target: Target,
+  options: PlanOptions,
+): Promise<RecoveryPlan> {
+  const selected = select(listed, target, options);
   const history = await listed.historyOf(selected.source, (backup, error) => {
     if (backup.id === selected.id) throw orPruned(backup, error);
     if (!isMissing(error)) job.warn(`the backup ${backup.id} cannot be used: ${error.message}`);
   });
-  if (wantsLatest) repositories.requireAll('the latest backup');
+  if (asksForLatest(target, options)) repositories.requireAll('the latest backup');
   if (history && target.kind === 'end') repositories.requireAll('the end of the WAL');
   if (!history && (target.value !== null || options.timeline !== undefined || options.standby)) {
     throw new BackupError('USAGE', `backup ${selected.id} is of a plain directory, which has no WAL to replay`, {
@@ -84,9 +91,18 @@ export async function planRecovery(
       options,
       warn: job.warn,
       carriedBy: async (backup) => (await ClosingFiles.of(await open(backup))).carriedWal(),
+      flawOf: packFlaws(repositories, listed),
     }));
   const backup = replay?.backup ?? selected;
-  return { backup, stored: await open(backup), holders: listed.holdersOf(backup), replay };
+  return { backup, stored: await open(backup), holders: listed.holdersOf(backup), history, replay };
+}
+
+function select({ all }: JointBackups, target: Target, { source, backup }: PlanOptions): ListedBackup {
+  return selectBackup(ofSource(all, source), backup, target.kind === 'time' ? target.timeUs / 1000 : undefined);
+}
+
+function asksForLatest(target: Target, { backup = 'latest' }: PlanOptions): boolean {
+  return target.value === null && backup === 'latest';
 }
 
 /** A manifest that was listed a moment ago and is missing now has been pruned. */

@@ -13,7 +13,7 @@ export interface DescribedBackup extends ListedBackup {
   readonly summary: Summary;
 }
 
-export interface ClusterBackup extends ListedBackup {
+export interface ClusterBackup extends DescribedBackup {
   readonly cluster: ClusterInfo;
 }
 
@@ -48,8 +48,8 @@ export async function loadHistories(
   described: readonly DescribedBackup[],
   listed?: readonly ListedArchive[],
 ): Promise<ClusterHistory[]> {
-  const all = described.flatMap(({ summary, ...listed }) =>
-    summary.postgres ? [{ ...listed, cluster: summary.postgres }] : [],
+  const all = described.flatMap((backup) =>
+    backup.summary.postgres ? [{ ...backup, cluster: backup.summary.postgres }] : [],
   );
   const histories: ClusterHistory[] = [];
   for (const [source, { version }] of new Map(all.map((backup) => [backup.source, backup.cluster]))) {
@@ -60,6 +60,7 @@ export async function loadHistories(
     // After the WAL was listed, since a prune sets the marks before it deletes.
     const trimmed = await listMarks(repository, 'trimmed', source);
     for (const { id, cluster } of backups) if (trimmed.has(id)) timelines.trimmed.add(cluster);
+    timelines.noteForgotten(trimmed);
     histories.push({ source, backups, timelines });
   }
   return histories;

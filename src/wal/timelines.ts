@@ -45,6 +45,8 @@ export class Timelines {
   readonly damagedHistories: DamageError[] = [];
   /** The backups that keep only their own WAL, since prune has deleted what followed. */
   readonly trimmed = new Set<ClusterInfo>();
+  /** The timelines that were given up with `forget`. Their history files stay. */
+  readonly forgotten = new Set<number>();
   readonly #names: ReadonlySet<string>;
   readonly #lineages = new Map<number, Lineage>();
   /** What a name means depends on the size of segments, which pg_resetwal can change. Each list is by position. */
@@ -65,6 +67,11 @@ export class Timelines {
       const segment = parseSegmentName(withoutSuffix(name), 1);
       if (segment) this.#timelines.add(segment.timeline);
     }
+  }
+
+  /** `forget` gives the `trimmed` mark to the history file of a timeline. */
+  noteForgotten(trimmed: Iterable<string>): void {
+    for (const name of trimmed) if (isHistoryName(name)) this.forgotten.add(Number.parseInt(name, 16));
   }
 
   has(name: string): boolean {

@@ -1,12 +1,13 @@
 import type { KeptBackup, PruneResult } from '../../index.js';
 import type { Command } from '../command.js';
-import { formatBytes, formatCount, formatDuration } from '../format.js';
+import { describeDeleted } from '../deleted-text.js';
 import { KEY_OPTIONS, RETENTION_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
 
 const REASONS: Record<KeptBackup['reasons'][number], string> = {
   newest: 'the newest',
+  clean: 'the newest with no bad page',
   last: '--keep-last',
   daily: '--keep-daily',
   weekly: '--keep-weekly',
@@ -25,8 +26,8 @@ export const pruneCommand: Command = {
   summary: 'delete the backups and WAL that no rule keeps',
   description:
     'Delete the backups that no --keep rule keeps, the data and WAL that only they needed, and whatever killed jobs ' +
-    'left behind. Each source is pruned by itself. The newest backup and pinned ones always stay, and with no rule ' +
-    'nothing is deleted. It is safe beside other jobs, on any host.',
+    'left behind. Each source is pruned by itself. The newest backup, the newest with no bad page and pinned ones ' +
+    'always stay, and with no rule nothing is deleted. It is safe beside other jobs, on any host.',
   arguments: [],
   options: ['repo', ...KEY_OPTIONS, 'source', ...RETENTION_OPTIONS, 'dryRun', 'timeout'],
   defaults: { source: 'every source' },
@@ -39,7 +40,7 @@ export const pruneCommand: Command = {
     const repo = onlyRepository(settings.repo);
     const { prune } = await import('../../index.js');
     const result = await prune({ ...settings, repo, signal, onWarning });
-    const lines = [...describeVerdicts(result), describeTotals(result)];
+    const lines = [...describeVerdicts(result), describeDeleted(result)];
     if (result.dryRun) lines.push('Nothing was changed. Run it again without --dry-run to prune.');
     return { result, lines, warnings: result.warnings, isSummary: !result.dryRun };
   },
@@ -53,20 +54,4 @@ function describeVerdicts({ kept, removed }: PruneResult): string[] {
     ...removed.map(({ source, id }) => [source, id, 'delete', 'no rule keeps it']),
   ].sort((a, b) => (a.join(' ') < b.join(' ') ? -1 : 1));
   return rows.length === 0 ? [] : [...formatTable([['SOURCE', 'ID', 'ACTION', 'WHY'], ...rows]), ''];
-}
-
-function describeTotals(result: PruneResult): string {
-  const { dryRun, removed, packs, walFiles, leftovers, bytesFreed, bytesRetained, seconds } = result;
-  const counts = { backup: removed.length, pack: packs, 'WAL file': walFiles, leftover: leftovers };
-  const parts = Object.entries(counts).flatMap(([noun, count]) => (count > 0 ? [formatCount(count, noun)] : []));
-  if (parts.length === 0) return dryRun ? 'Would delete nothing' : 'Deleted nothing';
-  const what = parts.join(', ').replace(/, ([^,]*)$/, ' and $1');
-  if (bytesRetained > 0) {
-    const kept = `the bucket keeps the ${formatBytes(bytesRetained)} as old versions until a lifecycle rule removes them`;
-    return dryRun ? `Would delete ${what}; ${kept}` : `Deleted ${what} in ${formatDuration(seconds)}; ${kept}`;
-  }
-  const bytes = formatBytes(bytesFreed);
-  return dryRun
-    ? `Would delete ${what}, freeing ${bytes}`
-    : `Deleted ${what}, freeing ${bytes}, in ${formatDuration(seconds)}`;
 }

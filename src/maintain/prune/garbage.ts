@@ -1,4 +1,5 @@
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
+import { isHistoryName } from '../../postgres/wal-segment.js';
 import { MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/layout.js';
 import { markObject } from '../../repository/marks.js';
 import type { ListedBackup, Repository } from '../../repository/repository.js';
@@ -38,24 +39,35 @@ export class Needs {
     }
   }
 
+  /** How many it has been told of. */
+  get backups(): number {
+    return this.#clusters.size;
+  }
+
   garbageIn(stock: Stock, kept: ReadonlyMap<string, Kept>): Garbage {
+    return { ...this.unusedIn(stock), ...this.#walIn(stock, kept) };
+  }
+
+  unusedIn(stock: Stock): Pick<Garbage, 'packs' | 'marks'> {
     const { source } = stock;
     const isNeeded = (id: string): boolean => PACK_KINDS.some((kind) => this.#packs[kind].has(id));
     // Whatever someone else has put among the packs is not ours to delete.
     const isUnused = (name: string, id = packIdOf(name, source) ?? ''): boolean =>
       /^[0-9a-f]{32}$/.test(id) && !isNeeded(id) && PACK_KINDS.some((kind) => packName(kind, source, id) === name);
     const packs = [...stock.packs].flatMap(([name, bytes]) => (isUnused(name) ? [{ name, bytes }] : []));
-    // A `committed` mark goes before its manifest, or not at all.
+    // A `committed` mark goes before its manifest, or not at all. That of a forgotten timeline stays with its history file.
     const marks = MARK_KINDS.filter((kind) => kind !== 'committed').flatMap((kind) =>
       [...stock.marks[kind]]
+        .filter((subject) => !isHistoryName(subject))
         .filter((subject) => !(kind === 'damaged' ? isNeeded(subject) : this.#clusters.has(subject)))
         .map((subject) => markObject(kind, source, subject)),
     );
-    return { packs, marks, ...this.#walIn(stock, kept) };
+    return { packs, marks };
   }
 
   #walIn(stock: Stock, kept: ReadonlyMap<string, Kept>): Pick<Garbage, 'wal' | 'cutOff'> {
-    const { timelines, branches } = stock;
+    const { history, branches } = stock;
+    const timelines = history?.timelines;
     // One that was committed after the plan was made keeps all its WAL.
     const backups = [...this.#clusters].flatMap(([id, cluster]) =>
       cluster ? [{ ...cluster, id, keepsOwnWalOnly: kept.get(id)?.keepsOwnWalOnly ?? false }] : [],

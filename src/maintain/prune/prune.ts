@@ -5,13 +5,13 @@ import { openRepository } from '../../pipeline/open-repository.js';
 import type { KeyOptions, RepositoryInput } from '../../pipeline/repository-input.js';
 import type { Restraint } from '../../pipeline/restraint.js';
 import type { JobOptions } from '../../progress.js';
-import { DamageError } from '../../repository/damage.js';
-import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, manifestName, PACK_KINDS } from '../../repository/layout.js';
-import { markName } from '../../repository/marks.js';
-import type { Repository } from '../../repository/repository.js';
+import { DamageError, OfflineError } from '../../repository/damage.js';
+import { manifestName } from '../../repository/layout.js';
 import { pickSources } from '../../repository/select-backup.js';
+import { type Deletion, freedOrRetained } from './deletion.js';
 import { SourcePrune } from './prune-source.js';
 import type { KeepReason, Rules } from './retention.js';
+import { listSources, PRUNED_PREFIXES } from './sources.js';
 import type { StockedBackup } from './stock.js';
 
 /** A backup stays if any rule keeps it. Each source is pruned by itself. */
@@ -70,19 +70,19 @@ export function prune(options: PruneOptions = {}): Promise<PruneResult> {
   return runJob(options, async (job) => {
     const rules = readRules(options);
     const { dryRun = false } = options;
-    const { repository } = await openRepository(job, options.repo, options);
+    const opened = await openRepository(job, options.repo, options);
+    const { repository } = opened;
     await repository.mustExist();
     const hasRule = Object.values(rules).some((rule) => rule !== undefined);
     if (!hasRule)
       job.warn('no rule was given, so nothing is deleted; give one such as --keep-last 7 or --keep-within 14d');
-    const sources = hasRule ? pickSources(await listSources(repository), options.source) : [];
-    const prunes = sources.map((source) => new SourcePrune(job, repository, source, dryRun));
+    const sources = hasRule ? pickSources(await listSources(repository, PRUNED_PREFIXES), options.source) : [];
+    const prunes = sources.map((source) => new SourcePrune(job, opened, source, dryRun));
     await runAll(job, prunes, rules, dryRun);
 
     const verdicts = prunes.flatMap((done) => done.verdicts);
-    const sum = (part: (done: SourcePrune) => number): number => prunes.reduce((total, done) => total + part(done), 0);
-    const bytes = sum(({ bytesFreed }) => bytesFreed);
-    const isRetained = bytes > 0 && (await repository.storage.keepsDeleted?.({ signal: job.signal }));
+    const deletions = prunes.map(({ deletion }) => deletion);
+    const sum = (part: (done: Deletion) => number): number => deletions.reduce((total, done) => total + part(done), 0);
     return {
       dryRun,
       kept: verdicts.flatMap(([backup, kept]): KeptBackup[] => {
@@ -95,9 +95,11 @@ export function prune(options: PruneOptions = {}): Promise<PruneResult> {
       packs: sum(({ counts }) => counts.packs),
       walFiles: sum(({ counts }) => counts.walFiles),
       leftovers: sum(({ counts }) => counts.leftovers),
-      bytesFreed: isRetained ? 0 : bytes,
-      bytesRetained: isRetained ? bytes : 0,
-      busySources: prunes.filter(({ isPutOff }) => isPutOff).map(({ source }) => source),
+      ...(await freedOrRetained(
+        repository,
+        sum(({ bytesFreed }) => bytesFreed),
+      )),
+      busySources: deletions.filter(({ isPutOff }) => isPutOff).map(({ source }) => source),
       seconds: job.seconds,
       warnings: job.warnings,
     };
@@ -111,44 +113,30 @@ async function runAll(job: Job, prunes: readonly SourcePrune[], rules: Rules, dr
     try {
       await one.run(rules);
     } catch (error) {
-      failures.push(explain(one, toBackupError(error, job.signal)));
+      failures.push(explain(one.deletion.source, toBackupError(error, job.signal)));
       if (!(error instanceof DamageError)) break;
     }
   }
   const [first, ...rest] = failures;
   if (!first) return;
   for (const { message } of rest) job.warn(message);
-  const removed = dryRun ? 0 : prunes.reduce((total, { counts }) => total + counts.backups, 0);
+  const removed = dryRun ? 0 : prunes.reduce((total, { deletion }) => total + deletion.counts.backups, 0);
   if (removed > 0)
     job.aftermath = `${removed} of the backups that no rule keeps had gone by then, and the next prune goes on from there`;
   throw first;
 }
 
-function explain({ source }: SourcePrune, error: BackupError): BackupError {
-  const hint =
-    error instanceof DamageError
-      ? `nothing that it may need is deleted while it cannot be read; mend it from a copy, or give that backup up by deleting ${tracesOf(error.object, source)}`
-      : error.hint;
-  return new BackupError(error.code, `cannot prune ${source}: ${error.message}`, { hint, cause: error.cause });
-}
-
-/** A manifest that is deleted without its mark counts as lost. */
-function tracesOf(object: string, source: string): string {
+function explain(source: string, error: BackupError): BackupError {
   const prefix = manifestName(source, '');
-  if (!object.startsWith(prefix)) return object;
-  return `${markName('committed', source, object.slice(prefix.length))} and, if it is there, ${object}`;
-}
-
-/** Those with a backup or with leftovers. One that has only WAL has nothing to prune. */
-async function listSources({ storage, signal }: Repository): Promise<string[]> {
-  const sources = new Set<string>();
-  for (const prefix of [BACKUPS_PREFIX, JOBS_PREFIX, ...[...PACK_KINDS, ...MARK_KINDS].map((kind) => `${kind}/`)]) {
-    for await (const { name } of storage.list(prefix, { signal })) {
-      const source = /^[^/]+\/((?:\d+|dir-[0-9a-f]+)(?:\.[\w.-]+)?)\//.exec(name)?.[1];
-      if (source) sources.add(source);
-    }
+  let { hint } = error;
+  if (error instanceof DamageError) {
+    const givingUp = error.object.startsWith(prefix)
+      ? `, or give that backup up with \`direct-backup forget ${error.object.slice(prefix.length)}\``
+      : '';
+    const mending = error instanceof OfflineError ? "bring it back with the store's own tools" : 'mend it from a copy';
+    hint = `nothing that it may need is deleted while it cannot be read; ${mending}${givingUp}`;
   }
-  return [...sources].sort();
+  return new BackupError(error.code, `cannot prune ${source}: ${error.message}`, { hint, cause: error.cause });
 }
 
 function readRules(options: PruneOptions): Rules {

@@ -1,11 +1,14 @@
 import { parseLsn } from '../../postgres/lsn.js';
+import { isHistoryName } from '../../postgres/wal-segment.js';
+import { type DamageError, onlyDamage } from '../../repository/damage.js';
 import type { RecordedJob } from '../../repository/job-records.js';
-import { MARK_KINDS, type MarkKind, packIdOf } from '../../repository/layout.js';
+import { MARK_KINDS, type MarkKind } from '../../repository/layout.js';
 import { lostBackups } from '../../repository/lost-backups.js';
 import { listMarks } from '../../repository/marks.js';
 import type { Repository } from '../../repository/repository.js';
-import { checkPacks, listPacks } from '../../repository/stored-packs.js';
-import { type DescribedBackup, loadHistories } from '../../wal/cluster-history.js';
+import { listPacks } from '../../repository/stored-packs.js';
+import { packFlawOf } from '../../restore/backup-flaws.js';
+import { type ClusterHistory, type DescribedBackup, loadHistories } from '../../wal/cluster-history.js';
 import type { Timelines } from '../../wal/timelines.js';
 import type { Branch, Candidate } from './retention.js';
 
@@ -22,19 +25,24 @@ export interface Stock {
   readonly packs: ReadonlyMap<string, number>;
   readonly marks: Readonly<Record<MarkKind, ReadonlySet<string>>>;
   /** Null unless the source has a backup of a cluster. */
-  readonly timelines: Timelines | null;
+  readonly history: ClusterHistory | null;
   readonly branches: readonly (Branch & { readonly timeline: number })[];
 }
 
-/** Reads every listing and every manifest, one at a time, and throws unless all can be read. */
+/**
+ * Reads every listing and every manifest, one at a time. It throws unless all can be read, or `onDamage` takes those
+ * that cannot.
+ */
 export async function takeStock(
   repository: Repository,
   source: string,
   listJobs: () => Promise<readonly RecordedJob[]>,
+  onDamage = (_id: string, damage: DamageError): void => {
+    throw damage;
+  },
 ): Promise<Stock> {
   // It can be put back only while its packs are there.
-  const [lost] = await lostBackups(repository, source);
-  if (lost) throw lost.damage;
+  for (const { id, damage } of await lostBackups(repository, source)) onDamage(id, damage);
   // In this order: a mark's subject is older than the mark, and a backup's packs and WAL are older than its manifest.
   const none: ReadonlySet<string> = new Set();
   const marks = { committed: none, damaged: none, pinned: none, trimmed: none };
@@ -43,20 +51,23 @@ export async function takeStock(
   const unconfirmed = (await listJobs()).flatMap(({ hasStopped, commits }) => (hasStopped ? [] : commits));
   const packs = await listPacks(repository, source);
 
-  const described: (DescribedBackup & { hasItsPacks: boolean })[] = [];
+  const described: DescribedBackup[] = [];
+  const flaws = new Map<string, string | null>();
   for (const backup of listed) {
-    const manifest = await repository.readManifest(backup);
-    const { present, lost } = checkPacks(manifest, packs);
-    const hasItsPacks = lost.length === 0 && !present.some((name) => marks.damaged.has(packIdOf(name, source) ?? ''));
-    described.push({ ...backup, summary: manifest.summary, hasItsPacks });
+    const manifest = await repository
+      .readManifest(backup)
+      .catch((error: unknown) => onDamage(backup.id, onlyDamage(error)));
+    if (!manifest) continue;
+    flaws.set(backup.id, packFlawOf(manifest, packs, marks.damaged));
+    described.push({ ...backup, summary: manifest.summary });
   }
-  const [history] = await loadHistories(repository, described);
+  const [history = null] = await loadHistories(repository, described);
   const timelines = history?.timelines ?? null;
   await history?.timelines.examineNeeded(history.backups.map(({ cluster }) => cluster));
 
-  const backups = described.map(({ hasItsPacks, ...backup }): StockedBackup => {
-    const { id, postgres, finishedAt } = backup.summary;
-    let doubt = hasItsPacks ? null : 'some of its packs are missing or damaged';
+  const backups = described.map((backup): StockedBackup => {
+    const { id, postgres, finishedAt, damagedPages } = backup.summary;
+    let doubt = flaws.get(id) ?? null;
     if (postgres && timelines?.missingFor(postgres).length) doubt = 'the archive lacks WAL that it needs';
     if (unconfirmed.includes(id)) doubt = 'its push has not ended';
     return {
@@ -67,16 +78,18 @@ export async function takeStock(
       isPinned: marks.pinned.has(id),
       isUnconfirmed: unconfirmed.includes(id),
       isSound: doubt === null,
+      hasBadPages: damagedPages > 0,
       doubt,
     };
   });
-  return { source, backups, packs, marks, timelines, branches: timelines ? branchesOf(timelines, backups) : [] };
+  return { source, backups, packs, marks, history, branches: timelines ? branchesOf(timelines, backups) : [] };
 }
 
 function branchesOf(timelines: Timelines, backups: readonly DescribedBackup[]): Stock['branches'] {
   const activeMs = new Map<number, number>();
   for (const { name, modifiedAt } of timelines.files) {
     const timeline = Number.parseInt(name.slice(0, 8), 16);
+    if (isHistoryName(name) && timelines.forgotten.has(timeline)) continue;
     activeMs.set(timeline, Math.max(activeMs.get(timeline) ?? 0, modifiedAt.getTime()));
   }
   return timelines.numbers([]).map((timeline) => {

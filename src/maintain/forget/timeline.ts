@@ -1,0 +1,91 @@
+import { BackupError } from '../../errors.js';
+import type { Job } from '../../pipeline/job.js';
+import type { OpenedRepository } from '../../pipeline/open-repository.js';
+import { historyName } from '../../postgres/timeline-history.js';
+import { parseSegmentName } from '../../postgres/wal-segment.js';
+import { type Line, linesOf } from '../../recovery/lines.js';
+import { retiredSources } from '../../repository/retired-sources.js';
+import { ofSource } from '../../repository/select-backup.js';
+import { isClusterSource } from '../../repository/source-identity.js';
+import { carriedIn } from '../../restore/latest-backup.js';
+import type { ClusterHistory } from '../../wal/cluster-history.js';
+import type { ArchivedFile } from '../../wal/wal-archive.js';
+import { onlySource, type Part, type Subject } from './subject.js';
+
+/** The backups and the WAL of a timeline, from where the last that descends from it left it. Its history file stays. */
+export async function timelineToForget(
+  job: Job,
+  opened: OpenedRepository,
+  timeline: number,
+  ofName: string | undefined,
+): Promise<Subject> {
+  const backups = ofSource(await opened.repository.listBackups(), ofName);
+  const retired = [...retiredSources(backups).keys()];
+  const sources = [...new Set(backups.map(({ source }) => source))].filter(isClusterSource).sort();
+  const source = onlySource(sources, new Map(retired.map((one) => [one, 'retired'])));
+  return {
+    source,
+    kind: 'timeline',
+    async partOf({ history }) {
+      const known = history?.timelines.numbers(history.backups.map(({ cluster }) => cluster)) ?? [];
+      if (!history || !known.includes(timeline)) {
+        throw new BackupError('USAGE', `the repository knows no timeline ${timeline} of ${source}`, {
+          hint: `its timelines are ${known.join(', ')}, in decimal`,
+        });
+      }
+      // Without it there is no telling which timeline leads where.
+      const { damagedHistories } = history.timelines;
+      const damage = damagedHistories.find(({ object }) => !object.endsWith(historyName(timeline)));
+      if (damage) throw damage;
+      return partOf(history, await linesOf(history, carriedIn(job, opened)), timeline);
+    },
+  };
+}
+
+function partOf(history: ClusterHistory, lines: readonly Line[], timeline: number): Part {
+  const { source, timelines, backups } = history;
+  const segmentsOn = (number: number): ArchivedFile[] =>
+    timelines.files.filter(({ name }) => parseSegmentName(name.slice(0, 24), 1)?.timeline === number);
+  const isOn = (number: number) => backups.filter(({ cluster }) => cluster.timeline === number);
+  const later = timelines
+    .numbers(backups.map(({ cluster }) => cluster))
+    .filter((number) => number > timeline && segmentsOn(number).length + isOn(number).length > 0);
+  const unplaced = later.find(
+    (number) => !lines.some(({ lineage }) => lineage.timeline === number && lineage.forkLsn > 0n),
+  );
+  if (unplaced !== undefined)
+    throw needed(timeline, `timeline ${unplaced} may descend from it, and ${historyName(unplaced)} is missing`, source);
+
+  const heirs = lines.filter(({ lineage }) => later.includes(lineage.timeline) && lineage.endOf(timeline));
+  const inherited = new Set(heirs.flatMap(({ sightings }) => sightings.map(({ backup }) => backup)));
+  const going = new Set(isOn(timeline).filter((backup) => !inherited.has(backup)));
+  const staying = backups.filter((backup) => !going.has(backup));
+  const ownWal = new Set(staying.flatMap(({ cluster }) => timelines.neededBy(cluster).map(({ name }) => name)));
+  // The segment in which an heir forks is whole only on the heir's timeline.
+  const isInherited = (name: string): boolean =>
+    ownWal.has(name.slice(0, 24)) ||
+    [...new Set(backups.map(({ cluster }) => cluster.walSegmentSize))].some((size) => {
+      const startLsn = parseSegmentName(name.slice(0, 24), size)?.startLsn;
+      return heirs.some(
+        ({ lineage }) => startLsn !== undefined && startLsn + BigInt(size) <= (lineage.endOf(timeline) ?? 0n),
+      );
+    });
+  // The latest first, so that a run which is killed leaves no gap.
+  const wal = segmentsOn(timeline)
+    .filter(({ name }) => !isInherited(name))
+    .reverse();
+  if (heirs.length > 0 && going.size + wal.length === 0 && !timelines.forgotten.has(timeline))
+    throw needed(timeline, `timeline ${heirs.at(-1)?.lineage.timeline} descends from all that is left of it`, source);
+  return {
+    ids: [...going].map(({ id }) => id),
+    wal: wal.map(({ object, bytes }) => ({ name: object, bytes })),
+    records: [],
+    historyFile: historyName(timeline),
+  };
+}
+
+function needed(timeline: number, why: string, source: string): BackupError {
+  return new BackupError('BACKUP_NEEDED', `cannot forget timeline ${timeline} of ${source}: ${why}`, {
+    hint: 'forget the later timeline first if that is the stray one; `direct-backup prune` thins out the past',
+  });
+}

@@ -1,0 +1,107 @@
+// When the WAL in the archive was written.
+import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
+import { historyName } from '../postgres/timeline-history.js';
+import { type WalRecord, WalRecordList, walkSegment } from '../postgres/wal-record-list.js';
+import { onlyDamage } from '../repository/damage.js';
+import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
+import type { NamedSegment } from '../wal/gaps.js';
+import type { Lineage } from '../wal/lineage.js';
+import { momentOf } from '../wal/moments.js';
+
+/** The commits and aborts in some WAL. */
+export interface Commits {
+  readonly firstUs: number;
+  readonly lastUs: number;
+  /** Null where that is not known. */
+  readonly lastXid: number | null;
+}
+
+/** It reads the start of a segment, and the whole only of one in which a timeline forks. */
+export class ArchivedTimes {
+  readonly history: ClusterHistory;
+  readonly #cluster: ClusterBackup['cluster'];
+  readonly #births = new Map<number, Promise<number>>();
+
+  constructor(history: ClusterHistory) {
+    this.history = history;
+    this.#cluster = (history.backups.at(-1) as ClusterBackup).cluster;
+  }
+
+  /** The segments of a lineage that hold WAL from `fromLsn` on, and before `untilLsn`. */
+  segments(lineage: Lineage, fromLsn: bigint, untilLsn?: bigint): NamedSegment[] {
+    const { walSegmentSize } = this.#cluster;
+    return this.history.timelines
+      .segmentsOf(lineage, walSegmentSize)
+      .filter(({ startLsn }) => startLsn + BigInt(walSegmentSize) > fromLsn && startLsn < (untilLsn ?? startLsn + 1n));
+  }
+
+  /** A moment by which an archived timeline existed. Infinite where the archive shows none. */
+  birthOf(timeline: number): Promise<number> {
+    const birth = this.#births.get(timeline) ?? this.#findBirth(timeline);
+    this.#births.set(timeline, birth);
+    return birth;
+  }
+
+  /** Those in the first of `segments` that has any between these positions. */
+  async firstCommitsIn(segments: readonly NamedSegment[], fromLsn: bigint, untilLsn?: bigint): Promise<Commits | null> {
+    for (const segment of segments) {
+      const commits = await this.#commitsIn(segment, fromLsn, untilLsn).catch((error: unknown) => {
+        onlyDamage(error);
+        const storedUs = this.#storedUs(segment);
+        return { firstUs: storedUs, lastUs: storedUs, lastXid: null };
+      });
+      if (commits) return commits;
+    }
+    return null;
+  }
+
+  /** The time of the last record in a segment that has one. */
+  async lastActivityIn(segment: NamedSegment): Promise<number> {
+    const info = await this.history.timelines.findings.infoIfSound(segment.name);
+    return info?.summary ? (info.summary.lastActivityUs ?? 0) : this.#storedUs(segment);
+  }
+
+  async #commitsIn(segment: NamedSegment, fromLsn: bigint, untilLsn?: bigint): Promise<Commits | null> {
+    const { version, walSegmentSize } = this.#cluster;
+    const { firstCommitUs, lastCommitUs, xids } = await this.history.timelines.summaryOf(segment, this.#cluster);
+    if (lastCommitUs === null) return null;
+    const endLsn = segment.startLsn + BigInt(walSegmentSize);
+    if (fromLsn <= segment.startLsn && endLsn <= (untilLsn ?? endLsn))
+      return { firstUs: firstCommitUs ?? lastCommitUs, lastUs: lastCommitUs, lastXid: xids?.max ?? null };
+    let [firstUs, lastUs, lastXid] = [Infinity, 0, 0];
+    for (const record of await this.#recordsOf(segment)) {
+      const event = record.lsn >= fromLsn && record.lsn < (untilLsn ?? endLsn) ? record.event(version) : null;
+      if (event?.kind !== 'transaction-end') continue;
+      [firstUs, lastUs] = [Math.min(firstUs, event.timeUs), Math.max(lastUs, event.timeUs)];
+      lastXid = Math.max(lastXid, event.xid || 0);
+    }
+    return lastUs > 0 ? { firstUs, lastUs, lastXid } : null;
+  }
+
+  async #findBirth(timeline: number): Promise<number> {
+    const { timelines } = this.history;
+    const name = historyName(timeline);
+    const archivedAt = timelines.has(name) ? (await timelines.findings.infoIfSound(name))?.archivedAt : undefined;
+    const bornUs = archivedAt ? momentOf(archivedAt) : Infinity;
+    const lineage = timelines.lineage(timeline);
+    const first = this.segments(lineage, lineage.forkLsn).find((one) => one.timeline === timeline);
+    const records = first && (await this.#recordsOf(first).catch((error: unknown) => void onlyDamage(error)));
+    let earliestUs = bornUs;
+    for (const record of records ?? []) {
+      const event = record.lsn >= lineage.forkLsn && record.event(this.#cluster.version);
+      if (!event || !('timeUs' in event)) continue;
+      if (event.kind !== 'checkpoint') return Math.min(earliestUs, event.timeUs);
+      earliestUs = Math.min(earliestUs, event.timeUs + CONTROL_TIME_RESOLUTION_MS * 1000);
+    }
+    return earliestUs;
+  }
+
+  async #recordsOf(segment: NamedSegment): Promise<Iterable<WalRecord>> {
+    const content = await this.history.timelines.contentOf(segment);
+    return (await WalRecordList.of(walkSegment(content, segment.startLsn), async () => null)).forwards();
+  }
+
+  #storedUs({ name }: NamedSegment): number {
+    return (this.history.timelines.files.find((file) => file.name === name)?.modifiedAt.getTime() ?? 0) * 1000;
+  }
+}

@@ -1,0 +1,90 @@
+import { BackupError } from '../errors.js';
+import { shellWord } from '../io/shell-word.js';
+import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
+import { describeMoment } from '../wal/moments.js';
+import { ArchivedTimes } from './archived-times.js';
+import { judgeHistories } from './histories.js';
+import { type Line, linesOf } from './lines.js';
+import { Side } from './side.js';
+import { type CarriedBy, placeOf } from './sighting.js';
+import type { Target } from './target.js';
+
+const IDS_SHOWN_MAX = 3;
+
+interface Choice {
+  readonly history: ClusterHistory;
+  readonly target: Target;
+  readonly timeline: number | undefined;
+  readonly named: ClusterBackup | null;
+  readonly carriedBy: CarriedBy;
+}
+
+/** The history to follow: the live one, among those on the timeline and through the backup that were asked for. */
+export async function chooseHistory({ history, target, timeline, named, carriedBy }: Choice): Promise<Line> {
+  const { timelines, backups } = history;
+  const known = timelines.numbers(backups.map(({ cluster }) => cluster));
+  if (timeline !== undefined && !known.includes(timeline)) {
+    throw new BackupError('TARGET_UNREACHABLE', `the repository knows no timeline ${timeline} of this cluster`, {
+      hint: `its timelines are ${known.join(', ')}, in decimal`,
+    });
+  }
+  // Without it there is no telling which timeline leads where.
+  if (timeline === undefined && target.kind !== 'backup-end' && timelines.damagedHistories[0])
+    throw timelines.damagedHistories[0];
+
+  let lines = (await linesOf(history, carriedBy)).filter(
+    ({ lineage }) => (timeline ?? lineage.timeline) === lineage.timeline,
+  );
+  if (named) {
+    const through = lines.filter(({ sightings }) => sightings.some(({ backup }) => backup === named));
+    // Replay cannot get to a copy whose WAL is not archived.
+    const own = through.filter(({ lineage }) => lineage.timeline === named.cluster.timeline);
+    const first = own.find(({ hasArchive }) => hasArchive) ?? own[0];
+    lines = through.filter((line) => line === first || line.hasArchive);
+  }
+  const judged = await judgeHistories(history, lines, target.kind === 'time' ? target.timeUs : undefined);
+  const live = judged.flatMap(({ line, standing }) => (standing === 'live' ? line : []));
+  // The backup may lie elsewhere, or the timeline lack its history file. What comes of that is for the search to say.
+  const [first = { lineage: timelines.lineage(timeline ?? 1), sightings: [], hasArchive: true }, ...rest] = live;
+  // A later copy without WAL has no moments to recover to.
+  const rivals = target.value !== null && first.hasArchive ? rest.filter(({ hasArchive }) => hasArchive) : rest;
+  if (rivals.length > 0) throw await whichHistory(history, [first, ...rivals]);
+  return first;
+}
+
+/** Says what each of the live histories is, how to restore it, and how to give it up. */
+export async function whichHistory(history: ClusterHistory, lines: readonly Line[]): Promise<BackupError> {
+  const times = new ArchivedTimes(history);
+  const sides = lines.map((line) => new Side(times, line, lines.find((other) => other !== line) as Line));
+  const sharesNumber = ({ line }: Side): boolean =>
+    lines.some((other) => other !== line && other.lineage.timeline === line.lineage.timeline);
+  const forget = `\`direct-backup forget --source ${shellWord(history.source)}`;
+  const [descriptions, choices, partings]: [string[], string[], string[]] = [[], [], []];
+  for (const side of sides) {
+    const { lineage, sightings } = side.line;
+    const ids = side.sightings.map(({ backup }) => backup.id);
+    const newest = sightings.at(-1)?.backup.id;
+    descriptions.push(await describe(side));
+    choices.push(sharesNumber(side) && newest ? `--backup ${newest}` : `--timeline ${lineage.timeline}`);
+    const more = ids.length > IDS_SHOWN_MAX ? ' and the earlier ones of that directory' : '';
+    if (!sharesNumber(side)) partings.push(`${forget} --timeline ${lineage.timeline}\``);
+    else if (ids.length > 0)
+      partings.push(`\`direct-backup forget ID\` for ${ids.slice(-IDS_SHOWN_MAX).join(', ')}${more}`);
+  }
+  return new BackupError(
+    sides.some(sharesNumber) ? 'BACKUP_AMBIGUOUS' : 'TIMELINE_AMBIGUOUS',
+    `${lines.length} histories of ${history.source} were written to after they parted: ${descriptions.join('; ')}`,
+    {
+      hint: `choose with ${choices.join(' or ')}; then stop the stray copy or give it its own --source, and delete what it stored with ${partings.join(' or ')}`,
+    },
+  );
+}
+
+async function describe(side: Side): Promise<string> {
+  const { lineage, sightings } = side.line;
+  const last = sightings.findLast((one) => one.lineage.timeline === lineage.timeline);
+  const [bornUs, lastUs] = [await side.bornUs(), await side.lastCommitUs()];
+  const place = last ? `of ${placeOf(last.backup)}` : 'which has only WAL';
+  const since = bornUs > 0 && bornUs < Infinity ? ` from ${describeMoment(bornUs)}` : '';
+  return `timeline ${lineage.timeline}, ${place}, goes${since} to ${describeMoment(lastUs)}`;
+}

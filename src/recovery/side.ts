@@ -1,0 +1,119 @@
+import { laterLsn } from '../postgres/lsn.js';
+import type { NamedSegment } from '../wal/gaps.js';
+import { Lineage } from '../wal/lineage.js';
+import type { ArchivedTimes } from './archived-times.js';
+import type { Line } from './lines.js';
+import { forkedApart, isSameDirectory, type Sighting } from './sighting.js';
+
+/** What one line has that another lacks, and when that was written. */
+export class Side {
+  readonly line: Line;
+  readonly sightings: readonly Sighting[];
+  readonly #segments: readonly NamedSegment[];
+  readonly #shared: readonly Sighting[];
+  readonly #other: Line;
+  readonly #times: ArchivedTimes;
+  readonly #partingLsn: bigint;
+
+  constructor(times: ArchivedTimes, line: Line, other: Line) {
+    const { lineage, hasArchive } = line;
+    this.line = line;
+    this.#other = other;
+    this.#times = times;
+    this.sightings = onlyOn(line, other);
+    const own = new Set(this.sightings);
+    this.#shared = line.sightings.filter((one) => !own.has(one));
+    this.#partingLsn =
+      lineage.sharedUntil(other.lineage) ?? laterLsn(lineage.forkLsn, this.#shared.at(-1)?.stopLsn ?? 0n);
+    this.#segments = times
+      .segments(lineage, this.#partingLsn)
+      .filter(({ timeline }) => hasArchive || timeline !== lineage.timeline);
+  }
+
+  get isEmpty(): boolean {
+    return this.sightings.length === 0 && this.#segments.length === 0;
+  }
+
+  /** A moment by which it had begun: 0 for one that merely went on, and infinite where nothing shows it. */
+  async bornUs(): Promise<number> {
+    const { lineage, hasArchive } = this.line;
+    const timelines = [...lineage.ancestorsOf(lineage.timeline).map(({ timeline }) => timeline), lineage.timeline];
+    const begun = timelines.filter((timeline) => this.#other.lineage.endOf(timeline) === undefined);
+    for (const timeline of begun) {
+      const seen = this.sightings.filter((one) => one.lineage.timeline === timeline);
+      const archivedUs = hasArchive || timeline !== lineage.timeline ? await this.#times.birthOf(timeline) : Infinity;
+      // A standby's data can be older than its timeline.
+      const times = seen.map(({ forkedUs, atUs, isWriter }) => forkedUs ?? (isWriter ? atUs : Infinity));
+      const bornUs = times.reduce((a, b) => Math.min(a, b), archivedUs);
+      if (bornUs < Infinity) return bornUs;
+    }
+    if (begun.length > 0) return Infinity;
+
+    const [first] = this.sightings;
+    const isLower = lineage.timeline < this.#other.lineage.timeline;
+    if (hasArchive) return isLower || lineage.timeline === 1 ? 0 : this.#times.birthOf(lineage.timeline);
+    if (!first) return 0;
+    const [rival] = onlyOn(this.#other, this.line);
+    // One directory can have both, if it was put back to a snapshot.
+    const isRolledBack = !isLower && rival !== undefined && isSameDirectory(first, rival);
+    const hasStayed = this.#shared.some((one) => isSameDirectory(one, first));
+    if (!isRolledBack && (hasStayed || (isLower && first.madeUs === null))) return 0;
+    const forkedUs = rival && forkedApart(first, rival) ? first.forkedUs : null;
+    const madeUs = isRolledBack ? null : first.madeUs;
+    const runUs = first.startedUs ?? first.atUs;
+    return Math.min(forkedUs ?? Infinity, madeUs ?? runUs);
+  }
+
+  /** Infinite if it has no commit. That of a backup is taken to be at the backup's end. */
+  async firstCommitUs(): Promise<number> {
+    const commits = await this.#times.firstCommitsIn(this.#segments, this.#partingLsn);
+    return Math.min(commits?.firstUs ?? Infinity, (await this.#firstWritten(this.sightings))?.atUs ?? Infinity);
+  }
+
+  /** 0 if it has no commit. */
+  async lastCommitUs(): Promise<number> {
+    const commits = await this.#times.firstCommitsIn(this.#segments.toReversed(), this.#partingLsn);
+    return Math.max(commits?.lastUs ?? 0, (await this.#firstWritten(this.sightings.toReversed()))?.atUs ?? 0);
+  }
+
+  /** When its WAL last shows a commit or a checkpoint. */
+  async lastArchivedUs(): Promise<number> {
+    const last = this.#segments.at(-1);
+    return last ? this.#times.lastActivityIn(last) : 0;
+  }
+
+  /** When its primary was last backed up while it ran. */
+  get lastSeenUs(): number {
+    return this.sightings.findLast(({ backup }) => backup.cluster.role === 'primary')?.atUs ?? 0;
+  }
+
+  /** The first of these that holds a commit which neither the backup before it nor the archive has. */
+  async #firstWritten(sightings: readonly Sighting[]): Promise<Sighting | undefined> {
+    for (const one of sightings) if (!(one.isWriter && one.isArchived) && (await this.#holdsNews(one))) return one;
+    return undefined;
+  }
+
+  async #holdsNews(one: Sighting): Promise<boolean> {
+    const { lineage, sightings, hasArchive } = this.line;
+    const before = sightings.findLast(
+      (other) => other !== one && other.stopLsn <= one.startLsn && other.atUs <= one.atUs,
+    );
+    if (before?.stopLsn === one.stopLsn) return false;
+    // A standby's pg_control lags behind its data.
+    if (!one.isWriter || one.nextXid === null) return true;
+    if (one.nextXid <= (before?.nextXid ?? 0n)) return false;
+    const ancestors = lineage.ancestorsOf(lineage.timeline);
+    const parent = ancestors.pop();
+    const archived = hasArchive ? lineage : parent && new Lineage(parent.timeline, ancestors);
+    if (!archived) return true;
+    const [fromLsn, untilLsn] = [before?.startLsn ?? 0n, hasArchive ? one.startLsn : lineage.forkLsn];
+    const segments = this.#times.segments(archived, fromLsn, untilLsn).reverse();
+    const lastXid = (await this.#times.firstCommitsIn(segments, 0n, untilLsn))?.lastXid;
+    return !lastXid || BigInt.asIntN(32, one.nextXid - BigInt(lastXid)) > 1n;
+  }
+}
+
+function onlyOn(line: Line, other: Line): Sighting[] {
+  const shared = new Set(other.sightings);
+  return line.sightings.filter((one) => !shared.has(one));
+}
