@@ -14,6 +14,7 @@ import { refuseIfUsedBefore } from '../repository/host-state.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import { ofSource, pickSources, selectBackup } from '../repository/select-backup.js';
 import { matchSources } from '../repository/source-identity.js';
+import { resolveBackup } from '../restore/latest-backup.js';
 import { placeOf } from '../storage/storage-url.js';
 import { describeBackups } from '../wal/cluster-history.js';
 import { type ListedArchive, listArchives } from '../wal/wal-archive.js';
@@ -82,7 +83,7 @@ export function copy(options: CopyOptions): Promise<CopyResult> {
       const to = destination.repository;
       if (placeOf(from.storage.url) === placeOf(to.storage.url)) throw ontoItself({ from, to });
       await from.mustExist();
-      const { backups, archives } = await choose(job, from, options);
+      const { backups, archives } = await choose(job, origin, options);
       const readers = planCopyLanes(
         tuningWith(options, [options.repo, options.to]),
         options.maxMemory === undefined ? undefined : await largestSegment(from, backups, archives),
@@ -124,14 +125,13 @@ function destinationKey({ secret }: Repository, options: CopyOptions): KeyOption
 
 async function choose(
   job: Job,
-  from: Repository,
+  origin: OpenedRepository,
   { source, backup }: CopyOptions,
 ): Promise<{ backups: readonly ListedBackup[]; archives: readonly ListedArchive[] | null }> {
+  const from = origin.repository;
   if (backup !== undefined) {
-    const select = (listed: readonly ListedBackup[]): ListedBackup[] => [
-      selectBackup(ofSource(listed, source), backup),
-    ];
-    return { backups: select(await listAsReader(job, from, 'copy', select)), archives: null };
+    const listed = await listAsReader(job, from, 'copy', (all) => [selectBackup(ofSource(all, source), backup)]);
+    return { backups: [await resolveBackup(job, origin, ofSource(listed, source), backup)], archives: null };
   }
   // A source may have WAL and no backup yet. The WAL is listed last, so that it has all that the backups need.
   const listed = await listAsReader(job, from, 'copy', (all) =>

@@ -11,6 +11,8 @@ const FILES_MAX = 10_000;
 export const FILE_BYTES_MAX = 16 * 1024 * 1024;
 /** Of a file and all that it includes, since one file can be included many times. */
 const TREE_MAX = { characters: 4 * FILE_BYTES_MAX, lines: 500_000 };
+/** Paths in a data directory with many files, and no configuration among them. */
+export const BULK = /^(base|global|pg_(tblspc|wal|xact|multixact|commit_ts))\//;
 const DIRECTIVES: readonly string[] = ['include', 'include_if_exists', 'include_dir'];
 
 /** `settings` is postgresql.conf; `auth` is pg_hba.conf and pg_ident.conf. */

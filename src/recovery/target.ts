@@ -29,7 +29,7 @@ export interface RecoveryOptions {
   readonly toEnd?: boolean | undefined;
   /** Replay only what makes the backup consistent. */
   readonly toBackupEnd?: boolean | undefined;
-  /** The default is the highest, or for a time the one that was live then, unless another has later WAL. */
+  /** The default is the live one, or for a time the one that was live then. */
   readonly timeline?: number | undefined;
   /** Accept that recovery to the end stops at a gap in the archive. */
   readonly allowGap?: boolean | undefined;

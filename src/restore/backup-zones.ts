@@ -2,7 +2,13 @@
 import { basename, dirname, join, relative } from 'node:path';
 import { decodePath, isWithin } from '../io/path-bytes.js';
 import { SAVED_CONFIG_DIRECTORY } from '../postgres/config-discovery.js';
-import { type ConfigReader, effectiveSettings, includedByDirectory, readConfigTree } from '../postgres/config-tree.js';
+import {
+  BULK,
+  type ConfigReader,
+  effectiveSettings,
+  includedByDirectory,
+  readConfigTree,
+} from '../postgres/config-tree.js';
 import { AUTO_FILE } from '../postgres/seal.js';
 import { ZONE_SETTINGS } from '../postgres/time-zones.js';
 import { type RecoveryOptions, readTarget, type Target } from '../recovery/target.js';
@@ -16,8 +22,6 @@ import type { Repositories } from './repositories.js';
 
 /** What PostgreSQL uses where nothing sets a zone. */
 const BUILT_IN_ZONE = 'GMT';
-/** Many files, and no configuration among them. */
-const BULK = /^(base|global|pg_(tblspc|wal|xact|multixact|commit_ts))\//;
 
 type Choice = { readonly source?: string | undefined; readonly backup?: string | undefined };
 

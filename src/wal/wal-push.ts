@@ -11,6 +11,7 @@ import { walObjectName } from '../repository/layout.js';
 import { ArchiveWriters, countStored, isArchived, type WalOutcome } from './archive-writers.js';
 import { planBacklog, pushBacklog } from './backlog.js';
 import { Laggards } from './laggards.js';
+import { refuseSealedCopy } from './sealed-copy.js';
 import { inspectArchivingCluster } from './wal-command.js';
 import { readWalFile } from './wal-file.js';
 import { tearIn } from './wal-joints.js';
@@ -87,6 +88,7 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
       const laggards = await Laggards.load(all, spoolKey !== null);
       const writers = new ArchiveWriters(job, all, archiving, laggards, async (repository, archive) => {
         await repository.mustExist();
+        await refuseSealedCopy(archive, cluster, file.name);
         await storeUnannouncedHistory(archive, cluster, file.name);
         // Beside the upload, which must neither wait for it nor fail with it.
         const warn = (warning: string): void => job.warn(`in ${repository.storage.url}, ${warning}`);
