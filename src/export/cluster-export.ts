@@ -42,7 +42,9 @@ export async function exportCluster(work: ExportParts, cluster: ClusterInfo, roo
   job.defer(() => rm(scratch, { recursive: true, force: true }));
   const stage = join(scratch, 'stage');
   await mkdir(stage);
-  const settings = await planSettings(work.entries(), { stage, sourceDir: summary.dir, cluster, reader });
+  // It goes on from the backup's end on the same timeline, as the original did.
+  const walClashes = timelines.files.length > 0;
+  const settings = await planSettings(work.entries(), { stage, sourceDir: summary.dir, cluster, reader, walClashes });
   for (const warning of settings.warnings) job.warn(warning);
 
   // The server starts without it, but its standbys and its next timeline need it.

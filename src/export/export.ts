@@ -14,6 +14,7 @@ import type { Entry } from '../repository/file-list.js';
 import type { Summary } from '../repository/manifest.js';
 import type { ListedBackup } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
+import { resolveBackup } from '../restore/latest-backup.js';
 import { orPruned } from '../restore/recovery-plan.js';
 import { exportCluster } from './cluster-export.js';
 import { OrderedReader } from './ordered-reader.js';
@@ -69,7 +70,8 @@ async function writeBackup(job: Job, tar: TarOutput, options: ExportOptions): Pr
   await repository.mustExist();
   const select = (all: readonly ListedBackup[]): ListedBackup =>
     selectBackup(ofSource(all, options.source), options.backup);
-  const backup = select(await listAsReader(job, repository, 'export', (all) => [select(all)]));
+  const listed = await listAsReader(job, repository, 'export', (all) => [select(all)]);
+  const backup = await resolveBackup(job, opened, ofSource(listed, options.source), options.backup);
   const reader = new OrderedReader(job, opened, backup.source, options, new Pacer(job, options));
   const manifest = await repository
     .readManifest(backup)

@@ -21,6 +21,7 @@ export async function planSettings(
     readonly sourceDir: string;
     readonly cluster: ClusterInfo;
     readonly reader: OrderedReader;
+    readonly walClashes: boolean;
   },
 ): Promise<{ files: { path: string; content: Buffer }[]; warnings: string[] }> {
   const { stage, reader } = options;

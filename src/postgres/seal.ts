@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { fileError, hasCode } from '../errors.js';
 import { decodePath, encodePath } from '../io/path-bytes.js';
 import { shellWord } from '../io/shell-word.js';
-import { formatSetting, isOff, parseSetting, type Setting } from './config-syntax.js';
+import { isOff, parseSetting, type Setting } from './config-syntax.js';
 import { mayHaveSubscriptions } from './subscription-catalog.js';
 
 export const AUTO_FILE = 'postgresql.auto.conf';
@@ -23,8 +23,7 @@ export type SealedSetting = keyof typeof SEALED_SETTINGS;
 export const SEALED_NAMES = Object.keys(SEALED_SETTINGS) as SealedSetting[];
 
 const MARK_PREFIX = 'direct_backup.sealed_';
-/** Facts about the restore, which may follow the mark of archive_mode. */
-const NOTES = { foreign: `${MARK_PREFIX}foreign`, nextXid: `${MARK_PREFIX}next_xid` };
+const CLASH_MARK = `${MARK_PREFIX}wal_clashes`;
 
 /** What the seal of a restored copy still holds back. */
 export interface Seal {
@@ -39,7 +38,7 @@ export interface Seal {
 /** One setting of a seal. */
 export interface Hold {
   readonly name: SealedSetting;
-  /** The seal's own lines, counted from 0, in order. */
+  /** The seal's own lines, counted from 0. Taken away in this order, they leave a hold until the last. */
   readonly lines: readonly number[];
   /** The first of them is the setting: nobody has set that anew. */
   readonly isIntact: boolean;
@@ -47,10 +46,8 @@ export interface Hold {
   readonly isInForce: boolean;
   /** What the original ran with. Null in a copy from before there were marks, which only the block gives away. */
   readonly original: string | null;
-  /** The backup was of another copy of the cluster than the archived WAL. */
-  readonly isForeign: boolean;
-  /** The first transaction id that the restore left unused, in decimal. Null unless it did all the replay itself. */
-  readonly nextXid: string | null;
+  /** The archive has other WAL where this cluster's would go. A further mark says so. */
+  readonly walClashes: boolean;
 }
 
 /** Null when `dir` is no sealed copy. It reads a few small files, and says what they will do at the next start. */
@@ -78,13 +75,13 @@ export async function readAutoFile(dir: string): Promise<string> {
 export function holdSettings(
   name: SealedSetting,
   original: ReadonlyMap<string, string>,
-  isForeign: boolean,
+  walClashes: boolean,
 ): [name: string, value: string][] {
   const settings: [string, string][] = [
     [name, SEALED_SETTINGS[name].sealed],
     [MARK_PREFIX + name, settingIn(original, name)],
   ];
-  return isForeign && name === 'archive_mode' ? [...settings, [NOTES.foreign, 'on']] : settings;
+  return walClashes && name === 'archive_mode' ? [...settings, [CLASH_MARK, 'on']] : settings;
 }
 
 /** What a server runs with, given all that its files set. */
@@ -104,16 +101,10 @@ export function findHolds(autoText: string): Hold[] {
     const marked = settings.flatMap((mark, index): Hold[] => {
       if (mark.name !== MARK_PREFIX + name) return [];
       const isIntact = isSealed(settings[index - 1]);
-      const notes = new Map<string, (typeof settings)[number]>();
-      for (const next of settings.slice(index + 1)) {
-        if (!Object.values(NOTES).includes(next.name)) break;
-        notes.set(next.name, next);
-      }
-      const lines = [...settings.slice(isIntact ? index - 1 : index, index + 1), ...notes.values()].map(
-        ({ line }) => line,
-      );
-      const noted = { isForeign: notes.has(NOTES.foreign), nextXid: notes.get(NOTES.nextXid)?.value ?? null };
-      return [{ name, lines, isIntact, isInForce, original: mark.value, ...noted }];
+      const walClashes = settings[index + 1]?.name === CLASH_MARK;
+      const own = [isIntact ? settings[index - 1] : undefined, walClashes ? settings[index + 1] : undefined, mark];
+      const lines = own.flatMap((setting) => setting?.line ?? []);
+      return [{ name, lines, isIntact, isInForce, original: mark.value, walClashes }];
     });
     if (marked.length > 0 || name !== 'archive_mode' || !texts.includes(BLOCK_START)) return marked;
     const [start, end] = [texts.lastIndexOf(BLOCK_START), texts.lastIndexOf(BLOCK_END)];
@@ -125,8 +116,7 @@ export function findHolds(autoText: string): Hold[] {
         isIntact: true,
         isInForce,
         original: null,
-        isForeign: false,
-        nextXid: null,
+        walClashes: false,
       }));
   });
 }
@@ -134,17 +124,6 @@ export function findHolds(autoText: string): Hold[] {
 /** Those of a file's lines, or of what was made of each, that belong to none of these holds. */
 export function withoutHolds<Line>(lines: readonly Line[], holds: readonly Hold[]): Line[] {
   return lines.filter((_, line) => !holds.some((hold) => hold.lines.includes(line)));
-}
-
-/** Notes how far a sealed copy's transactions have come, so that any of its own will show. */
-export function withNextXid(autoText: string, nextXid: bigint): string {
-  const last = findHolds(autoText)
-    .find(({ name }) => name === 'archive_mode')
-    ?.lines.at(-1);
-  const note = formatSetting(NOTES.nextXid, String(nextXid));
-  return linesOf(autoText)
-    .map((text, line) => (line === last ? text + note : text))
-    .join('');
 }
 
 export function linesOf(text: string): string[] {

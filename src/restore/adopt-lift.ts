@@ -35,17 +35,14 @@ async function commentOut(path: string): Promise<void> {
   const file = await open(encodePath(path), 'r+');
   try {
     const text = decodePath(await file.readFile());
-    const sealed = new Set(findHolds(text).flatMap(({ lines }) => lines));
-    let position = 0;
-    for (const [number, line] of linesOf(text).entries()) {
-      if (sealed.has(number)) {
-        const bytes = encodePath(line.replace(/\n$/, '')).length;
-        // One byte first, so that the file is sound to whoever reads it meanwhile, and after a crash.
-        await file.write('#', position);
-        await file.sync();
-        await file.write(COMMENT.padEnd(bytes).slice(0, bytes), position);
-      }
-      position += encodePath(line).length;
+    const lines = linesOf(text);
+    for (const number of findHolds(text).flatMap((hold) => hold.lines)) {
+      const position = encodePath(lines.slice(0, number).join('')).length;
+      const bytes = encodePath(lines[number]?.trimEnd() ?? '').length;
+      // One byte first, so that the file is sound to whoever reads it meanwhile, and after a crash.
+      await file.write('#', position);
+      await file.sync();
+      await file.write(COMMENT.padEnd(bytes).slice(0, bytes), position);
     }
     await file.sync();
   } finally {

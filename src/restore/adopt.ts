@@ -67,7 +67,7 @@ export function adopt(options: AdoptOptions): Promise<AdoptResult> {
     const unsealed = await readUnsealed(dir, running);
     const archives = !isOff(settingIn(unsealed.all, 'archive_mode'));
     const archiveHold = holds.find(({ name }) => name === 'archive_mode');
-    if (archives && archiveHold?.isForeign && archiveHold.isIntact) throw foreignCopy(dir);
+    if (archives && archiveHold?.walClashes && archiveHold.isIntact) throw clashingCopy(dir);
     for (const name of SEALED_NAMES)
       for (const warning of obstaclesTo(name, { holds, unsealed, running })) job.warn(warning);
 
@@ -111,14 +111,13 @@ async function inspectRestored(dirAsGiven: string): Promise<DataDirectory> {
   throw new BackupError('USAGE', `${dir} is not a PostgreSQL data directory`, { hint });
 }
 
-function foreignCopy(dir: string): BackupError {
-  return new BackupError(
-    'USAGE',
-    `${dir} comes from a backup of another copy of the cluster, and its WAL would clash with the archive's`,
-    {
-      hint: 'give its archive_command a --source of its own, run ALTER SYSTEM SET archive_mode = on, and adopt it then',
-    },
-  );
+function clashingCopy(dir: string): BackupError {
+  const why = "it is an unpacked export, which keeps the original's timeline, or another copy's backup";
+  return new BackupError('USAGE', `cannot adopt ${dir}: its WAL would clash with the archive's, since ${why}`, {
+    hint:
+      "to replace the original, restore one of the original's backups; or give this cluster's archive_command a " +
+      '--source of its own, run ALTER SYSTEM SET archive_mode = on, and adopt it then',
+  });
 }
 
 interface Facts {

@@ -8,9 +8,9 @@ import { syncDirectory } from '../io/whole-file.js';
 import type { Attributes } from '../pipeline/span-output.js';
 import { BackupManifestEncoder } from '../postgres/backup-manifest.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../postgres/control-file.js';
+import { CONTROL_FILE_PATH } from '../postgres/control-file.js';
 import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
-import { AUTO_FILE, withNextXid } from '../postgres/seal.js';
+import { AUTO_FILE } from '../postgres/seal.js';
 import { mayHaveSubscriptions } from '../postgres/subscription-catalog.js';
 import { BULK } from '../repository/outline.js';
 import { type ClusterSettings, planClusterSettings, withoutSeal } from './cluster-settings.js';
@@ -77,14 +77,14 @@ export class ClusterFinisher {
     const planned = await planClusterSettings({
       ...this.#options,
       standby: recovery.outline.standby,
-      isForeign: replay.isForeign,
+      walClashes: replay.isForeign,
       limits: method.kind === 'supervised' || server ? replay.limits : undefined,
       recovery: server ? (current) => server.settings(current, hasInPlace) : undefined,
     });
     for (const file of planned.files) await this.#write(file);
     if (method.kind === 'supervised') await this.#write({ path: AUTO_FILE, content: Buffer.from(REPLAY_LOCK) });
     else if (method.kind !== 'server') {
-      const autoText = await this.#settleSeal(planned.autoText, replay.way.carried.control);
+      const autoText = await this.#withoutNeedlessHold(planned.autoText);
       if (autoText !== planned.autoText) await this.#write({ path: AUTO_FILE, content: encodePath(autoText) });
     }
     if (server?.restoreCommand)
@@ -98,7 +98,7 @@ export class ClusterFinisher {
   /** After a supervised replay, this is what lets the cluster start. */
   async unlock(autoText: string): Promise<void> {
     const { dir } = this.#options;
-    const settled = await this.#settleSeal(autoText, await readControlFile(dir));
+    const settled = await this.#withoutNeedlessHold(autoText);
     await syncDirectory(dir);
     await this.#generate(AUTO_FILE + WAITING_SUFFIX, encodePath(settled)).finish();
     await rename(encodePath(join(dir, AUTO_FILE + WAITING_SUFFIX)), encodePath(join(dir, AUTO_FILE)));
@@ -116,15 +116,10 @@ export class ClusterFinisher {
     return this.#manifest.close();
   }
 
-  /** Fits the seal to a cluster that has no WAL left to replay. */
-  async #settleSeal(autoText: string, { nextXid }: ControlFile): Promise<string> {
-    const { dir } = this.#options;
-    // A subscription that is made on the copy later is the copy's own.
-    const text = (await mayHaveSubscriptions(dir))
-      ? autoText
-      : withoutSeal(autoText, 'max_logical_replication_workers');
-    // COMMIT PREPARED takes no new transaction id.
-    return listNames(join(dir, 'pg_twophase'))?.length ? text : withNextXid(text, nextXid);
+  /** Call only when no WAL awaits replay. A subscription that is made on the copy later is the copy's own. */
+  async #withoutNeedlessHold(autoText: string): Promise<string> {
+    const isNeeded = await mayHaveSubscriptions(this.#options.dir);
+    return isNeeded ? autoText : withoutSeal(autoText, 'max_logical_replication_workers');
   }
 
   #recoveryFiles(): AsyncIterable<RecoveryFile> | RecoveryFile[] {

@@ -44,7 +44,7 @@ interface Context {
   readonly dir: string;
   readonly sourceDir: string;
   readonly held: readonly SealedSetting[];
-  readonly isForeign?: boolean | undefined;
+  readonly walClashes?: boolean | undefined;
   readonly limits?: Limits | undefined;
   /** What the restored files set. */
   readonly current: ReadonlyMap<string, string>;
@@ -74,14 +74,16 @@ export async function chooseOverrides(context: Context): Promise<Map<string, str
 
 type Override = [name: string, value: string];
 
-function sealOverrides({ held, isForeign = false, current, dir, warn }: Context): Override[] {
+function sealOverrides({ held, walClashes = false, current, dir, warn }: Context): Override[] {
   if (held.includes('archive_mode') && !isOff(current.get('archive_mode') ?? 'off')) {
+    const advice = walClashes
+      ? 'its WAL would clash with that, so it can only ever archive under a --source of its own'
+      : `if it replaces the original, run ${adoptCommandFor(dir)}`;
     warn(
-      "WAL ARCHIVING IS OFF in the restored cluster, so that it cannot write into the original's archive; if it " +
-        `replaces the original, run ${adoptCommandFor(dir)}`,
+      `WAL ARCHIVING IS OFF in the restored cluster, so that it cannot write into the original's archive; ${advice}`,
     );
   }
-  return held.flatMap((name) => holdSettings(name, current, isForeign));
+  return held.flatMap((name) => holdSettings(name, current, walClashes));
 }
 
 // The files say less than the server ran with if it got a limit on its command line, or one awaited a restart.

@@ -45,8 +45,8 @@ export async function planClusterSettings(options: {
   readonly keepArchiving: boolean;
   /** A standby must archive after a failover, so only its subscriptions are held. */
   readonly standby?: boolean | undefined;
-  /** The backup is of another copy of the cluster than the archived WAL. */
-  readonly isForeign?: boolean | undefined;
+  /** The archive has other WAL where this cluster's would go. */
+  readonly walClashes?: boolean | undefined;
   /** What the server needs at least, if it is to recover from an archive or as a standby. */
   readonly limits?: Limits | undefined;
   /** Settings that last until the server ends its recovery, from those that the restored files set. They win over all others. */

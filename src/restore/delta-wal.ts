@@ -5,7 +5,7 @@ import { readWholeFile } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseLsn } from '../postgres/lsn.js';
-import { findHolds, readAutoFile, readSeal } from '../postgres/seal.js';
+import { readSeal } from '../postgres/seal.js';
 import { readAncestors } from '../postgres/timeline-history.js';
 import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from '../postgres/wal-page-header.js';
 import { RECORD_HEADER } from '../postgres/wal-record.js';
@@ -64,7 +64,6 @@ export async function checkTargetWal(job: Job, check: WalCheck): Promise<void> {
   const written = [];
   for (const segment of named) if ((await segmentState(cluster, segment)) === 'valid') written.push(segment);
   if (written.length === 0 && named[0]) await refuseForeign(cluster, named[0], summary);
-  if (await isUntouchedCopy(target)) return;
 
   const archiveOf = (repository: Repository): WalArchive =>
     new WalArchive(repository, summary.source.id, cluster.version);
@@ -91,13 +90,6 @@ export async function checkTargetWal(job: Job, check: WalCheck): Promise<void> {
   throw unarchivedWal({ target, opened, source: summary.source, isSealed, absent, conflicting, histories });
 }
 
-/** Reading writes WAL too, but takes no transaction id. */
-async function isUntouchedCopy({ dir, control }: DeltaTarget): Promise<boolean> {
-  if (control?.state !== 'shut down') return false;
-  const holds = findHolds(await readAutoFile(dir));
-  return holds.some(({ isIntact, nextXid }) => isIntact && nextXid === String(control.nextXid));
-}
-
 /** The copies of WAL that the repositories have: in their archives, and carried by their backups. */
 class Copies {
   readonly #check: WalCheck;
@@ -115,8 +107,7 @@ class Copies {
     const state = await this.#compare(cluster, segment, local);
     const inherited = state === 'kept' ? null : await inheritedPart(cluster, segment, local);
     if (!inherited) return state;
-    if (inherited.content === null)
-      return inherited.isFirst || (await this.#hasPrevious(cluster, segment)) ? 'kept' : state;
+    if (inherited.content === null) return 'kept';
     for (const timeline of inherited.timelines) {
       const name = segmentName({ ...segment, timeline }, local.length);
       if ((await this.#compare(cluster, { ...segment, timeline, name }, inherited.content)) === 'kept') return 'kept';
@@ -140,14 +131,6 @@ class Copies {
     return archived.every((copy) => copy === null) ? 'absent' : 'conflicting';
   }
 
-  /** A segment that was recycled without being archived may have held commits. */
-  async #hasPrevious(cluster: DataDirectory, { timeline, startLsn }: WalSegment): Promise<boolean> {
-    const { walSegmentSize } = cluster.control;
-    const previous = { timeline, startLsn: startLsn - BigInt(walSegmentSize) };
-    if ((await segmentState(cluster, previous)) === 'valid') return true;
-    return (await this.#readArchived(segmentName(previous, walSegmentSize))).some(Boolean);
-  }
-
   async #readArchived(name: string): Promise<(Buffer | null | undefined)[]> {
     const { repositories } = this.#check;
     return [...(await repositories.each((one) => unlessDamaged(this.#archiveOf(one).read(name)))).values()];
@@ -169,14 +152,16 @@ class Copies {
 }
 
 /**
- * A cluster that was restored and then only looked at has begun a timeline, and committed nothing on it. Its segments
- * then matter only for what they took over from the timelines before, if anything. Null for any other.
+ * A cluster that was restored and never started has begun a timeline, and committed nothing on it. Its segments then
+ * matter only for what they took over from the timelines before, if anything. Null for any other.
  */
 async function inheritedPart(
   { dir, version }: DataDirectory,
   { timeline, startLsn }: LocalSegment,
   local: Buffer,
-): Promise<{ content: Buffer | null; isFirst: boolean; timelines: number[] } | null> {
+): Promise<{ content: Buffer | null; timelines: number[] } | null> {
+  // A server has run, and the WAL with its commits may have been recycled.
+  if (linkStatus(join(dir, 'postmaster.opts'))) return null;
   const ancestors = await readAncestors(dir, timeline).catch(() => []);
   const forkLsn = ancestors.at(-1)?.endLsn;
   if (forkLsn === undefined || startLsn - forkLsn > BigInt(local.length)) return null;
@@ -190,7 +175,6 @@ async function inheritedPart(
   // The restore may have taken it from any timeline that shares it.
   return {
     content,
-    isFirst: forkLsn >= startLsn,
     timelines: Array.from({ length: Math.min(timeline - 1, TIMELINES_TRIED_MAX) }, (_, i) => timeline - 1 - i),
   };
 }

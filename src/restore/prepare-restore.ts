@@ -100,6 +100,7 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   for (const number of repositories.answering.filter((one) => failover.isLive(one) && !holders.includes(one)))
     job.warn(`${repositories.at(number).storage.url} does not have backup ${backup.id}`);
   const { summary } = stored;
+  if (options.dryRun) await stored.requirePacks();
   const { source, postgres, bytesTotal, damagedPages } = summary;
   const entries = stored.entries();
   const { value: root } = await entries.next();

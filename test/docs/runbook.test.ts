@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test, vi } from 'vitest';
+import { readSeal } from '../../src/postgres/seal.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { type Host, newHost, substitute } from './host.js';
@@ -53,6 +54,7 @@ test('the runbook gets a table back, rewinds the cluster, rebuilds its standby a
   await follow(replacement, 'After the restore');
   expect(await ordersOn(replacement)).toBe('1,2,3');
   expect(await replacement.sql('SHOW archive_mode')).toBe('on');
+  expect(await readSeal(join(standby.root, 'data'))).toBeNull();
   storiesTold++;
 });
 

@@ -8,7 +8,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { tarHeader } from '../../src/export/tar-header.js';
 import { TarOutput } from '../../src/export/tar-output.js';
-import { exportBackup, push } from '../../src/index.js';
+import { adopt, exportBackup, push } from '../../src/index.js';
 import { Job } from '../../src/pipeline/job.js';
 import { newRepository, ownedDir, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
 import { catchUp, createNumbers, expectNumbers, newPath, valueIn } from '../cluster/scenario.js';
@@ -56,6 +56,7 @@ test.each(SAMPLED_VERSIONS)('PostgreSQL %i starts from an export, cut loose from
   expect(warnings).toEqual([expect.stringContaining('ARCHIVING IS OFF')]);
   expect(fs.statSync(dir).mode & 0o7777).toBe(0o700);
   expect((await cluster.run('pg_verifybackup', [dir])).stdout).toContain('successfully verified');
+  await expect(adopt({ dir })).rejects.toThrow("its WAL would clash with the archive's");
   const copy = await startClusterAt(dir);
   await expectNumbers(copy, 'numbers');
   await createNumbers(copy, 'more', { tablespace: 'space' });

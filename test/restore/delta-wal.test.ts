@@ -54,7 +54,7 @@ test('a segment that has grown since it was carried or archived counts, and --di
   await cluster.sql('SELECT pg_switch_wal()');
   await cluster.stop();
   await push({ dir, repos: [repo] });
-  expect((await restore({ dir, repo, delta: true })).warnings.join()).not.toContain('discarding');
+  expect((await restore({ dir, repo, delta: true, keepArchiving: true })).warnings.join()).not.toContain('discarding');
 
   await goOn('first');
   runCommandsOf(await refusalOf(dir, repo));

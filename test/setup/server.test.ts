@@ -92,4 +92,5 @@ test("Patroni's YAML archives, and makes a standby that catches up from the arch
   const rows = () => standby.sql('SELECT n, pg_is_in_recovery() AS standby FROM t').catch(() => []);
   await expect.poll(rows, ARCHIVING).toEqual([{ n: 1, standby: true }]);
   expect((await runAsOwner(push)).stdout).toMatch(/^Skipped/);
+  expect(await standby.sql('SHOW max_logical_replication_workers')).toEqual([{ max_logical_replication_workers: '4' }]);
 });

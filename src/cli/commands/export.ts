@@ -20,12 +20,10 @@ export const exportCommand: Command = {
     const result = await exportBackup({ ...settings, ...job, repo, backup: id, output: process.stdout });
     const { bytesWritten, seconds, warnings } = result;
     const lines = [`Exported backup ${result.id} (${formatBytes(bytesWritten)}) in ${formatDuration(seconds)}`];
-    if (result.sealed) {
+    if (result.sealed)
       lines.push(
-        'Unpacked, it is a sealed copy, with no archiving and no subscriptions. If it replaces the original:',
-        '  direct-backup adopt DIR',
+        'Unpacked, it is a sealed copy, with no archiving and no subscriptions; see direct-backup adopt --help',
       );
-    }
     return { result, lines, warnings, isSummary: true };
   },
 };
