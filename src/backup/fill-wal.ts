@@ -142,7 +142,8 @@ async function worthKeeping(
     backups: backups.map(({ id, cluster }) => ({ ...cluster, id, keepsOwnWalOnly: timelines.trimmed.has(cluster) })),
   });
   const unwanted = new Set(doomed);
-  return names.filter((name) => !unwanted.has(name));
+  const isForgotten = (timeline: number): boolean => timeline !== cluster.timeline && timelines.forgotten.has(timeline);
+  return names.filter((name) => !unwanted.has(name) && !isForgotten(timelineOf(name)));
 }
 
 async function sendAll(

@@ -15,7 +15,6 @@ import { Destination } from './destination.js';
 import { prepareRepository } from './prepare-repository.js';
 import type { PushOptions } from './push-options.js';
 import { planSource, type SourcePlan } from './read-plans.js';
-import { renewAccess } from './renew-access.js';
 import type { Source } from './source.js';
 import { openSource } from './sources/open-source.js';
 import type { ArchiveBranch } from './sources/source-options.js';
@@ -103,7 +102,6 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Setup
       { ...survey, bytes: isIncremental ? 0 : survey.bytes },
       repos.length === 0,
     );
-    if (options.full) await renewAccess(job, opened.repository);
     return Destination.open(job, opened, identity.id, sharesDisk ? null : source.failure);
   });
   return {

@@ -3,6 +3,7 @@ import { hostname } from 'node:os';
 import { toBackupError } from '../errors.js';
 import { accountName } from '../io/accounts.js';
 import { encodePath } from '../io/path-bytes.js';
+import { onEach } from '../pipeline/branches.js';
 import { FootprintMeter } from '../pipeline/footprint.js';
 import { fallbackWarning } from '../pipeline/io-modes.js';
 import { type Job, runJob } from '../pipeline/job.js';
@@ -17,6 +18,7 @@ import { fillWal } from './fill-wal.js';
 import { preparePush, type RepositoryBranch, type Setup } from './prepare-push.js';
 import { checkPushOptions, type PushIfRoleOptions, type PushOptions } from './push-options.js';
 import type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup } from './push-result.js';
+import { renewAccess } from './renew-access.js';
 import { roleOf } from './sources/open-source.js';
 
 const TIMEOUT_HINT = 'run it again, or give it a longer --timeout; the next push goes on from what was uploaded';
@@ -64,6 +66,7 @@ async function backUp(job: Job, options: PushOptions, lock: JobLock, meter: Foot
   const setup = await preparePush(job, options);
   const copy = await copySource(job, setup);
   warnOfFindings(job, setup, copy);
+  if (options.full) await onEach(job, setup.destinations, ({ job, opened }) => renewAccess(job, opened.repository));
   const summary = await summarize(setup, copy);
   const stored = await commitAll(copy, summary);
   const [first] = stored.values();

@@ -56,7 +56,7 @@ test.each([
   const [dir, { url: repo }] = [await awkwardTree(), await s3Bucket()];
   const { io } = await push({ dir, repos: [repo], ...tuning });
   expect(io).toMatchObject({ mode: tuning.io ?? 'direct', readers: tuning.readers });
-  expect(describeTree(await restored(repo, tuning))).toEqual(describeTree(dir));
+  expect(describeTree(await restored(repo, { io: tuning.io, readers: tuning.readers }))).toEqual(describeTree(dir));
 });
 
 test('a read-only sparse file of several spans comes back sparse', async () => {

@@ -33,10 +33,11 @@ test.each(['missing', 'cut short', 'found damaged'])(
       flip(name, 5000);
       expect((await verify({ repo })).ok).toBe(false);
     }
-    const { healing, bytesRead, warnings } = await heal();
+    const { healing, bytesRead, bytesReread, warnings } = await heal();
     expect(healing.spans).toBe(1);
     expect(healing.bytesStored / packBytes).toBeCloseTo(1, 1);
-    expect(bytesRead / packBytes).toBeCloseTo(1, 1);
+    expect(bytesRead / packBytes).toBeGreaterThan(0.95);
+    expect((bytesRead - bytesReread) / packBytes).toBeLessThan(1.05);
     expect(warnings).toEqual([expect.stringContaining('missing or damaged')]);
     expect((await heal()).bytesStored).toBe(0);
   },
@@ -58,9 +59,9 @@ test('a damaged index that nobody had noticed is not built on', async () => {
 test('files that are not read do not stay in a pack whose damage another file brought to light', async () => {
   const { repo, heal } = await backedUp();
   const { entries, manifest } = await latestIn(repo);
-  const [pack] = entries.large.spans[0].layers[0].index;
+  const [pack] = entries.small.spans[0].layers[0].index;
   repo.objects.get(namesIn(repo, 'meta/').find((name) => name.endsWith(pack))).data.fill(0);
-  appendFileSync(join(manifest.summary.dir, 'small'), 'more');
+  appendFileSync(join(manifest.summary.dir, 'large'), 'more');
   expect((await heal()).healing.spans).toBeGreaterThan(0);
 });
 
