@@ -20,8 +20,9 @@ const PROGRAMS = {
   'wal-lane': 'src/wal/wal-lane.ts',
 };
 
-const { outputFiles, metafile } = buildSync({
-  entryPoints: PROGRAMS,
+/** Loading compiled code takes time by its size, so the commands that PostgreSQL runs get a bundle without these. */
+const OTHER_COMMANDS = ['./src/index.ts', './src/doctor/*', './src/drill/*', './src/status/status.ts'];
+const OPTIONS = {
   outdir: OUTPUT_DIR,
   bundle: true,
   platform: 'node',
@@ -30,12 +31,15 @@ const { outputFiles, metafile } = buildSync({
   banner: { js: "'use strict'; const bundleUrl = require('node:url').pathToFileURL(__filename).href;" },
   metafile: true,
   write: false,
-});
+};
+
+const { outputFiles, metafile } = buildSync({ ...OPTIONS, entryPoints: PROGRAMS });
+const forServer = buildSync({ ...OPTIONS, entryPoints: { 'wal-command': PROGRAMS.command }, external: OTHER_COMMANDS });
 
 const files = new Map([
   ['package.json', '{ "type": "commonjs" }\n'],
   ['LICENSES.txt', licencesOf(Object.keys(metafile.inputs))],
-  ...outputFiles.map(({ path, text }) => [basename(path), text]),
+  ...[...outputFiles, ...forServer.outputFiles].map(({ path, text }) => [basename(path), text]),
 ]);
 mkdirSync(OUTPUT_DIR, { recursive: true });
 // A command may start at any moment, as an archive_command does, and must find whole files.

@@ -1,40 +1,46 @@
 // Parsing the command's bundle takes longer than many commands take to run, so V8's compiled form is kept beside it.
-import { readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { Script } from 'node:vm';
 import { crc32 } from 'node:zlib';
 
-const BUNDLE = fileURLToPath(new URL('../../dist/bundle/command.js', import.meta.url));
-const CACHE = `${BUNDLE}.cache`;
+const BUNDLES = fileURLToPath(new URL('../../dist/bundle', import.meta.url));
 
 /** Runs the command's bundle; from the cache if that is sound, and was made from this bundle by this Node.js. */
 export function runCommand(): void {
-  const source = readFileSync(BUNDLE);
-  compile(source, readCache(source)).runInThisContext()(createRequire(BUNDLE), BUNDLE);
+  const isForServer = ['wal-push', 'wal-fetch'].includes(process.argv[2] ?? '');
+  const bundle = join(BUNDLES, isForServer ? 'wal-command.js' : 'command.js');
+  const source = readFileSync(bundle);
+  compile(bundle, source, readCache(bundle, source)).runInThisContext()(createRequire(bundle), bundle);
 }
 
-/** Compiles every function of the bundle into the cache. */
-export function writeCache(): void {
-  const source = readFileSync(BUNDLE);
+/** Compiles every function of the command's bundles into their caches. */
+export function writeCaches(): void {
+  for (const name of readdirSync(BUNDLES)) if (name.endsWith('command.js')) writeCache(join(BUNDLES, name));
+}
+
+function writeCache(bundle: string): void {
+  const source = readFileSync(bundle);
   setFlagsFromString('--no-lazy');
-  const script = compile(source);
+  const script = compile(bundle, source);
   // V8 takes a cache only under the flags that it was saved with.
   setFlagsFromString('--lazy');
   const code = script.createCachedData();
-  const draft = `${CACHE}.${process.pid}`;
+  const draft = `${bundle}.cache.${process.pid}`;
   writeFileSync(draft, Buffer.concat([Buffer.from(`${labelOf(source, code)}\n`), code]));
-  renameSync(draft, CACHE);
+  renameSync(draft, `${bundle}.cache`);
 }
 
-function compile(source: Buffer, cachedData?: Buffer): Script {
-  return new Script(`(function (require, __filename) {${source}\n})`, { filename: BUNDLE, cachedData });
+function compile(bundle: string, source: Buffer, cachedData?: Buffer): Script {
+  return new Script(`(function (require, __filename) {${source}\n})`, { filename: bundle, cachedData });
 }
 
-function readCache(source: Buffer): Buffer | undefined {
+function readCache(bundle: string, source: Buffer): Buffer | undefined {
   try {
-    const cache = readFileSync(CACHE);
+    const cache = readFileSync(`${bundle}.cache`);
     const labelEnd = cache.indexOf('\n');
     const code = cache.subarray(labelEnd + 1);
     return cache.toString('utf8', 0, labelEnd) === labelOf(source, code) ? code : undefined;
