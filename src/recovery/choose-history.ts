@@ -3,7 +3,7 @@ import { shellWord } from '../io/shell-word.js';
 import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
 import { describeMoment } from '../wal/moments.js';
 import { ArchivedTimes } from './archived-times.js';
-import { judgeHistories } from './histories.js';
+import { judgeHistories, liveLines } from './histories.js';
 import { type Line, linesOf } from './lines.js';
 import { Side } from './side.js';
 import { type CarriedBy, placeOf } from './sighting.js';
@@ -43,7 +43,7 @@ export async function chooseHistory({ history, target, timeline, named, carriedB
     lines = through.filter((line) => line === first || line.hasArchive);
   }
   const judged = await judgeHistories(history, lines, target.kind === 'time' ? target.timeUs : undefined);
-  const live = judged.flatMap(({ line, standing }) => (standing === 'live' ? line : []));
+  const live = liveLines(judged);
   // The backup may lie elsewhere, or the timeline lack its history file. What comes of that is for the search to say.
   const [first = { lineage: timelines.lineage(timeline ?? 1), sightings: [], hasArchive: true }, ...rest] = live;
   // A later copy without WAL has no moments to recover to.

@@ -49,6 +49,10 @@ export async function judgeHistories(
   }
 }
 
+export function liveLines(histories: readonly History[]): Line[] {
+  return histories.flatMap(({ line, standing }) => (standing === 'live' ? line : []));
+}
+
 /** The backups of a line, the one that reaches furthest last: a lagging standby's can be older than earlier ones. */
 export function backupsOf({ sightings }: Line): ClusterBackup[] {
   const backups: ClusterBackup[] = [];

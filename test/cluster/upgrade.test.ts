@@ -64,7 +64,9 @@ test('after pg_upgrade no incremental builds on the old cluster, and prune keeps
 
     expect(removed.map(({ id }) => id).sort()).toEqual(idsOf(oldFirst, newFirst));
     expect((await list({ repo })).backups.map(({ id }) => id).sort()).toEqual(idsOf(oldLast, newLast));
-    await expect(restore({ dir: await newPath(), repo, source })).rejects.toMatchObject({ code: 'SOURCE_AMBIGUOUS' });
+    const planned = restore({ dir: await newPath(), repo, source, dryRun: true });
+    if (source) expect((await planned).id).toBe(newLast[i].id);
+    else await expect(planned).rejects.toMatchObject({ code: 'SOURCE_AMBIGUOUS' });
     const judged = (await status({ repo, source, dir: upgraded.dir })).repos[0].sources;
     expect(judged).toMatchObject([{ source: newLast[i].source, ok: true }]);
     expect(await verify({ repo })).toMatchObject({ ok: true, problems: [] });
@@ -72,6 +74,6 @@ test('after pg_upgrade no incremental builds on the old cluster, and prune keeps
   const before = await restoreAndStart(old, places[0].repo, { source: oldLast[0].source });
   await expectNumbers(before, 'numbers');
   expect(await valueIn(before, "to_regclass('later')")).toBeNull();
-  const after = await restoreAndStart(upgraded, places[1].repo, { source: newLast[1].source });
+  const after = await restoreAndStart(upgraded, places[1].repo, { source: 'main' });
   for (const table of ['numbers', 'later']) await expectNumbers(after, table);
 });

@@ -114,11 +114,16 @@ describe('which backups stay', () => {
     );
   });
 
-  test('pruning again changes nothing, and the order of the listing does not matter', () => {
+  test('pruning again deletes nothing, and the order of the listing does not matter', () => {
     fc.assert(
       fc.property(anyBackups, anyRules, (backups, rules) => {
         const kept = plan(backups, rules);
-        expect(plan(backups.filter(({ id }) => kept.has(id)).reverse(), rules)).toEqual(kept);
+        expect(plan(backups.toReversed(), rules)).toEqual(kept);
+        const left = backups.filter(({ id }) => kept.has(id));
+        const again = plan(left, rules);
+        expect([...again.keys()]).toEqual([...kept.keys()]);
+        for (const [id, { keepsOwnWalOnly }] of kept)
+          if (!keepsOwnWalOnly) expect(again.get(id).keepsOwnWalOnly).toBe(false);
       }),
       SEEDED,
     );
@@ -136,6 +141,71 @@ describe('which backups stay', () => {
       expect(ageDays).toBeLessThanOrEqual(16);
       expect(backups.length).toBeLessThanOrEqual(3);
     }
+  });
+
+  test('with nights that are not quite a day apart, and some that are missed, it stays bounded too', () => {
+    for (const rules of [{ last: 1, walMs: 7 * DAY }, { daily: 2, walMs: 7 * DAY }, { withinMs: 7 * DAY }]) {
+      let backups: Candidate[] = [];
+      for (let day = 0; day < 200; day++) {
+        const nowMs = NOW + day * DAY + ((day * 7919) % 120) * 60_000;
+        if (day % 23 < 20) backups.push(backupAt(nowMs));
+        const kept = plan(backups, rules, nowMs + 2 * HOUR);
+        backups = backups.filter(({ id }) => kept.has(id));
+        expect((nowMs - backups[0].finishedMs) / DAY).toBeLessThanOrEqual(28);
+      }
+    }
+  });
+
+  describe('under a wrong clock that the store shares', () => {
+    const RULES: Rules[] = [
+      { withinMs: 35 * DAY, monthly: 12, walMs: 35 * DAY },
+      { daily: 7, weekly: 4, monthly: 3 },
+      { withinMs: 10 * DAY },
+      { last: 1, walMs: 10 * DAY },
+    ];
+    const nightly = Array.from({ length: 100 }, (_, i) => backupAt(NOW - (100 - i) * DAY));
+    /** Taken after `earlier`, while the clock showed `ms`. */
+    const pushAt = (ms: number, era = 1) => backupAt(ms, { id: `${new Date(ms).toISOString()}-0000-${era}` });
+    const expectNoLoss = (kept: ReturnType<typeof plan>, right: ReturnType<typeof plan>) => {
+      for (const { id } of nightly.filter(({ id }) => right.has(id))) {
+        expect(kept.has(id), id).toBe(true);
+        if (!right.get(id).keepsOwnWalOnly) expect(kept.get(id).keepsOwnWalOnly, id).toBe(false);
+      }
+    };
+
+    test.each([400, 40, -3, -40, -4000])('a prune %i days off, after a push or not, deletes no more', (days) => {
+      const wrongMs = NOW + days * DAY;
+      for (const rules of RULES) {
+        expectNoLoss(plan(nightly, rules, wrongMs), plan(nightly, rules));
+        const right = plan([...nightly, backupAt(NOW)], rules);
+        const pushed = [...nightly, pushAt(wrongMs)];
+        for (const nowMs of [wrongMs, NOW]) {
+          const kept = plan(pushed, rules, nowMs);
+          expectNoLoss(kept, right);
+          expect(kept.has(pushed.at(-1).id)).toBe(true);
+        }
+      }
+    });
+
+    test('a backup from years ahead takes no place, and goes once a few have followed it', () => {
+      const future = pushAt(NOW + 3650 * DAY);
+      const later = [0, 1, 2].map((days) => pushAt(NOW + days * DAY, 2));
+      const idsKept = (backups: Candidate[], rules: Rules) => [...plan(backups, rules, NOW + 2 * DAY).keys()];
+      expect(idsKept([...nightly, future, ...later.slice(0, 2)], { last: 2 })).toEqual([later[1].id, later[0].id]);
+      expect(idsKept([...nightly, future, ...later], { daily: 7, monthly: 3 })).toEqual(
+        idsKept([...nightly, ...later], { daily: 7, monthly: 3 }),
+      );
+    });
+  });
+
+  test('the newest backup with no bad page stays, with its WAL', () => {
+    const backups = [5, 4, 1, 0].map((days) => backupAt(NOW - days * DAY, { hasBadPages: days < 4 }));
+    const kept = plan(backups, { last: 1, walMs: HOUR });
+    expect(kept.get(backups[1].id)).toMatchObject({
+      reasons: expect.arrayContaining(['clean']),
+      keepsOwnWalOnly: false,
+    });
+    expect(plan(backups, { last: 1 }).size).toBe(2);
   });
 
   test("a host's wrong clock does not cost the newest backup, nor does a copy's order keep more", () => {

@@ -65,7 +65,7 @@ test('each source is pruned by itself, and one with a damaged manifest not at al
   await expect(prune({ repo: stage, keepLast: 1 })).rejects.toMatchObject({
     code: 'OBJECT_DAMAGED',
     message: expect.stringContaining(`cannot prune ${source}`),
-    hint: expect.stringContaining(`deleting committed/${source}/${damaged[0]} and, if it is there, ${name}`),
+    hint: expect.stringContaining(`direct-backup forget ${damaged[0]}`),
   });
   expect(itsNames()).toEqual(before);
   expect(await stage.ids()).toEqual([damaged[1], sound[1]]);
@@ -84,8 +84,8 @@ test('a backup that has lost a pack does not take the place of a sound one', asy
   await expectRestores(stage, ids[1]);
 });
 
-test('a window shortens only when the clocks of both the host and the store have moved', async () => {
-  const { stage, ids } = await history(3);
+test('a window does not move on while nothing is pushed, whatever the clocks of the host and the store say', async () => {
+  const { stage, ids, backUp } = await history(3);
   const removed = async (repo: Stage) => idsOf((await prune({ repo, keepWithin: '2 weeks' })).removed);
   const aged = stage.clone();
   aged.pass(30 * DAY_MS);
@@ -100,7 +100,13 @@ test('a window shortens only when the clocks of both the host and the store have
     stage.objects.get(name).modifiedAt = new Date(realNowMs);
   };
   expect(await removed(behind)).toEqual([]);
-  expect(await removed(stage)).toEqual(ids.slice(0, 2));
+  expect(await removed(stage)).toEqual([]);
+
+  await backUp(stage);
+  expect(await removed(stage)).toEqual([]);
+  vi.setSystemTime(realNowMs + 45 * DAY_MS);
+  await backUp(stage);
+  expect(await removed(stage)).toEqual(ids);
 });
 
 test('what a push on another host left goes once it is stale, even with no backup, but never WAL', async () => {

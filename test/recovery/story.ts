@@ -9,12 +9,14 @@ import { tempDir } from '../support/temp.js';
 const LAUNCHER = fileURLToPath(new URL('../../bin/direct-backup', import.meta.url));
 
 /** A cluster with a table of notes that archives to a new repository, with a verb for each step of a story. */
-export async function archivingCluster(options: { version?: number; repo?: string; templates?: boolean } = {}) {
+export async function archivingCluster(
+  options: { version?: number; repo?: string; templates?: boolean; archives?: boolean } = {},
+) {
   const repo = options.repo ?? (await makeOwnedScratch("it's 100% a repo", await tempDir()));
   await init({ repo });
   const quoted = `'${repo.replaceAll("'", "'\\''").replaceAll('%', '%%')}'`;
   const settings = {
-    archive_mode: 'on',
+    archive_mode: options.archives === false ? 'off' : 'on',
     archive_command: `${LAUNCHER} wal-push --repo ${quoted} %p`,
     autovacuum: 'off',
   };

@@ -16,6 +16,8 @@ const REASONS: Record<KeptBackup['reasons'][number], string> = {
   'before-window': 'the last before --keep-within',
   wal: 'a start for --keep-wal',
   timeline: 'the last on the way to a timeline in use',
+  pause: 'beside a pause that may be a wrong clock',
+  parting: 'shows when two histories parted',
   pinned: 'pinned',
   running: 'its job has not ended',
   'no-rule': 'no rule for backups was given',

@@ -57,10 +57,14 @@ export function readingsOf<Backup extends Dated>(backups: readonly Backup[], now
   const witnesses = taken.length - 1 - taken.findLastIndex((one) => isAhead(one, nowMs));
   const mayBeRight = witnesses < WITNESSES_MIN || witnesses <= ahead.length;
   const others = [
-    ...(ahead.length > 0 ? [rest, mayBeRight ? ahead : []] : []),
+    ...(ahead.length > 0 ? [rest, mayBeRight ? taken.slice(0, taken.length - witnesses) : []] : []),
     ...(inOrder.length < rest.length ? [inOrder, lifted] : []),
   ];
-  return [main, ...others].map((some) => some.toSorted((a, b) => timeOf(b) - timeOf(a) || byOrderTaken(b, a)));
+  return [main, ...others].map((some) => some.toSorted(newestFirst));
+}
+
+export function newestFirst(a: Dated, b: Dated): number {
+  return timeOf(b) - timeOf(a) || byOrderTaken(b, a);
 }
 
 /** Where a window ends. Time in which no backup was taken does not count, so a clock that runs ahead empties none. */
@@ -68,21 +72,25 @@ export function presentOf([newest]: readonly Dated[], nowMs: number): number {
   return newest && nowMs > timeOf(newest) + SLACK_MS ? timeOf(newest) : nowMs;
 }
 
+/** Whether the newest is dated so far from the present that either may be wrong. */
+export function isOutOfStep([newest]: readonly Dated[], nowMs: number): boolean {
+  return newest !== undefined && (isAhead(newest, nowMs) || nowMs - timeOf(newest) > 2 * DAY_MS);
+}
+
+/** The backup after a pause, and the two before it, which show how long a pause usually is. */
+type Leap<Backup> = readonly [after: Backup, before: Backup, earlier: Backup];
+
 /**
- * The backups on either side of a pause that may be a leap of the clock, under which a push then ran. It is believed
- * after a day of backups, or, if it is longer than `windowMs`, once they fill that window. `backups` is newest first.
+ * The pauses that may be leaps of the clock, under which a push then ran. One is believed after a day of backups, or,
+ * if it is longer than `windowMs`, once they fill that window. `backups` is newest first.
  */
-export function leapIn<Backup extends Dated>(
-  backups: readonly Backup[],
-  windowMs: number,
-): { readonly before: Backup; readonly after: Backup } | undefined {
-  const times = backups.map(timeOf);
-  const index = times.findLastIndex((afterMs, i) => {
-    const [beforeMs, earlierMs] = [times[i + 1], times[i + 2]];
-    if (beforeMs === undefined || earlierMs === undefined) return false;
-    const [pauseMs, sinceMs] = [afterMs - beforeMs, (times[0] as number) - afterMs];
-    if (pauseMs <= 2 * (beforeMs - earlierMs) + SLACK_MS) return false;
-    return pauseMs > windowMs ? sinceMs < windowMs : pauseMs > 2 * DAY_MS && sinceMs < DAY_MS;
+export function leapsIn<Backup extends Dated>(backups: readonly Backup[], windowMs: number): Leap<Backup>[] {
+  return backups.flatMap((after, i): Leap<Backup>[] => {
+    const [before, earlier] = [backups[i + 1], backups[i + 2]];
+    if (!before || !earlier) return [];
+    const [pauseMs, sinceMs] = [timeOf(after) - timeOf(before), timeOf(backups[0] as Backup) - timeOf(after)];
+    const isUnusual = pauseMs > 2 * (timeOf(before) - timeOf(earlier)) + SLACK_MS;
+    const isRecent = pauseMs > windowMs ? sinceMs < windowMs : pauseMs > 2 * DAY_MS && sinceMs < DAY_MS;
+    return isUnusual && isRecent ? [[after, before, earlier]] : [];
   });
-  return index < 0 ? undefined : { after: backups[index] as Backup, before: backups[index + 1] as Backup };
 }

@@ -1,15 +1,16 @@
 import type { Job } from '../../pipeline/job.js';
 import type { OpenedRepository } from '../../pipeline/open-repository.js';
 import { whichHistory } from '../../recovery/choose-history.js';
-import { backupsOf, judgeHistories } from '../../recovery/histories.js';
+import { judgeHistories, liveLines } from '../../recovery/histories.js';
 import { linesOf } from '../../recovery/lines.js';
 import { carriedIn } from '../../restore/latest-backup.js';
 import { formatTime } from '../../time-text.js';
 import { isAhead } from './clocks.js';
 import { Deletion } from './deletion.js';
 import { Needs } from './garbage.js';
-import { type Kept, planRetention, type Rules, type UsedHistory } from './retention.js';
+import { type Kept, planRetention, type RetentionInput, type Rules } from './retention.js';
 import type { Stock, StockedBackup } from './stock.js';
+import { usedHistories, witnessesFor } from './used-histories.js';
 
 /** Prunes one source. */
 export class SourcePrune {
@@ -36,8 +37,7 @@ export class SourcePrune {
     const { deletion } = this;
     const stock = await deletion.takeStock();
     this.#warnOfDoubts(stock);
-    const histories = await this.#historiesIn(stock);
-    const input = { backups: stock.backups, branches: stock.branches, histories, rules, nowMs: this.#nowMs(stock) };
+    const input = await this.#inputFor(stock, rules);
     let kept = planRetention(input);
     const needs = new Needs(this.#opened.repository);
     await needs.add(stock.backups.filter(({ id }) => kept.has(id)));
@@ -53,26 +53,19 @@ export class SourcePrune {
     await deletion.sweep(kept.keys(), needs, () => needs.garbageIn(stock, kept));
   }
 
-  /** Those that may be in use. */
-  async #historiesIn({ history }: Stock): Promise<UsedHistory[]> {
-    if (!history) return [];
-    const judged = await judgeHistories(history, await linesOf(history, carriedIn(this.#job, this.#opened)));
-    const live = judged.flatMap(({ line, standing }) => (standing === 'live' ? line : []));
+  async #inputFor(stock: Stock, rules: Rules): Promise<RetentionInput> {
+    const { history, backups, branches } = stock;
+    const plain = { backups, branches, rules, nowMs: this.#nowMs(stock) };
+    if (!history) return plain;
+    const carriedBy = carriedIn(this.#job, this.#opened);
+    const judged = await judgeHistories(history, await linesOf(history, carriedBy));
+    const live = liveLines(judged);
     if (live.length > 1) {
       const { message, hint } = await whichHistory(history, live);
       this.#job.warn(`${message}. The rules hold for each; for a restore, ${hint}`);
     }
-    const rivals = judged.filter(({ standing }) => standing !== 'replaced');
-    return rivals
-      .filter(({ standing }) => standing !== 'idle')
-      .map(({ line }) => {
-        const own = new Set(backupsOf(line));
-        const shared = new Set(judged.flatMap((other) => (other.line === line ? [] : backupsOf(other.line))));
-        const first = history.backups.findIndex((backup) => own.has(backup) && !shared.has(backup));
-        // What it replaced may still be pushed, though nobody writes to it.
-        const isInterleaved = first >= 0 && history.backups.slice(first).some((backup) => !own.has(backup));
-        return { ids: [...own].map(({ id }) => id), hasRival: rivals.length > 1 || isInterleaved };
-      });
+    const input = { ...plain, histories: usedHistories(history, judged) };
+    return { ...input, witnesses: await witnessesFor(history, judged, planRetention(input), carriedBy) };
   }
 
   /** The earlier of this host's time and the store's, so that one clock which is ahead shortens no window. */

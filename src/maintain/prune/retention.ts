@@ -1,5 +1,15 @@
 import { byOrderTaken } from '../../repository/backup-order.js';
-import { DAY_MS, type Dated, isSince, leapIn, presentOf, readingsOf, timeOf } from './clocks.js';
+import {
+  DAY_MS,
+  type Dated,
+  isOutOfStep,
+  isSince,
+  leapsIn,
+  newestFirst,
+  presentOf,
+  readingsOf,
+  timeOf,
+} from './clocks.js';
 
 const MONTH_MS = 31 * DAY_MS;
 /** A backup that arrived this much later than another was not merely beside it in a copy of the repository. */
@@ -46,6 +56,8 @@ export interface UsedHistory {
  * Why a backup stays. `before-window`: recovery to the start of `keepWithin` needs it. `wal`: the same for `keepWal`,
  * now or next. `timeline`: no later backup leads to a timeline that is in use. `no-rule`: only WAL is being pruned.
  * `running`: the push or copy that stored it has not ended. `clean`: the later ones have bad pages.
+ * `pause`: it borders on a recent pause in the backups, which may be a leap of the clock. `parting`: it shows
+ * when two histories parted.
  */
 export type KeepReason =
   | 'newest'
@@ -58,6 +70,8 @@ export type KeepReason =
   | 'before-window'
   | 'wal'
   | 'timeline'
+  | 'pause'
+  | 'parting'
   | 'pinned'
   | 'running'
   | 'no-rule';
@@ -72,6 +86,8 @@ export interface RetentionInput {
   readonly backups: readonly Candidate[];
   readonly branches: readonly Branch[];
   readonly histories?: readonly UsedHistory[];
+  /** The ids of the backups without which the histories would be judged otherwise. */
+  readonly witnesses?: ReadonlySet<string>;
   readonly rules: Rules;
   readonly nowMs: number;
 }
@@ -81,22 +97,32 @@ type Picked = [id: string, reason: KeepReason | 'wal window'];
 
 const NEEDS_WAL: readonly Picked[1][] = ['newest', 'clean', 'wal', 'timeline', 'wal window'];
 
-/** Which of one source's backups stay, by id, the last taken first. */
+/** Which of one source's backups stay, by id. */
 export function planRetention(input: RetentionInput): Map<string, Kept> {
-  const { backups, histories = [], rules } = input;
-  const rivals = histories.flatMap(({ ids, hasRival }) => (hasRival ? new Set(ids) : []));
-  const groups = [backups, ...rivals.map((ids) => backups.filter(({ id }) => ids.has(id)))];
+  const { backups, branches, histories = [], witnesses = [], rules } = input;
+  const rivals = histories
+    .filter(({ hasRival }) => hasRival)
+    .map((history): RetentionInput => {
+      const ids = new Set(history.ids);
+      const last = history.ids.at(-1) ?? '';
+      const own = branches.filter((branch) => branch.backups.has(last));
+      return { ...input, backups: backups.filter(({ id }) => ids.has(id)), branches: own, histories: [history] };
+    });
   const picks = new Map<string, Set<Picked[1]>>();
   // A backup that may be of no use must not take the place of a sound one, yet it goes only when it would go anyway.
-  for (const group of groups.flatMap((all) => [all, all.filter(({ isSound }) => isSound)]))
-    for (const [id, reason] of pick(group, input)) picks.set(id, (picks.get(id) ?? new Set()).add(reason));
+  for (const group of [input, ...rivals]) {
+    const sound = { ...group, backups: group.backups.filter(({ isSound }) => isSound) };
+    for (const [id, reason] of [...pick(group), ...pick(sound)])
+      picks.set(id, (picks.get(id) ?? new Set()).add(reason));
+  }
+  for (const id of witnesses) picks.set(id, (picks.get(id) ?? new Set()).add('parting'));
 
   const kept = new Map<string, Kept>();
-  for (const { id } of backups.toSorted(byOrderTaken).reverse()) {
+  for (const { id } of backups.toSorted(newestFirst)) {
     const all = [...(picks.get(id) ?? [])];
     const reasons = all.filter((reason) => reason !== 'wal window');
     const needsWal = (reason: Picked[1]): boolean =>
-      rules.walMs === undefined ? reason !== 'pinned' : NEEDS_WAL.includes(reason);
+      rules.walMs === undefined ? reason !== 'pinned' && reason !== 'parting' : NEEDS_WAL.includes(reason);
     if (reasons.length > 0) kept.set(id, { reasons, keepsOwnWalOnly: !all.some(needsWal) });
   }
   return kept;
@@ -108,10 +134,10 @@ export function isInUse({ activeMs }: { readonly activeMs: number }, backups: re
   return !last || activeMs >= timeOf(last);
 }
 
-function pick(group: readonly Candidate[], input: RetentionInput): Picked[] {
+function pick(input: RetentionInput): Picked[] {
   const { rules, branches, histories = [], nowMs } = input;
   const { last = 0, daily = 0, weekly = 0, monthly = 0, withinMs } = rules;
-  const readings = readingsOf(group, nowMs);
+  const readings = readingsOf(input.backups, nowMs);
   const [backups = []] = readings;
   // A push takes an id after every one that it finds, so this order holds even where no clock tells the truth.
   const lastTaken = backups.toSorted(byOrderTaken).reverse();
@@ -152,13 +178,14 @@ function pick(group: readonly Candidate[], input: RetentionInput): Picked[] {
 }
 
 function pickByPeriod(backups: readonly Candidate[], { daily = 0, weekly = 0, monthly = 0 }: Rules): Picked[] {
-  const leap = leapIn(backups, DAY_MS);
-  const isFar = leap && timeOf(leap.after) - timeOf(leap.before) > MONTH_MS;
-  return [backups, isFar ? backups.slice(backups.indexOf(leap.before)) : []].flatMap((some) => [
+  if (daily + weekly + monthly === 0) return [];
+  const leaps = leapsIn(backups, DAY_MS).filter(([after, before]) => timeOf(after) - timeOf(before) > MONTH_MS);
+  const picks = [backups, ...leaps.map(([, before]) => backups.slice(backups.indexOf(before)))].flatMap((some) => [
     ...picked('daily', newestOfEach(some, dayOf, daily)),
     ...picked('weekly', newestOfEach(some, weekOf, weekly)),
     ...picked('monthly', newestOfEach(some, monthOf, monthly)),
   ]);
+  return [...picks, ...picked('pause', leaps.flat())];
 }
 
 function* pickByWindow(backups: readonly Candidate[], { rules, branches, nowMs }: RetentionInput): Generator<Picked> {
@@ -170,14 +197,16 @@ function* pickByWindow(backups: readonly Candidate[], { rules, branches, nowMs }
     return [older[0], ...usedSince(startMs).map((branch) => older.find(({ id }) => branch.backups.has(id)))];
   };
   const startsOf = (windowMs: number): number[] => {
-    const leap = leapIn(backups, windowMs);
-    return [presentOf(backups, nowMs), ...(leap ? [timeOf(leap.before)] : [])].map((endMs) => endMs - windowMs);
+    const ends = [nowMs, presentOf(backups, nowMs), ...leapsIn(backups, windowMs).map(([, last]) => timeOf(last))];
+    return [...new Set(ends)].map((endMs) => endMs - windowMs);
   };
 
   const { withinMs, walMs } = rules;
-  for (const startMs of withinMs === undefined ? [] : [Math.min(...startsOf(withinMs))]) {
+  if (withinMs !== undefined) {
+    const startMs = Math.min(...startsOf(withinMs));
     yield* picked('within', inside(startMs));
     yield* picked('before-window', before(startMs));
+    yield* picked('pause', leapsIn(backups, withinMs).flat());
   }
   if (walMs === undefined) return;
   for (const startMs of startsOf(walMs)) {
@@ -185,9 +214,14 @@ function* pickByWindow(backups: readonly Candidate[], { rules, branches, nowMs }
     yield* picked('wal window', inWindow);
     // The oldest in the window is the next to be before it. Without it the WAL would be kept from one backup for ever.
     const next = usedSince(startMs).map((branch) => inWindow.findLast(({ id }) => branch.backups.has(id)));
-    // And without the first after a leap, the leap would never grow old.
-    if (branches.length > 0) yield* picked('wal', [...before(startMs), ...next, leapIn(backups, walMs)?.after]);
+    if (branches.length > 0) yield* picked('wal', [...before(startMs), ...next]);
   }
+  if (branches.length === 0) return;
+  const leaps = leapsIn(backups, walMs);
+  // Any of them may be where the window truly starts.
+  if (leaps.length > 0 || isOutOfStep(backups, nowMs)) yield* picked('wal', inside(Math.min(...startsOf(walMs))));
+  // Without these the next run would judge the pause otherwise.
+  yield* picked('pause', leaps.flat());
 }
 
 function picked(reason: Picked[1], backups: readonly (Candidate | undefined)[]): Picked[] {

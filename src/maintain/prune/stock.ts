@@ -56,7 +56,7 @@ export async function takeStock(
   for (const backup of listed) {
     const manifest = await repository
       .readManifest(backup)
-      .catch((error: unknown) => onDamage(backup.id, onlyDamage(error)));
+      .catch((error: unknown) => void onDamage(backup.id, onlyDamage(error)));
     if (!manifest) continue;
     flaws.set(backup.id, packFlawOf(manifest, packs, marks.damaged));
     described.push({ ...backup, summary: manifest.summary });

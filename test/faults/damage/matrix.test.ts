@@ -1,6 +1,6 @@
 import { basename } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { pin, prune, verify } from '../../../src/index.js';
+import { forget, pin, prune, verify } from '../../../src/index.js';
 import { parseLsn } from '../../../src/postgres/lsn.js';
 import { segmentName, segmentsBetween } from '../../../src/postgres/wal-segment.js';
 import { cloneOf } from '../../keys/story.js';
@@ -166,14 +166,13 @@ test('a deleted manifest is missed, even by a quick check, and prune spares its 
   expect(problems).toMatchObject([{ object: name, backups: [stock.ids[0]] }]);
   expect(backups.filter(({ ok }) => !ok)).toMatchObject([{ id: stock.ids[0] }]);
 
-  const mark = name.replace('backups/', 'committed/');
   await expect(prune({ ...options, keepLast: 1 })).rejects.toMatchObject({
     code: 'OBJECT_DAMAGED',
-    hint: expect.stringContaining(`by deleting ${mark}`),
+    hint: expect.stringContaining(`direct-backup forget ${stock.ids[0]}`),
   });
   expect(namesOf(options.repo, 'data pack')).toEqual(namesOf(stock.plain.repo, 'data pack'));
 
-  await options.repo.delete([mark]);
+  await forget({ ...options, backup: stock.ids[0] });
   await prune({ ...options, keepLast: 1 });
   expect(await verify({ ...options, quick: true })).toMatchObject({ ok: true });
 });
