@@ -24,21 +24,23 @@ const HINTS: Readonly<Record<BackupFault['kind'], string>> = {
 };
 
 /** The faults of the backup that a plain restore takes, of the WAL that it replays, and of any newer one that it passes over. */
-export function restoreFaults({ outlook, plan, backups, unusable, damagedWal }: Survey, nowMs: number): RestoreFault[] {
+export function restoreFaults(
+  { outlook, plan, backups, latest, unusable, damagedWal }: Survey,
+  nowMs: number,
+): RestoreFault[] {
   const faults: RestoreFault[] = [];
   const add = (id: string, { kind, message }: BackupFault): void =>
     void faults.push({ kind, message: `the backup ${id} ${message}`, hint: HINTS[kind] });
   const used = backups.find(({ id }) => id === outlook.backup);
-  const newest = backups.at(-1);
   const isTakenFurther = (plan?.replay?.reachesUs ?? 0) > momentOf(used?.summary.finishedAt ?? '');
-  for (const backup of new Set([used, newest])) {
+  for (const backup of new Set([used, latest])) {
     for (const fault of backup?.faults ?? []) {
       // The archive, or another backup, may make up for it.
       if (fault.kind !== 'stale-standby' || (backup === used && !isTakenFurther)) add(backup?.id ?? '', fault);
     }
   }
   for (const lost of used ? unusable : [])
-    if (!newest || byOrderTaken(lost, newest) > 0) add(lost.id, objectFault(lost.damage));
+    if (!latest || byOrderTaken(lost, latest) > 0) add(lost.id, objectFault(lost.damage));
 
   const [spoiled] = damagedWal;
   if (spoiled) {

@@ -17,10 +17,16 @@ import { stillDamaged } from './verify-result.js';
 
 const MANIFESTS_AT_ONCE = 4;
 
+interface SurveyedBackup extends DescribedBackup {
+  readonly faults: readonly BackupFault[];
+}
+
 export interface Survey extends Forecast, RecoverySpans {
   readonly source: string;
   /** Oldest first. */
-  readonly backups: readonly (DescribedBackup & { readonly faults: readonly BackupFault[] })[];
+  readonly backups: readonly SurveyedBackup[];
+  /** The newest of the history that a restore follows. A copy's later ones do not count. */
+  readonly latest: SurveyedBackup | null;
   /** Those whose manifest is damaged or has been lost. */
   readonly unusable: readonly { readonly id: string; readonly damage: DamageError }[];
   readonly history: ClusterHistory | null;
@@ -49,14 +55,19 @@ export async function surveySource(job: Job, opened: OpenedRepository, scope: Sc
   const { source, archives, isThorough, nowMs, warn } = scope;
   const listed = scope.listed.filter((backup) => backup.source === source);
   const unusable: Survey['unusable'][number][] = await lostBackups(repository, source);
-  const described = await describeBackups(repository, listed, ({ id }, damage) => {
-    if (!isMissing(damage)) unusable.push({ id, damage });
-  });
+  const forecast = await forecastRestore(job, [opened], source, nowMs);
+  // What the plan has read serves again, unless it had to leave something out.
+  const planned = forecast.plan?.history?.backups.length === listed.length ? forecast.plan.history : null;
+  const described =
+    planned?.backups ??
+    (await describeBackups(repository, listed, ({ id }, damage) => {
+      if (!isMissing(damage)) unusable.push({ id, damage });
+    }));
   for (const { id, damage } of unusable) warn(`the backup ${id} cannot be used: ${damage.message}`);
 
-  const forecast = await forecastRestore(job, [opened], source, nowMs);
-  const [history = null] = await loadHistories(repository, described, archives);
-  const isClose = ({ id }: ListedBackup): boolean => id === forecast.outlook.backup || id === described.at(-1)?.id;
+  const [history = null] = planned ? [planned] : await loadHistories(repository, described, archives);
+  const latest = (forecast.plan?.replay?.latest ?? described.at(-1))?.id ?? null;
+  const isClose = ({ id }: ListedBackup): boolean => id === forecast.outlook.backup || id === latest;
   const examined = history?.backups.filter((backup) => isThorough || isClose(backup)) ?? [];
   await history?.timelines.examineAll(examined.map(({ cluster }) => cluster));
 
@@ -92,6 +103,7 @@ export async function surveySource(job: Job, opened: OpenedRepository, scope: Sc
     ...forecast,
     ...(history ? await describeRecovery(history, warn) : { recoverable: [], gaps: [] }),
     backups,
+    latest: backups.find(({ id }) => id === latest) ?? null,
     unusable,
     history,
     archive,

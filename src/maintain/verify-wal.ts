@@ -108,7 +108,11 @@ export async function verifyWal(
 
 /** WAL from before the first backup leads nowhere, so a gap in it loses nothing. One that prune or pg_resetwal made is meant. */
 function gapsOf({ timelines, backups }: ClusterHistory): Gap[] {
+  const isGivenUp = (timeline: number): boolean =>
+    timelines.forgotten.has(timeline) &&
+    !timelines.files.some(({ name }) => !isHistoryName(name) && Number.parseInt(name.slice(0, 8), 16) === timeline);
   return timelines.numbers([]).flatMap((timeline) => {
+    if (isGivenUp(timeline)) return [];
     const lineage = timelines.lineage(timeline);
     const leading = backups.filter(({ cluster }) => lineage.includes(cluster) && !timelines.trimmed.has(cluster));
     const firstOfEachSize = new Map(leading.toReversed().map(({ cluster }) => [cluster.walSegmentSize, cluster]));

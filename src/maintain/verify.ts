@@ -10,6 +10,7 @@ import type { JobOptions } from '../progress.js';
 import { onlyDamage } from '../repository/damage.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
 import { ofSource, selectBackup } from '../repository/select-backup.js';
+import { resolveBackup } from '../restore/latest-backup.js';
 import { describeBackups, loadHistories } from '../wal/cluster-history.js';
 import { listArchives, WalArchive } from '../wal/wal-archive.js';
 import { damagedSlots } from './keys.js';
@@ -57,9 +58,11 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
       const all = ofSource(listed, options.source);
       return options.backup === undefined ? all : [selectBackup(all, options.backup)];
     };
-    const chosen = choose(
-      await (gateDamage ? repository.listBackups() : listAsReader(job, repository, 'verify', choose)),
-    );
+    const listed = await (gateDamage ? repository.listBackups() : listAsReader(job, repository, 'verify', choose));
+    const chosen =
+      isWhole || gateDamage
+        ? choose(listed)
+        : [await resolveBackup(job, opened, ofSource(listed, options.source), options.backup)];
     const resultFor = (backups: readonly Named[], bytesChecked: number, walFiles: number): VerifyResult => {
       const affected = new Set(problems.all.flatMap((problem) => problem.backups));
       return {

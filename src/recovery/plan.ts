@@ -14,6 +14,8 @@ import type { Place, Way } from './way.js';
 /** A target, resolved: which backup to restore, which WAL to replay on it, and the very record at which to end. */
 export interface Replay extends Omit<Replayed, 'lastCommitUs'> {
   readonly backup: ClusterBackup;
+  /** The last that it chose among, which may have been passed over for a flaw. */
+  readonly latest: ClusterBackup;
   readonly timelines: Timelines;
   readonly target: Target;
   /** The one that is followed. */
@@ -82,6 +84,7 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
   return {
     ...replayed,
     backup,
+    latest: search.candidates.at(-1) ?? backup,
     timelines,
     target,
     timeline,

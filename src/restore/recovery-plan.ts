@@ -45,17 +45,6 @@ export async function planRecovery(
     await repositories.each((repository) => announceReader(job, repository, source, 'restore'));
     listed = await JointBackups.list(repositories);
   }
-  return planFromListing(job, repositories, listed, target, options);
-}
-
-/** The same, for a caller that has listed the backups, and announced itself if it needs to. */
-export async function planFromListing(
-  job: Job,
-  repositories: Repositories,
-  listed: JointBackups,
-  target: Target,
-  options: PlanOptions,
-): Promise<RecoveryPlan> {
   const selected = select(listed, target, options);
   const history = await listed.historyOf(selected.source, (backup, error) => {
     if (backup.id === selected.id) throw orPruned(backup, error);

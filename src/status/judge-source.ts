@@ -59,7 +59,7 @@ export function judgeSource({ shown, survey, drillDamage }: SourceFacts, limits:
 }
 
 /** Whether WAL that the newest backup needs, or that follows it, has a gap. */
-function lacksWal({ history, gaps }: Survey): boolean {
-  const newest = history?.backups.at(-1)?.cluster;
+function lacksWal({ history, latest, gaps }: Survey): boolean {
+  const newest = latest?.summary.postgres;
   return gaps.some(({ to }) => to === null) || Boolean(newest && history?.timelines.missingFor(newest).length);
 }

@@ -57,8 +57,7 @@ export async function readSources(
       await sleep(UPLOAD_GRACE_MS, undefined, { signal: job.signal });
       survey = await surveySource(job, opened, scope);
     }
-    const { backups, archive, outlook, bytesStored, recoverable, gaps } = survey;
-    const last = backups.at(-1);
+    const { latest, archive, outlook, bytesStored, recoverable, gaps } = survey;
     const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
     const { drill, drillDamage } = await drillRecords.latest(repository, source).then(
       (drill) => ({ drill, drillDamage: null }),
@@ -69,7 +68,7 @@ export async function readSources(
       retiredBy: retired.get(source)?.successor ?? null,
       restore: outlook,
       bytesStored,
-      lastBackup: last ? describeBackup(last, nowMs) : null,
+      lastBackup: latest && describeBackup(latest, nowMs),
       lastWal: wal ? { ...wal, ageSeconds: secondsSince(wal.archivedAt, nowMs) } : null,
       lastDrill: drill && { ...drill, ageSeconds: secondsSince(drill.finishedAt, nowMs) },
       lastVerify: describeVerify(survey, nowMs),

@@ -36,8 +36,9 @@ export async function recoverableStretches(timelines: Timelines, backups: readon
       }
       // Otherwise it would only repeat a stretch of an ancestor.
       const isNewGap = gap !== null && stretches.every((other) => other.gap?.last.name !== gap.last.name);
+      const isWanted = isNewGap && !timelines.forgotten.has(timeline);
       const hasOwnWal = segments.some((segment) => segment.timeline === timeline);
-      if (backup.timeline !== timeline && !hasOwnWal && !isNewGap) continue;
+      if (backup.timeline !== timeline && !hasOwnWal && !isWanted) continue;
       const toUs = Math.max(fromUs, (await lastCommitIn(timelines, segments, backup)) ?? fromUs);
       current = { timeline, fromUs, toUs, fromLsn, endLsn, gap };
       stretches.push(current);
