@@ -2,13 +2,10 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { encodePath } from '../io/path-bytes.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
-import { FILE_BYTES_MAX } from '../postgres/config-tree.js';
+import { BULK, FILE_BYTES_MAX } from '../postgres/config-tree.js';
 import type { Entry, FileEntry } from '../repository/file-list.js';
 import { planClusterSettings } from '../restore/cluster-settings.js';
 import type { OrderedReader } from './ordered-reader.js';
-
-/** Many files, and no configuration among them. */
-const BULK = /^(base|global|pg_(tblspc|wal|xact|multixact|commit_ts))\//;
 
 /**
  * The configuration files that a restore would rewrite, with their new contents. That logic works on a directory, so

@@ -5,7 +5,7 @@ import { readWholeFile } from '../io/whole-file.js';
 import type { Job } from '../pipeline/job.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { parseLsn } from '../postgres/lsn.js';
-import { readSeal } from '../postgres/seal.js';
+import { findHolds, readAutoFile } from '../postgres/seal.js';
 import { readAncestors } from '../postgres/timeline-history.js';
 import { LONG_HEADER, PAGE_HEADER, USUAL_WAL_PAGE_BYTES } from '../postgres/wal-page-header.js';
 import { RECORD_HEADER } from '../postgres/wal-record.js';
@@ -86,8 +86,16 @@ export async function checkTargetWal(job: Job, check: WalCheck): Promise<void> {
     if ([...infos.values()].includes(null)) histories.push(name);
   }
   const opened = repositories.opened.filter((_, number) => repositories.failover.isLive(number));
-  const isSealed = (await readSeal(target.dir))?.hasOwnWal ?? false;
+  const isSealed = await isSealedCopy(target.dir);
   throw unarchivedWal({ target, opened, source: summary.source, isSealed, absent, conflicting, histories });
+}
+
+/** Whether its WAL is that of a copy which nobody has made the original, by `adopt` or by turning archiving on. */
+async function isSealedCopy(dir: string): Promise<boolean> {
+  const holds = findHolds(await readAutoFile(dir));
+  const archiving = holds.find(({ name }) => name === 'archive_mode');
+  // A sealed standby has its primary's WAL, until it is promoted.
+  return archiving ? archiving.isInForce : holds.length > 0 && !linkStatus(join(dir, 'standby.signal'));
 }
 
 /** The copies of WAL that the repositories have: in their archives, and carried by their backups. */

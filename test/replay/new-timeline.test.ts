@@ -100,7 +100,7 @@ describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
       await storeUpTo(checkpointLsn + BigInt(CHECKPOINT_BYTES));
       const { id } = await backUp(server);
 
-      const { dir, recovery } = await restoreTo({ backup: id });
+      const { dir, recovery } = await restoreTo({ backup: id, keepArchiving: true });
 
       const timeline = index + 2;
       expect(recovery.newTimeline, name).toBe(timeline);

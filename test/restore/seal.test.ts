@@ -168,7 +168,11 @@ test("a second try over a copy needs a flag once a server has run on it, and not
   await overridden.stop('immediate');
   expect(await walIn(repo)).toEqual(archived);
 
-  await tryAgain({ discardWal: true });
+  await tryAgain({ discardWal: true, standby: true });
   await server.start();
+  await server.sql('SELECT pg_promote()');
   expect(await notesIn(server)).toEqual(['original']);
+  await note(server, 'promoted');
+  await server.stop('immediate');
+  expect((await tryAgain({ timeline: 1 }).catch((error) => error)).hint).toContain('this is a sealed copy');
 });
