@@ -7,6 +7,7 @@ import { atSavePoints } from '../pipeline/save-points.js';
 import { packName } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
 import type { Pack } from '../repository/pack-writer.js';
+import type { ListedBackup } from '../repository/repository.js';
 import { Heritage, type HeritageOptions } from './incremental/heritage.js';
 import { ProgressNotes } from './incremental/progress-notes.js';
 import { PackLedger } from './pack-ledger.js';
@@ -27,7 +28,7 @@ export class Destination {
   readonly ledger = new PackLedger();
   readonly notes: ProgressNotes;
   /** The latest backup here, once `findHeritage` has looked. */
-  newestId: string | undefined;
+  newest: ListedBackup | undefined;
   readonly #announcement: Announcement;
   readonly #elsewhere: AbortSignal | null;
   #mayBeCommitted = false;
@@ -85,7 +86,7 @@ export class Destination {
     const { others, lastSeenAt } = this.#announcement;
     const { repository } = this.opened;
     const backups = await repository.listBackups(this.source);
-    this.newestId = backups.at(-1)?.id;
+    this.newest = backups.at(-1);
     return Heritage.find(this.job, {
       ...options,
       repository,

@@ -19,6 +19,7 @@ import { preparePush, type RepositoryBranch, type Setup } from './prepare-push.j
 import { checkPushOptions, type PushIfRoleOptions, type PushOptions } from './push-options.js';
 import type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup } from './push-result.js';
 import { renewAccess } from './renew-access.js';
+import { withSibling } from './sibling.js';
 import { roleOf } from './sources/open-source.js';
 
 const TIMEOUT_HINT = 'run it again, or give it a longer --timeout; the next push goes on from what was uploaded';
@@ -90,7 +91,7 @@ async function backUp(job: Job, options: PushOptions, lock: JobLock, meter: Foot
     footprint: meter.read(lock.secondsWaited),
     io: { mode, readSize, readers, stripe },
     repos: setup.repositories.map((repository) => outcomeOf(repository, stored.get(repository.job), filled)),
-    postgres: copy.postgres,
+    postgres: summary.postgres,
     wal: copy.postgres && placeOfWal(copy.postgres),
     walFilesFilled: [...filled.values()].reduce((sum, count) => sum + count, 0),
     damagedPages,
@@ -104,7 +105,7 @@ async function summarize(
 ): Promise<SharedSummary> {
   return {
     id: backupIdAfter(
-      destinations.flatMap(({ newestId }) => newestId ?? []),
+      destinations.flatMap(({ newest }) => newest?.id ?? []),
       startedAt,
     ),
     source: identity,
@@ -116,7 +117,7 @@ async function summarize(
     files: catalogue.files,
     bytesTotal: catalogue.bytesTotal,
     damagedPages: catalogue.damagedPages.reduce((sum, { count }) => sum + count, 0),
-    postgres,
+    postgres: await withSibling(postgres, source.dir, destinations),
   };
 }
 

@@ -61,6 +61,17 @@ export interface Origin {
   readonly nextXid: string;
   /** It is a restored copy that nobody has made the original. */
   readonly isSealed: boolean;
+  readonly sibling?: Sibling | undefined;
+}
+
+/** Another primary of the same source on the same host, as the push found it. */
+export interface Sibling {
+  readonly dir: string;
+  readonly timeline: number;
+  /** As in its pg_control; null for one whose WAL is archived, which tells more. */
+  readonly nextXid: string | null;
+  /** Null if none was seen. */
+  readonly lastCommitAt: string | null;
 }
 
 /** The hash of the WAL just before a position. */

@@ -17,10 +17,11 @@ interface Choice {
   readonly timeline: number | undefined;
   readonly named: ClusterBackup | null;
   readonly carriedBy: CarriedBy;
+  warn(warning: string): void;
 }
 
 /** The history to follow: the live one, among those on the timeline and through the backup that were asked for. */
-export async function chooseHistory({ history, target, timeline, named, carriedBy }: Choice): Promise<Line> {
+export async function chooseHistory({ history, target, timeline, named, carriedBy, warn }: Choice): Promise<Line> {
   const { timelines, backups } = history;
   const known = timelines.numbers(backups.map(({ cluster }) => cluster));
   if (timeline !== undefined && !known.includes(timeline)) {
@@ -49,6 +50,16 @@ export async function chooseHistory({ history, target, timeline, named, carriedB
   // A later copy without WAL has no moments to recover to.
   const rivals = target.value !== null && first.hasArchive ? rest.filter(({ hasArchive }) => hasArchive) : rest;
   if (rivals.length > 0) throw await whichHistory(history, [first, ...rivals]);
+  const original = judged.findLast(({ standing }) => standing === 'replaced by a copy')?.line.sightings.at(-1)?.backup;
+  const copy = first.sightings.at(-1)?.backup;
+  if (original && copy) {
+    const { timeline: number } = original.cluster;
+    const choice = number === copy.cluster.timeline ? `--backup ${original.id}` : `--timeline ${number}`;
+    warn(
+      `this is the data of a sealed copy, ${placeOf(copy)}, since the repository shows no commit in ${placeOf(original)} ` +
+        `after that was made; if that is still the original, choose it with ${choice}, and otherwise adopt the copy`,
+    );
+  }
   return first;
 }
 

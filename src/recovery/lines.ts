@@ -10,6 +10,7 @@ import type { Timelines } from '../wal/timelines.js';
 import { isForeignTo } from '../wal/wal-mark.js';
 import {
   type CarriedBy,
+  commitSeenBy,
   hasSameFork,
   isSameDirectory,
   mayFollow,
@@ -91,6 +92,11 @@ function chainsOf(writers: readonly Sighting[]): Sighting[][] {
     earlier.push(later);
   }
   const inner = new Set(parents.values());
+  for (const last of writers.filter((one) => !inner.has(one))) {
+    // The directory that it seems to have moved from took commits while it ran.
+    const left = writers.findLast((one) => commitSeenBy(last, one) > (last.startedUs ?? Infinity));
+    inner.delete(left);
+  }
   const chains: Sighting[][] = [];
   for (const last of writers.filter((one) => !inner.has(one))) {
     // What a move left behind, and was pushed once more.

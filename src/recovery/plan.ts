@@ -101,7 +101,7 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
 
 /** Settles the history to follow, and the backups on it to choose among. */
 async function frameSearch(request: PlanRequest, target: Target): Promise<Search> {
-  const { history, selected, options, carriedBy } = request;
+  const { history, selected, options, carriedBy, warn } = request;
   const { timelines, backups } = history;
   const isNamed = (options.backup ?? 'latest') !== 'latest';
   const given = isNamed ? (backups.find(({ id }) => id === selected.id) ?? null) : null;
@@ -111,7 +111,7 @@ async function frameSearch(request: PlanRequest, target: Target): Promise<Search
   const line =
     given && replaysNothing
       ? null
-      : await chooseHistory({ history, target, timeline: options.timeline, named: given, carriedBy });
+      : await chooseHistory({ history, target, timeline: options.timeline, named: given, carriedBy, warn });
   const onLine = line ? backupsOf(line) : [];
   const named = given ?? (options.backup === 'latest' ? (onLine.at(-1) ?? null) : null);
   const last = named ?? onLine.at(-1);

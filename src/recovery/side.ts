@@ -3,7 +3,7 @@ import type { NamedSegment } from '../wal/gaps.js';
 import { Lineage } from '../wal/lineage.js';
 import type { ArchivedTimes } from './archived-times.js';
 import type { Line } from './lines.js';
-import { forkedApart, isSameDirectory, type Sighting } from './sighting.js';
+import { commitSeenBy, forkedApart, isSameDirectory, type Sighting } from './sighting.js';
 
 /** What one line has that another lacks, and when that was written. */
 export class Side {
@@ -14,6 +14,8 @@ export class Side {
   readonly #other: Line;
   readonly #times: ArchivedTimes;
   readonly #partingLsn: bigint;
+  /** The last commit that the other's push saw in this one's directory, if the two ran side by side by then; else 0. */
+  readonly #seenCommitUs: number;
 
   constructor(times: ArchivedTimes, line: Line, other: Line) {
     const { lineage, hasArchive } = line;
@@ -25,13 +27,19 @@ export class Side {
     this.#shared = line.sightings.filter((one) => !own.has(one));
     this.#partingLsn =
       lineage.sharedUntil(other.lineage) ?? laterLsn(lineage.forkLsn, this.#shared.at(-1)?.stopLsn ?? 0n);
+    const witness = other.sightings.at(-1);
+    const last = line.sightings.findLast((one) => one.isWriter && one.lineage.timeline === lineage.timeline);
+    const seenUs =
+      witness && last && !times.history.timelines.forgotten.has(lineage.timeline) ? commitSeenBy(witness, last) : 0;
+    const sinceUs = lineage.timeline < other.lineage.timeline ? witness?.forkedUs : witness?.startedUs;
+    this.#seenCommitUs = seenUs > (sinceUs ?? Infinity) ? seenUs : 0;
     this.#segments = times
       .segments(lineage, this.#partingLsn)
       .filter(({ timeline }) => hasArchive || timeline !== lineage.timeline);
   }
 
   get isEmpty(): boolean {
-    return this.sightings.length === 0 && this.#segments.length === 0;
+    return this.sightings.length === 0 && this.#segments.length === 0 && this.#seenCommitUs === 0;
   }
 
   /** A moment by which it had begun: 0 for one that merely went on, and infinite where nothing shows it. */
@@ -73,7 +81,11 @@ export class Side {
   /** 0 if it has no commit. */
   async lastCommitUs(): Promise<number> {
     const commits = await this.#times.firstCommitsIn(this.#segments.toReversed(), this.#partingLsn);
-    return Math.max(commits?.lastUs ?? 0, (await this.#firstWritten(this.sightings.toReversed()))?.atUs ?? 0);
+    return Math.max(
+      commits?.lastUs ?? 0,
+      this.#seenCommitUs,
+      (await this.#firstWritten(this.sightings.toReversed()))?.atUs ?? 0,
+    );
   }
 
   /** When its WAL last shows a commit or a checkpoint. */

@@ -107,6 +107,13 @@ export function forkedApart({ forkedUs: a }: Fork, { forkedUs: b }: Fork): boole
   return Math.min(a, b) % SECOND_US === 0 ? Math.abs(a - b) >= SECOND_US : a !== b;
 }
 
+/** The last commit that the push of `witness` saw in the directory that `one` is of; 0 if it saw none. */
+export function commitSeenBy({ backup: witness }: Sighting, { backup: one }: Sighting): number {
+  const { sibling } = witness.cluster.origin ?? {};
+  const isThat = sibling?.dir === one.summary.dir && witness.summary.host === one.summary.host;
+  return isThat && sibling.timeline === one.cluster.timeline ? (momentOrNull(sibling.lastCommitAt) ?? 0) : 0;
+}
+
 export function placeOf({ summary: { dir, host } }: ClusterBackup): string {
   return `${dir} on ${host}`;
 }

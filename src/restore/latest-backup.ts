@@ -32,6 +32,7 @@ export async function resolveBackup(
     timeline: undefined,
     named: null,
     carriedBy: carriedIn(job, opened),
+    warn: job.warn,
   });
   const latest = backupsOf(line).at(-1);
   return ofSource.find(({ id }) => id === latest?.id) ?? selected;

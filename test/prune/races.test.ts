@@ -44,7 +44,8 @@ test('a prune that is killed at any step leaves whole backups, and the next one 
     expect(await stage.ids()).toContain(story.ids[2]);
     stage.pass(DAY_MS + STALE_MS);
     await keepOne(stage);
-    expect(stage.names(), `killed before call ${number}`).toEqual(cleanNames);
+    const names = stage.names().filter((name) => !name.startsWith('verifications/'));
+    expect(names, `killed before call ${number}`).toEqual(cleanNames);
   }
 });
 

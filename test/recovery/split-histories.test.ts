@@ -50,7 +50,15 @@ test('with no archive, a pushed test copy never takes the place of production, a
   const quiet = await aside(repo);
   expect((await prune({ repo: quiet, keepLast: 1 })).removed).toMatchObject([{ id: idle.id }]);
 
+  expect(await dryRun()).toMatchObject({
+    id: early.id,
+    warnings: expect.arrayContaining([expect.stringMatching(/data of a sealed copy.*--timeline 1/)]),
+  });
+
+  // On the same host, the copy's push sees the commit before production's does.
   await note(production, 'production');
+  const witness = await backUp(copy);
+  await expect(dryRun()).rejects.toMatchObject({ code: 'TIMELINE_AMBIGUOUS' });
   const second = await backUp();
   const stray = await backUp(copy);
   const refusal = {
@@ -64,7 +72,7 @@ test('with no archive, a pushed test copy never takes the place of production, a
   expect((await dryRun({ timeline: 2 })).id).toBe(stray.id);
 
   const { removed, warnings } = await prune({ repo, keepDaily: 1 });
-  expect(removed.map(({ id }) => id)).toEqual([first.id, idle.id, early.id]);
+  expect(removed.map(({ id }) => id)).toEqual([first.id, idle.id, early.id, witness.id]);
   expect(warnings).toEqual([expect.stringContaining('2 histories')]);
 
   await forget({ repo, timeline: 2 });
@@ -127,12 +135,15 @@ test('a cluster that is moved is one history, and a copy under the same timeline
   const latest = await backUp(moved);
   await backUp(old);
   expect((await dryRun()).id).toBe(latest.id);
+  await backUp(moved);
 
   const clone = await cloneOf(moved);
   await moved.start();
   await note(moved, 'production');
-  const production = await backUp(moved);
   await note(clone, 'test');
+  await backUp(clone);
+  await expect(dryRun()).rejects.toMatchObject({ code: 'BACKUP_AMBIGUOUS' });
+  const production = await backUp(moved);
   const stray = await backUp(clone);
   await expect(dryRun()).rejects.toMatchObject({
     code: 'BACKUP_AMBIGUOUS',

@@ -74,7 +74,9 @@ function partOf(history: ClusterHistory, lines: readonly Line[], timeline: numbe
   const wal = segmentsOn(timeline)
     .filter(({ name }) => !isInherited(name))
     .reverse();
-  if (heirs.length > 0 && going.size + wal.length === 0 && !timelines.forgotten.has(timeline))
+  // A push of an heir may be all that shows that it went on.
+  const isSeen = staying.some(({ cluster }) => cluster.origin?.sibling?.timeline === timeline);
+  if (heirs.length > 0 && going.size + wal.length === 0 && !isSeen && !timelines.forgotten.has(timeline))
     throw needed(timeline, `timeline ${heirs.at(-1)?.lineage.timeline} descends from all that is left of it`, source);
   return {
     ids: [...going].map(({ id }) => id),
