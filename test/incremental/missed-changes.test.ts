@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Reread } from '../../src/backup/incremental/reread.js';
 import { prune, push } from '../../src/index.js';
+import { findWitness, stillStands } from '../../src/postgres/witness.js';
 import { SPAN_BYTES, spanBytes, spansIn } from '../../src/repository/layout.js';
 import { encodeManifest } from '../../src/repository/manifest.js';
 import { restoreAndStart, valueIn, waitUntil } from '../cluster/scenario.js';
@@ -77,6 +78,20 @@ test.runIf(HAS_SUMMARIES)(
     expect(await valueIn(await restoreAndStart(cluster, repo), 'SELECT v FROM t')).toBe('kept');
   },
 );
+
+test.for([
+  ['a checkpoint within the backup', { endLsn: 0x180n, restarts: false }, true],
+  ['a restart after the backup', { endLsn: 0x200n, restarts: true }, true],
+  ['a recovery that ended within the backup', { endLsn: 0x180n, restarts: true }, false],
+] as const)('whether a directory has gone on from a backup, after %s', async ([, { endLsn, restarts }, stands]) => {
+  const summary = (...lsns: bigint[]) =>
+    `pg_wal/summaries/00000001${lsns.map((lsn) => lsn.toString(16).padStart(16, '0')).join('')}.summary`;
+  const dir = await treeOf({ 'postmaster.opts': '', [summary(0n, 0x100n)]: '' });
+  const witness = findWitness(dir, 0x100n);
+  fs.writeFileSync(join(dir, summary(0x100n, endLsn)), '');
+  if (restarts) fs.utimesSync(join(dir, 'postmaster.opts'), 1, 1);
+  expect(stillStands(dir, witness, 0x200n)).toBe(stands);
+});
 
 test('the times of a file that changed while it was read vouch for nothing, should a rollback bring them back', async () => {
   const [dir, repo] = [await treeOf({ quiet: 'text', table: noise(48 * MIB) }), new MemoryStorage()];
