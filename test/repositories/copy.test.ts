@@ -228,6 +228,20 @@ test('a cluster recovers from its copy, and WAL goes along by the rules', async 
   expect((await verify({ repo: late, readers })).problems).toEqual([]);
   const isTrimmed = (place: string) => existsSync(join(place, 'trimmed', first.source, first.id));
   expect([repo, late, early].map(isTrimmed)).toEqual([true, true, false]);
+
+  // WAL in an archive storage class counts on neither side.
+  const cold = new MemoryStorage();
+  await copy({ repo, to: cold, readers });
+  const [object] = namesIn(cold, 'wal/').sort();
+  cold.offline.add(object);
+  for (const sides of [
+    { repo, to: cold },
+    { repo: cold, to: new MemoryStorage() },
+  ]) {
+    const result = await copy({ ...sides, readers });
+    expect(outcomesOf(result)).toEqual(['failed', sides.to === cold ? 'present' : 'copied']);
+    expect(result.problems).toMatchObject([{ repo: cold.url, object, message: expect.stringContaining('GLACIER') }]);
+  }
 });
 
 test('packs alone keep a repository that has lost its marker from getting a new master key', async () => {
