@@ -1,4 +1,5 @@
 // An option that is ignored leaves its default in force: another repository, no key, no dry run.
+import { isDeepStrictEqual } from 'node:util';
 import { closest } from 'fastest-levenshtein';
 import { BackupError } from '../errors.js';
 import type { RepositoryInput } from '../pipeline/repository-input.js';
@@ -53,8 +54,8 @@ export function refuseUnknown(
 }
 
 function repositoriesFor(call: CallName, names: readonly string[], { repo, repos }: Record<string, unknown>): object {
-  if (repo !== undefined && repos !== undefined)
-    throw refusal(`${call} was given both repo and repos`, 'keep one; either takes a list');
+  if (repo !== undefined && repos !== undefined && !isDeepStrictEqual([repo].flat(), [repos].flat()))
+    throw refusal(`${call} was given both repo and repos, which differ`, 'keep one; either takes a list');
   const given = repo === undefined ? repos : repo;
   if (given === undefined) return {};
   const inputs: unknown[] = [given].flat();
