@@ -9,6 +9,7 @@ import { ofSource, selectBackup } from '../repository/select-backup.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
 import { packFlaws } from './backup-flaws.js';
 import { ClosingFiles } from './closing-files.js';
+import { refuseFalseUpgrade } from './false-upgrade.js';
 import { JointBackup } from './joint-backup.js';
 import { JointBackups } from './joint-history.js';
 import type { Repositories } from './repositories.js';
@@ -46,6 +47,8 @@ export async function planRecovery(
     listed = await JointBackups.list(repositories);
   }
   const selected = select(listed, target, options);
+  if ((options.backup ?? 'latest') === 'latest')
+    await refuseFalseUpgrade(listed, ofSource(listed.all, options.source), selected.source);
   const history = await listed.historyOf(selected.source, (backup, error) => {
     if (backup.id === selected.id) throw orPruned(backup, error);
     if (!isMissing(error)) job.warn(`the backup ${backup.id} cannot be used: ${error.message}`);

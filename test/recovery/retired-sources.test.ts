@@ -1,6 +1,10 @@
 import { expect, test } from 'vitest';
+import { prune, push, restore } from '../../src/index.js';
 import { retiredSources } from '../../src/repository/retired-sources.js';
 import { ofSource, selectBackup } from '../../src/repository/select-backup.js';
+import { archiveSegment, newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
+import { newPath } from '../cluster/scenario.js';
+import { type Cluster, startCluster } from '../support/cluster.js';
 
 /** One backup a day in March, of each of these sources in turn. */
 const pushed = (...sources: string[]) =>
@@ -33,4 +37,23 @@ test.each([
 ])('sources that %s are no upgrade', (_, sources) => {
   expect(retiredSources(pushed(...sources)).size).toBe(0);
   expect(() => selectBackup(pushed(...sources))).toThrow(expect.objectContaining({ code: 'SOURCE_AMBIGUOUS' }));
+});
+
+test('a rehearsed upgrade does not take the name while the old cluster goes on, however much is pruned', async () => {
+  const repo = await newRepository();
+  const old = await startArchiving(walPush(repo, '--source main'));
+  const rehearsal = await startCluster({ distinct: true, initdbArgs: ['--wal-segsize=1'] });
+  const backUp = ({ dir }: Cluster) => push({ dir, repos: [repo], source: 'main', readers: 1 });
+  const plan = async () => restore({ dir: await newPath(), repo, source: 'main', dryRun: true });
+  await backUp(old);
+  const { id } = await backUp(rehearsal);
+  expect((await plan()).id).toBe(id);
+
+  await archiveSegment(old);
+  await expect(plan()).rejects.toMatchObject({ code: 'SOURCE_AMBIGUOUS', message: expect.stringContaining('went on') });
+  await backUp(old);
+  await backUp(rehearsal);
+  expect((await prune({ repo, keepLast: 1 })).kept).toContainEqual(
+    expect.objectContaining({ id, reasons: ['parting'] }),
+  );
 });

@@ -3,6 +3,7 @@ import type { OpenedRepository } from '../../pipeline/open-repository.js';
 import { whichHistory } from '../../recovery/choose-history.js';
 import { judgeHistories, liveLines } from '../../recovery/histories.js';
 import { linesOf } from '../../recovery/lines.js';
+import { sharesItsName } from '../../repository/retired-sources.js';
 import { carriedIn } from '../../restore/latest-backup.js';
 import { formatTime } from '../../time-text.js';
 import { isAhead } from './clocks.js';
@@ -65,7 +66,12 @@ export class SourcePrune {
       this.#job.warn(`${message}. The rules hold for each; for a restore, ${hint}`);
     }
     const input = { ...plain, histories: usedHistories(history, judged) };
-    return { ...input, witnesses: await witnessesFor(history, judged, planRetention(input), carriedBy) };
+    const witnesses = await witnessesFor(history, judged, planRetention(input), carriedBy);
+    // Without its first backup, it would seem to have come by its name through an upgrade.
+    const [first] = backups;
+    if (first?.summary.source.name && sharesItsName(await this.#opened.repository.listBackups(), stock.source))
+      witnesses.add(first.id);
+    return { ...input, witnesses };
   }
 
   /** The earlier of this host's time and the store's, so that one clock which is ahead shortens no window. */
