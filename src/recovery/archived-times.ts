@@ -84,7 +84,7 @@ export class ArchivedTimes {
     const archivedAt = timelines.has(name) ? (await timelines.findings.infoIfSound(name))?.archivedAt : undefined;
     const bornUs = archivedAt ? momentOf(archivedAt) : Infinity;
     const lineage = timelines.lineage(timeline);
-    const first = this.segments(lineage, lineage.forkLsn).find((one) => one.timeline === timeline);
+    const [first, ...later] = this.segments(lineage, lineage.forkLsn).filter((one) => one.timeline === timeline);
     const records = first && (await this.#recordsOf(first).catch((error: unknown) => void onlyDamage(error)));
     let earliestUs = bornUs;
     for (const record of records ?? []) {
@@ -93,7 +93,7 @@ export class ArchivedTimes {
       if (event.kind !== 'checkpoint') return Math.min(earliestUs, event.timeUs);
       earliestUs = Math.min(earliestUs, event.timeUs + CONTROL_TIME_RESOLUTION_MS * 1000);
     }
-    return earliestUs;
+    return Math.min(earliestUs, (await this.firstCommitsIn(later, 0n))?.firstUs ?? Infinity);
   }
 
   async #recordsOf(segment: NamedSegment): Promise<Iterable<WalRecord>> {

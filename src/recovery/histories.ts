@@ -89,11 +89,23 @@ async function contest(
   const archivedUs = await old.lastArchivedUs();
   // A replacement can be made ready while the original still takes commits.
   if (Math.max(archivedUs, old.lastSeenUs) > timeUs && (await young.firstCommitUs()) > timeUs) return givesWay;
-  if (wentOn && isWritten) return null;
+  if ((wentOn && isWritten) || (await wereSplitBefore(old, young))) return null;
   const isCopy = isSealedCopy(young, old);
   const isAlive = wentOn || old.lastSeenUs > partedUs || archivedUs > partedUs + SHUTDOWN_US_MAX;
   if (!isWritten && (isAlive || isCopy) && old.line.sightings.length > 0) return givesWay;
   return [old.line, isCopy ? 'replaced by a copy' : 'replaced'];
+}
+
+/** Whether they were both written to on earlier timelines. A rewind to an abandoned timeline is not that. */
+async function wereSplitBefore(old: Side, young: Side): Promise<boolean> {
+  const stintsOf = (side: Side, timelines: readonly number[]): Promise<{ bornUs: number; lastUs: number }[]> =>
+    Promise.all(
+      timelines.map(async (one) => ({ bornUs: await side.bornUs(one), lastUs: await side.lastCommitUs(one) })),
+    );
+  const earlier = young.timelines.filter((timeline) => timeline !== young.line.lineage.timeline);
+  const own = (await stintsOf(young, earlier)).filter(({ lastUs }) => lastUs > 0);
+  const others = own.length > 0 ? await stintsOf(old, old.timelines) : [];
+  return own.some((a) => others.some((b) => Math.max(a.bornUs, b.bornUs) < Math.min(a.lastUs, b.lastUs)));
 }
 
 function isSealedCopy({ sightings }: Side, original: Side): boolean {

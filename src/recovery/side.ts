@@ -42,20 +42,23 @@ export class Side {
     return this.sightings.length === 0 && this.#segments.length === 0 && this.#seenCommitUs === 0;
   }
 
-  /** A moment by which it had begun: 0 for one that merely went on, and infinite where nothing shows it. */
-  async bornUs(): Promise<number> {
+  /** Those of its timelines on which it has something of its own, in order. */
+  get timelines(): number[] {
+    const own = [...this.#segments, ...this.sightings.map(({ lineage }) => lineage)].map(({ timeline }) => timeline);
+    return [...new Set(own)].sort((a, b) => a - b);
+  }
+
+  /** A moment by which it was on a timeline: 0 where it merely went on, and infinite where nothing shows it. */
+  async bornUs(timeline = this.line.lineage.timeline): Promise<number> {
     const { lineage, hasArchive } = this.line;
-    const timelines = [...lineage.ancestorsOf(lineage.timeline).map(({ timeline }) => timeline), lineage.timeline];
-    const begun = timelines.filter((timeline) => this.#other.lineage.endOf(timeline) === undefined);
-    for (const timeline of begun) {
+    if (this.#other.lineage.endOf(timeline) === undefined) {
       const seen = this.sightings.filter((one) => one.lineage.timeline === timeline);
       const archivedUs = hasArchive || timeline !== lineage.timeline ? await this.#times.birthOf(timeline) : Infinity;
       // A standby's data can be older than its timeline.
       const times = seen.map(({ forkedUs, atUs, isWriter }) => forkedUs ?? (isWriter ? atUs : Infinity));
-      const bornUs = times.reduce((a, b) => Math.min(a, b), archivedUs);
-      if (bornUs < Infinity) return bornUs;
+      return times.reduce((a, b) => Math.min(a, b), archivedUs);
     }
-    if (begun.length > 0) return Infinity;
+    if (timeline !== lineage.timeline) return 0;
 
     const [first] = this.sightings;
     const isLower = lineage.timeline < this.#other.lineage.timeline;
@@ -72,20 +75,19 @@ export class Side {
     return Math.min(forkedUs ?? Infinity, madeUs ?? runUs);
   }
 
-  /** Infinite if it has no commit. That of a backup is taken to be at the backup's end. */
+  /** On its last timeline; infinite if it has no commit there. That of a backup is taken to be at the backup's end. */
   async firstCommitUs(): Promise<number> {
-    const commits = await this.#times.firstCommitsIn(this.#segments, this.#partingLsn);
-    return Math.min(commits?.firstUs ?? Infinity, (await this.#firstWritten(this.sightings))?.atUs ?? Infinity);
+    const { segments, sightings } = this.#on(this.line.lineage.timeline);
+    const commits = await this.#times.firstCommitsIn(segments, this.#partingLsn);
+    return Math.min(commits?.firstUs ?? Infinity, (await this.#firstWritten(sightings))?.atUs ?? Infinity);
   }
 
-  /** 0 if it has no commit. */
-  async lastCommitUs(): Promise<number> {
-    const commits = await this.#times.firstCommitsIn(this.#segments.toReversed(), this.#partingLsn);
-    return Math.max(
-      commits?.lastUs ?? 0,
-      this.#seenCommitUs,
-      (await this.#firstWritten(this.sightings.toReversed()))?.atUs ?? 0,
-    );
+  /** On one of its timelines, or on any; 0 if it has no commit there. */
+  async lastCommitUs(timeline?: number): Promise<number> {
+    const { segments, sightings } = this.#on(timeline);
+    const commits = await this.#times.firstCommitsIn(segments.reverse(), this.#partingLsn);
+    const written = await this.#firstWritten(sightings.reverse());
+    return Math.max(commits?.lastUs ?? 0, written?.atUs ?? 0, timeline === undefined ? this.#seenCommitUs : 0);
   }
 
   /** When its WAL last shows a commit or a checkpoint. */
@@ -97,6 +99,13 @@ export class Side {
   /** When its primary was last backed up while it ran. */
   get lastSeenUs(): number {
     return this.sightings.findLast(({ backup }) => backup.cluster.role === 'primary')?.atUs ?? 0;
+  }
+
+  #on(timeline: number | undefined): { segments: NamedSegment[]; sightings: Sighting[] } {
+    return {
+      segments: this.#segments.filter((one) => (timeline ?? one.timeline) === one.timeline),
+      sightings: this.sightings.filter(({ lineage }) => (timeline ?? lineage.timeline) === lineage.timeline),
+    };
   }
 
   /** The first of these that holds a commit which neither the backup before it nor the archive has. */
