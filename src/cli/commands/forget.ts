@@ -23,7 +23,8 @@ export const forgetCommand: Command = {
     // A variable or a file says where to look, but never what to delete.
     const timeline = flags.timeline === undefined ? undefined : settings.timeline;
     const isWhole = backup === undefined && timeline === undefined;
-    const source = isWhole && flags.source === undefined ? undefined : settings.source;
+    const source =
+      isWhole && (flags.source === undefined || settings.timeline !== undefined) ? undefined : settings.source;
     const repo = onlyRepository(settings.repo);
     const result = await forget({ ...settings, repo, source, timeline, backup, signal, onWarning });
     const lines = [
