@@ -2,6 +2,9 @@
 import { type BackupError, hasCode, toBackupError } from '../errors.js';
 import { type Job, runJob } from '../pipeline/job.js';
 import type { OpenedRepository } from '../pipeline/open-repository.js';
+import type { ListedBackup } from '../repository/repository.js';
+import { retiredSources } from '../repository/retired-sources.js';
+import { isClusterSource } from '../repository/source-identity.js';
 import { planRecovery, type RecoveryPlan } from '../restore/recovery-plan.js';
 import { Repositories } from '../restore/repositories.js';
 import { formatMoment, momentOf } from '../wal/moments.js';
@@ -25,18 +28,36 @@ export interface Forecast {
   readonly plan: RecoveryPlan | null;
 }
 
+export interface Asking {
+  readonly source: string;
+  /** What a user would give as --source. */
+  readonly askedAs: string;
+}
+
+/** A cluster in use is asked for by its name, if it has one, and that can be refused where its identifier is not. */
+export function askingFor(source: string, listed: readonly ListedBackup[]): Asking {
+  const isByName =
+    isClusterSource(source) && listed.some((one) => one.source === source) && !retiredSources(listed).has(source);
+  return { source, askedAs: isByName ? source.slice(source.indexOf('.') + 1) : source };
+}
+
 /** Of repositories that have answered. A refusal is a result, and only an outage rejects. */
 export async function forecastRestore(
   { signal }: Job,
   opened: readonly OpenedRepository[],
-  source: string,
+  { source, askedAs }: Asking,
   nowMs: number,
 ): Promise<Forecast> {
   try {
     // In a job of its own, since its warnings are about a restore that is not happening.
     return await runJob({ signal }, async (job) => {
       const repositories = Repositories.answered(job, opened);
-      const plan = await planRecovery(job, repositories, { kind: 'end', value: null }, { source, dryRun: true });
+      const plan = await planRecovery(
+        job,
+        repositories,
+        { kind: 'end', value: null },
+        { source: askedAs, dryRun: true },
+      );
       return { plan, outlook: await outlookOf(plan, nowMs) };
     });
   } catch (error) {

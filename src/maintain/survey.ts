@@ -11,7 +11,7 @@ import { type VerifyRecord, verifications } from '../repository/verifications.js
 import { type ClusterHistory, type DescribedBackup, describeBackups, loadHistories } from '../wal/cluster-history.js';
 import type { ArchivedFile, ListedArchive } from '../wal/wal-archive.js';
 import { type BackupFault, notedFaults, objectFault, packFaults } from './backup-faults.js';
-import { type Forecast, forecastRestore } from './outlook.js';
+import { type Asking, askingFor, type Forecast, forecastRestore } from './outlook.js';
 import { describeRecovery, type RecoverySpans } from './recovery-spans.js';
 import { stillDamaged } from './verify-result.js';
 
@@ -21,8 +21,7 @@ interface SurveyedBackup extends DescribedBackup {
   readonly faults: readonly BackupFault[];
 }
 
-export interface Survey extends Forecast, RecoverySpans {
-  readonly source: string;
+export interface Survey extends Asking, Forecast, RecoverySpans {
   /** Oldest first. */
   readonly backups: readonly SurveyedBackup[];
   /** The newest of the history that a restore follows. A copy's later ones do not count. */
@@ -55,7 +54,8 @@ export async function surveySource(job: Job, opened: OpenedRepository, scope: Sc
   const { source, archives, isThorough, nowMs, warn } = scope;
   const listed = scope.listed.filter((backup) => backup.source === source);
   const unusable: Survey['unusable'][number][] = await lostBackups(repository, source);
-  const forecast = await forecastRestore(job, [opened], source, nowMs);
+  const asking = askingFor(source, scope.listed);
+  const forecast = await forecastRestore(job, [opened], asking, nowMs);
   // What the plan has read serves again, unless it had to leave something out.
   const planned = forecast.plan?.history?.backups.length === listed.length ? forecast.plan.history : null;
   const described =
@@ -99,7 +99,7 @@ export async function surveySource(job: Job, opened: OpenedRepository, scope: Sc
   const replayed = new Set(legs.flatMap(({ name, isCarried }) => (isCarried ? [] : name)));
   const sizes = [...packs.values(), ...[...listed, ...files].map(({ bytes }) => bytes)];
   return {
-    source,
+    ...asking,
     ...forecast,
     ...(history ? await describeRecovery(history, warn) : { recoverable: [], gaps: [] }),
     backups,

@@ -75,11 +75,11 @@ async function forecastAll(job: Job, checked: readonly CheckedRepository[], nowM
   const [outage] = checked.flatMap(({ outage }) => outage ?? []);
   const opened = checked.flatMap(({ opened }) => opened ?? []);
   const forecasts: Forecast[] = [];
-  for (const source of [...new Set(live.map(({ shown }) => shown.source))].sort()) {
+  for (const [source, asking] of new Map(live.map(({ survey }) => [survey.source, survey]))) {
     forecasts.push(
       outage
         ? { plan: null, outlook: refusedOutlook(source, outage) }
-        : await forecastRestore(job, opened, source, nowMs),
+        : await forecastRestore(job, opened, asking, nowMs),
     );
   }
   return forecasts;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { prune, push, restore } from '../../src/index.js';
+import { prune, push, restore, status } from '../../src/index.js';
 import { retiredSources } from '../../src/repository/retired-sources.js';
 import { ofSource, selectBackup } from '../../src/repository/select-backup.js';
 import { archiveSegment, newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
@@ -48,9 +48,15 @@ test('a rehearsed upgrade does not take the name while the old cluster goes on, 
   await backUp(old);
   const { id } = await backUp(rehearsal);
   expect((await plan()).id).toBe(id);
+  expect(await status({ repo })).toMatchObject({
+    ok: true,
+    restores: [{ backup: id }],
+    repos: [{ sources: [{ retiredBy: expect.stringMatching(/\.main$/) }, { retiredBy: null }] }],
+  });
 
   await archiveSegment(old);
   await expect(plan()).rejects.toMatchObject({ code: 'SOURCE_AMBIGUOUS', message: expect.stringContaining('went on') });
+  expect((await status({ repo })).problems).toMatchObject([{ check: 'restore-refused' }]);
   await backUp(old);
   await backUp(rehearsal);
   expect((await prune({ repo, keepLast: 1 })).kept).toContainEqual(
