@@ -21,12 +21,10 @@ export const forgetCommand: Command = {
   async run([backup], settings, { signal, onWarning }, _note, { flags }) {
     const { forget } = await import('../../index.js');
     // A variable or a file says where to look, but never what to delete.
-    const timeline = flags.timeline === undefined ? undefined : settings.timeline;
-    const isWhole = backup === undefined && timeline === undefined;
-    const source =
-      isWhole && (flags.source === undefined || settings.timeline !== undefined) ? undefined : settings.source;
+    const isWhole = backup === undefined && settings.timeline === undefined;
+    const source = isWhole && flags.source === undefined ? undefined : settings.source;
     const repo = onlyRepository(settings.repo);
-    const result = await forget({ ...settings, repo, source, timeline, backup, signal, onWarning });
+    const result = await forget({ ...settings, repo, source, backup, signal, onWarning });
     const lines = [
       ...result.removed.map(
         ({ id }) => `${result.dryRun ? 'Would forget' : 'Forgot'} backup ${id} of ${result.source}`,
