@@ -27,7 +27,15 @@ test('a gap is shown by list, named by verify, and stops a restore unless it is 
 
   const { recoverable, gaps } = await list({ repo });
   expect(gaps).toEqual([
-    { source: first.source, timeline: 1, firstMissing: segment, lastMissing: segment, cause: 'missing' },
+    {
+      source: first.source,
+      timeline: 1,
+      firstMissing: segment,
+      lastMissing: segment,
+      cause: 'missing',
+      from: recoverable[0].to,
+      to: recoverable[1].from,
+    },
   ]);
   expect(recoverable).toMatchObject([{ from: first.postgres.stopTime }, { from: second.postgres.stopTime }]);
   expect(parseMoment(recoverable[0].to)).toBeLessThanOrEqual(parseMoment(steps[0].time));
