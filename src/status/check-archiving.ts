@@ -69,11 +69,11 @@ export async function checkArchiving(
   const findings = await findClash(server, stored, signal);
   const [first] = lacking;
   if (first?.isDone) {
-    const names = lacking.length === 1 ? `segment ${first.name}` : `${lacking.length} segments, from ${first.name} on,`;
+    const names = lacking.length === 1 ? `segment ${first.name},` : `${lacking.length} segments, from ${first.name} on,`;
     findings.push({
       check: 'wal-lost',
-      message: `the server counts ${names} as archived, and the archive lacks that WAL`,
-      hint: `see that archive_command stores here, under this --source, and that nothing deletes from the archive; then take a backup`,
+      message: `the server is done with ${names} and the archive lacks that WAL`,
+      hint: 'take a backup; if this comes back, see that archive_command stores here, under this --source, and that nothing deletes from the archive',
     });
   } else if (first) {
     const message = `the server finished segment ${first.name} without archiving it`;

@@ -44,6 +44,6 @@ export async function checkServer(
       hint: 'if this server is the real one, take a backup of it now; if it is a copy, run status on the original',
     });
   }
-  if (first === 'unknown') return { findings, lossSeconds: null };
+  if (first === 'unknown' || (first === 'none' && !isOwnPast)) return { findings, lossSeconds: null };
   return { findings, lossSeconds: first === 'none' ? 0 : Math.max(0.001, Math.round(nowMs - first / 1000) / 1000) };
 }

@@ -45,8 +45,9 @@ export async function readSources(
     return wanted === undefined ? ids : matchSources(ids, wanted);
   };
   const listed = await repository.listBackups();
-  // Only a listing of all the WAL shows a source that archives but has no backup.
-  const archives = wanted !== undefined && pick(listed).length > 0 ? undefined : await listArchives(repository);
+  // Only a listing of all the WAL shows a source that archives but has no backup, as one does right after pg_upgrade.
+  const isKnown = listed.some(({ source }) => source === wanted);
+  const archives = isKnown ? undefined : await listArchives(repository);
 
   const retired = retiredSources(isOfDirectory ? [] : listed);
   const facts: SourceFacts[] = [];

@@ -51,6 +51,8 @@ export const listCommand: Command = {
 
 function describeBackups({ backups }: ListResult): string[] {
   if (backups.length === 0) return ['No backups. Take one with: direct-backup push DIR'];
+  const placeOf = ({ host, dir }: ListResult['backups'][number]): string => `${host}:${dir}`;
+  const showsPlaces = new Set(backups.map(placeOf)).size > 1;
   const rows = backups.map((backup) => [
     backup.id,
     backup.source,
@@ -59,8 +61,10 @@ function describeBackups({ backups }: ListResult): string[] {
     formatBytes(backup.bytesTotal),
     formatBytes(backup.bytesStored),
     backup.postgres ? `PostgreSQL ${backup.postgres.version}, timeline ${backup.postgres.timeline}` : 'directory',
+    ...(showsPlaces ? [placeOf(backup)] : []),
   ]);
-  return formatTable([['ID', 'SOURCE', 'KIND', 'FINISHED (UTC)', 'SIZE', 'STORED', 'CONTENT'], ...rows], [4, 5]);
+  const titles = ['ID', 'SOURCE', 'KIND', 'FINISHED (UTC)', 'SIZE', 'STORED', 'CONTENT'];
+  return formatTable([showsPlaces ? [...titles, 'FROM'] : titles, ...rows], [4, 5]);
 }
 
 function describeSpans({ recoverable }: ListResult): string[] {

@@ -81,6 +81,14 @@ function adviseOn(problems: readonly Problem[]): string[] {
       'To give the backup up instead, run: direct-backup forget ID',
     ];
   }
+  const isPast = ({ backups, times }: Problem): boolean =>
+    backups.length === 0 && times.length > 0 && times.every(({ to }) => to !== null);
+  if (problems.every(isPast)) {
+    return [
+      'Every backup is whole, and only those times are lost. This ends when prune deletes the backups before them.',
+      'Unless the server archived nothing then, as before `direct-backup adopt`, check the storage.',
+    ];
+  }
   const cures = problems.map(({ cure }) => cure);
   if (cures.includes('full push')) {
     return [
