@@ -6,6 +6,7 @@ import { ARCHIVE_STATUS_PATH } from '../postgres/archive-status.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { inspectDataDirectory } from '../postgres/data-directory.js';
 import { readSeal } from '../postgres/seal.js';
+import { historyName } from '../postgres/timeline-history.js';
 import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
 import type { Repository } from '../repository/repository.js';
 import { describeBackups, loadHistories } from '../wal/cluster-history.js';
@@ -142,7 +143,9 @@ async function worthKeeping(
     backups: backups.map(({ id, cluster }) => ({ ...cluster, id, keepsOwnWalOnly: timelines.trimmed.has(cluster) })),
   });
   const unwanted = new Set(doomed);
-  const isForgotten = (timeline: number): boolean => timeline !== cluster.timeline && timelines.forgotten.has(timeline);
+  const isForgotten = (timeline: number): boolean =>
+    timeline !== cluster.timeline &&
+    (timelines.forgotten.has(timeline) || (timelines.spent.has(timeline) && !timelines.has(historyName(timeline))));
   return names.filter((name) => !unwanted.has(name) && !isForgotten(timelineOf(name)));
 }
 

@@ -3,6 +3,7 @@ import { hostname } from 'node:os';
 import { BackupError } from '../errors.js';
 import type { ClusterInfo, Sibling } from '../postgres/cluster-info.js';
 import { type DataDirectory, inspectDataDirectory } from '../postgres/data-directory.js';
+import { isAlive, readPostmaster } from '../postgres/postmaster-pid.js';
 import { segmentState } from '../postgres/wal-segment.js';
 import type { Summary } from '../repository/manifest.js';
 import type { Destination } from './destination.js';
@@ -20,11 +21,22 @@ export async function withSibling(
   const { opened, newest, job } = destinations.find((one) => one.newest && !one.job.signal.aborted) ?? {};
   if (!postgres?.origin || postgres.role === 'standby' || !opened || !newest || !job) return postgres;
   // The backup is whole without it, and that directory may be gone or closed to this user.
-  const sibling = await opened.repository
+  const seen = await opened.repository
     .readSummary(newest)
-    .then((previous) => findSibling(previous, dir, job.signal))
+    .then(async (previous) => ({
+      sibling: await findSibling(previous, dir, job.signal),
+      isAlone: (await isOtherDown(previous, dir)) || undefined,
+    }))
     .catch((error: unknown) => (error instanceof BackupError ? undefined : Promise.reject(error)));
-  return sibling ? { ...postgres, origin: { ...postgres.origin, sibling } } : postgres;
+  return { ...postgres, origin: { ...postgres.origin, ...seen } };
+}
+
+async function isOtherDown({ host, dir, postgres }: Summary, ownDir: string): Promise<boolean> {
+  if (host !== hostname()) return false;
+  const other = dir === ownDir ? postgres?.origin?.sibling?.dir : dir;
+  if (other === undefined) return postgres?.origin?.isAlone ?? false;
+  const postmaster = await readPostmaster(other);
+  return postmaster === null || !isAlive(postmaster);
 }
 
 async function findSibling(

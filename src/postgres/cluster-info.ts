@@ -61,6 +61,8 @@ export interface Origin {
   readonly nextXid: string;
   /** It is a restored copy that nobody has made the original. */
   readonly isSealed: boolean;
+  /** The directory that the source was pushed from before this one is on the same host, and stopped or gone. */
+  readonly isAlone?: boolean | undefined;
   readonly sibling?: Sibling | undefined;
 }
 

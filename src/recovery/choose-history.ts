@@ -1,5 +1,6 @@
 import { BackupError } from '../errors.js';
 import { shellWord } from '../io/shell-word.js';
+import { adoptCommandFor } from '../postgres/seal.js';
 import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
 import { describeMoment } from '../wal/moments.js';
 import { ArchivedTimes } from './archived-times.js';
@@ -77,16 +78,26 @@ export async function whichHistory(history: ClusterHistory, lines: readonly Line
     const newest = sightings.at(-1)?.backup.id;
     descriptions.push(await describe(side));
     choices.push(sharesNumber(side) && newest ? `--backup ${newest}` : `--timeline ${lineage.timeline}`);
-    const more = ids.length > IDS_SHOWN_MAX ? ' and the earlier ones of that directory' : '';
+    const more = ids.length > IDS_SHOWN_MAX ? ' and the same for its earlier backups' : '';
+    const commands = ids.slice(-IDS_SHOWN_MAX).map((id) => `direct-backup forget ${id}`);
+    const own = side.sightings.at(-1)?.backup;
     if (!sharesNumber(side)) partings.push(`${forget} --timeline ${lineage.timeline}\``);
-    else if (ids.length > 0)
-      partings.push(`\`direct-backup forget ID\` for ${ids.slice(-IDS_SHOWN_MAX).join(', ')}${more}`);
+    else if (own) partings.push(`\`${commands.join(' && ')}\`${more} (${placeOf(own)})`);
   }
+  const lastCommits = await Promise.all(sides.map((side) => side.lastCommitUs()));
+  const sealed = sides
+    .map(({ sightings }) => sightings.at(-1)?.backup)
+    .findLast((one) => one?.cluster.origin?.isSealed);
+  const isQuiet = sealed !== undefined && lastCommits.includes(0);
+  const what = isQuiet ? 'may be in use, of which one is a sealed copy' : 'were written to after they parted';
+  const adopting = sealed
+    ? `; if the copy has replaced the original, run \`${adoptCommandFor(sealed.summary.dir)}\` and push it`
+    : '';
   return new BackupError(
     sides.some(sharesNumber) ? 'BACKUP_AMBIGUOUS' : 'TIMELINE_AMBIGUOUS',
-    `${lines.length} histories of ${history.source} were written to after they parted: ${descriptions.join('; ')}`,
+    `${lines.length} histories of ${history.source} ${what}: ${descriptions.join('; ')}`,
     {
-      hint: `choose with ${choices.join(' or ')}; then stop the stray copy or give it its own --source, and delete what it stored with ${partings.join(' or ')}`,
+      hint: `choose with ${choices.join(' or ')}; then stop the stray copy or give it its own --source, and delete what it stored with ${partings.join(' or ')}${isQuiet ? adopting : ''}`,
     },
   );
 }
@@ -96,6 +107,7 @@ async function describe(side: Side): Promise<string> {
   const last = sightings.findLast((one) => one.lineage.timeline === lineage.timeline);
   const [bornUs, lastUs] = [await side.bornUs(), await side.lastCommitUs()];
   const place = last ? `of ${placeOf(last.backup)}` : 'which has only WAL';
+  if (lastUs === 0) return `timeline ${lineage.timeline}, ${place}, shows no commit of its own yet`;
   const since = bornUs > 0 && bornUs < Infinity ? ` from ${describeMoment(bornUs)}` : '';
   return `timeline ${lineage.timeline}, ${place}, goes${since} to ${describeMoment(lastUs)}`;
 }

@@ -11,7 +11,7 @@ const SHUTDOWN_US_MAX = 60_000_000;
 /**
  * - `live`: nothing has replaced it. Two such are a split.
  * - `replaced`: another began after its last commit, as in a failover or a rewind.
- * - `replaced by a copy`: the same, but the other is a sealed copy elsewhere, so this one may just be quiet.
+ * - `replaced by a copy`: the same, but the other is a sealed copy elsewhere, and this one may only be down for a while.
  * - `idle`: it branched off, and has no commit while the other is alive; or it was given up with `forget`.
  */
 export type Standing = 'live' | 'replaced' | 'replaced by a copy' | 'idle';
@@ -93,6 +93,8 @@ async function contest(
   const isCopy = isSealedCopy(young, old);
   const isAlive = wentOn || old.lastSeenUs > partedUs || archivedUs > partedUs + SHUTDOWN_US_MAX;
   if (!isWritten && (isAlive || isCopy) && old.line.sightings.length > 0) return givesWay;
+  // Nobody has said that the copy replaces it, and it may have commits that no push has shown yet.
+  if (isCopy && !young.sightings.at(-1)?.backup.cluster.origin?.isAlone) return null;
   return [old.line, isCopy ? 'replaced by a copy' : 'replaced'];
 }
 

@@ -91,7 +91,11 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
     way,
     end: stop,
     endTimeline: Math.max(way.lineage.timelineOfSegment(stop.record.endLsn), backup.cluster.timeline),
-    highestTimeline: Math.max(...timelines.numbers(backups.map(({ cluster }) => cluster)), ...timelines.forgotten),
+    highestTimeline: Math.max(
+      ...timelines.numbers(backups.map(({ cluster }) => cluster)),
+      ...timelines.forgotten,
+      ...timelines.spent,
+    ),
     hasRecords,
     isForeign,
     segments: target.kind === 'backup-end' || !hasRecords ? 0 : fetched.length,

@@ -50,6 +50,11 @@ export function markPrefix(kind: MarkKind, source: string): string {
   return `${kind}/${source}/`;
 }
 
+/** Whether a `trimmed` mark is on a timeline's history file, or on its number as that file's name has it. */
+export function isTimelineMark(subject: string): boolean {
+  return /^[0-9A-F]{8}(\.history)?$/.test(subject);
+}
+
 export function keysPrefix(repositoryId: string): string {
   return `${KEYS_PREFIX}${repositoryId}/`;
 }

@@ -39,6 +39,7 @@ const Origin = v.object({
   ancestors: v.pipe(v.array(v.object({ timeline: Uint32, endLsn: Lsn })), v.readonly()),
   nextXid: Decimal,
   isSealed: v.boolean(),
+  isAlone: v.optional(v.boolean()),
   sibling: v.optional(
     v.object({ dir: AbsolutePath, timeline: Uint32, nextXid: v.nullable(Decimal), lastCommitAt: v.nullable(Time) }),
   ),

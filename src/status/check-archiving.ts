@@ -1,8 +1,5 @@
 // Whether what a server writes still arrives in the archive that it used to feed.
 import { join } from 'node:path';
-import { findPostmaster } from '../backpressure/find-service.js';
-import { allPids, readProcesses, titleOf } from '../backpressure/process-table.js';
-import { parseTitle, prefixOf } from '../backpressure/titles.js';
 import { namesRepository } from '../backup/sources/archive-proof.js';
 import { ClusterArchive } from '../backup/sources/cluster-archive.js';
 import { listNames } from '../io/live-files.js';
@@ -17,10 +14,12 @@ import type { ClusterHistory } from '../wal/cluster-history.js';
 import type { NamedSegment } from '../wal/gaps.js';
 import type { ArchivedFile, WalArchive } from '../wal/wal-archive.js';
 import type { Finding } from './report.js';
+import { runsWithout } from './server-processes.js';
 import type { ServerWal } from './server-wal.js';
 
 /** A standby marks what it receives as done, and its primary's archiver may be this far behind. */
 const STANDBY_GRACE_MS = 600_000;
+const OWN_SOURCE = 'give this server a --source of its own in archive_command and push, and take a backup';
 const DOES_NOTHING = /^\s*((\/usr)?\/bin\/)?(true|:|exit 0|cd \.)?\s*(#.*)?$/;
 
 /** The server's source in one repository. */
@@ -61,7 +60,7 @@ export async function checkArchiving(
     const why = isModeOff ? 'archive_mode is off' : 'its archive_command stores nothing';
     return [{ check: 'archiving-off', message: `this source used to archive its WAL, and now ${why}`, hint }];
   }
-  if (await runsWithoutArchiver(server.cluster.dir)) {
+  if (await runsWithout(server.cluster.dir, 'archiver')) {
     const message = 'the server runs with no archiver, since archive_mode was off when it started';
     return [{ check: 'archiving-off', message, hint: 'restart the server, then take a backup' }];
   }
@@ -69,7 +68,8 @@ export async function checkArchiving(
   const findings = await findClash(server, stored, signal);
   const [first] = lacking;
   if (first?.isDone) {
-    const names = lacking.length === 1 ? `segment ${first.name},` : `${lacking.length} segments, from ${first.name} on,`;
+    const names =
+      lacking.length === 1 ? `segment ${first.name},` : `${lacking.length} segments, from ${first.name} on,`;
     findings.push({
       check: 'wal-lost',
       message: `the server is done with ${names} and the archive lacks that WAL`,
@@ -80,19 +80,6 @@ export async function checkArchiving(
     findings.push({ check: 'archiving-off', message, hint });
   }
   return findings;
-}
-
-/** False unless its processes can be seen from here. Only a primary has a WAL writer. */
-async function runsWithoutArchiver(dir: string): Promise<boolean> {
-  const postmaster = await findPostmaster(dir, '/proc');
-  if (!postmaster) return false;
-  const children = [...readProcesses(allPids('/proc'), '/proc').values()].filter(
-    ({ parent }) => parent === postmaster.pid,
-  );
-  const titles = children.map(({ pid }) => titleOf(pid, '/proc'));
-  const prefix = prefixOf(titles);
-  const roles = titles.map((title) => parseTitle(title, prefix)).map((title) => title.kind === 'server' && title.role);
-  return roles.includes('walwriter') && !roles.includes('archiver');
 }
 
 /** The segments that the server is finished with, that wait for no archiver, and that no archive has. */
@@ -156,7 +143,9 @@ async function findClash(server: ServerWal, stored: readonly StoredWal[], signal
     findings.push({
       check: 'wal-clash',
       message: `${url} has ${clash} with other content than the server's, so archiving cannot get past it`,
-      hint: 'a second server archives as this source, this one was put back to a snapshot, or that object is damaged; give this server a --source of its own in archive_command and push, and take a backup',
+      hint: isHistoryName(clash)
+        ? `another copy has taken this timeline's number; if that is the stray one, stop it, run \`direct-backup forget --timeline ${server.lineage.timeline}\` and take a backup; otherwise ${OWN_SOURCE}`
+        : `a second server archives as this source, this one was put back to a snapshot, or that object is damaged; ${OWN_SOURCE}`,
     });
   }
   return findings;

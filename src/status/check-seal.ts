@@ -1,8 +1,10 @@
 import { settingsOnDisk } from '../postgres/config-discovery.js';
 import { isOff } from '../postgres/config-syntax.js';
-import { adoptCommandFor, readSeal } from '../postgres/seal.js';
+import { adoptCommandFor, readSeal, settingIn } from '../postgres/seal.js';
+import { mayHaveSubscriptions } from '../postgres/subscription-catalog.js';
 import { archiveCommandOf } from './check-archiving.js';
 import type { Finding } from './report.js';
+import { runsWithout } from './server-processes.js';
 
 /** For a primary. Null unless the seal of a restore keeps it from something that the original did. */
 export async function checkSeal(
@@ -21,4 +23,13 @@ export async function checkSeal(
   const message = `${dir} is a sealed copy from a restore, so it runs with no ${held.join(' and no ')}`;
   const hint = `if it has replaced the original, run \`${adoptCommandFor(dir)}\`; if not, check the original`;
   return { finding: { check: 'sealed', message, hint }, holdsArchiving };
+}
+
+/** For a copy that was adopted and not yet restarted. */
+export async function checkSubscriptions(dir: string): Promise<Finding[]> {
+  if (!(await mayHaveSubscriptions(dir)) || !(await runsWithout(dir, 'logical replication launcher'))) return [];
+  const settings = await settingsOnDisk(dir);
+  if (!settings || isOff(settingIn(settings, 'max_logical_replication_workers'))) return [];
+  const message = 'the server still runs no subscriptions, since they were off when it started';
+  return [{ check: 'sealed', message, hint: 'restart the server' }];
 }

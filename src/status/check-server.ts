@@ -3,7 +3,7 @@ import type { DataDirectory } from '../postgres/data-directory.js';
 import { formatLsn } from '../postgres/lsn.js';
 import type { Replay } from '../recovery/plan.js';
 import { checkArchiving, hasArchived, type StoredWal } from './check-archiving.js';
-import { checkSeal } from './check-seal.js';
+import { checkSeal, checkSubscriptions } from './check-seal.js';
 import type { Finding } from './report.js';
 import { ServerWal } from './server-wal.js';
 import { firstCommitFrom } from './unsaved-commits.js';
@@ -25,7 +25,7 @@ export async function checkServer(
   const server = await ServerWal.read(cluster);
   // A standby neither archives nor subscribes until it is promoted.
   const sealed = server.isStandby ? null : await checkSeal(cluster.dir, stored.some(hasArchived));
-  const findings = sealed ? [sealed.finding] : [];
+  const findings = sealed ? [sealed.finding] : await checkSubscriptions(cluster.dir);
   if (!sealed?.holdsArchiving) findings.push(...(await checkArchiving(server, stored, nowMs, signal)));
   if (!replay || server.isStandby) return { findings, lossSeconds: null };
 

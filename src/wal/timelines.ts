@@ -6,6 +6,7 @@ import { summarizeSegment, type WalSummary } from '../postgres/wal-scan.js';
 import { joins } from '../postgres/wal-seam.js';
 import { isHistoryName, parseSegmentName, segmentName, segmentsBetween } from '../postgres/wal-segment.js';
 import { DamageError, OfflineError } from '../repository/damage.js';
+import { isTimelineMark } from '../repository/layout.js';
 import { describeGap, type Gap, type GapCause, type NamedSegment } from './gaps.js';
 import { Lineage } from './lineage.js';
 import { SegmentFindings, type WalReader } from './segment-findings.js';
@@ -45,8 +46,10 @@ export class Timelines {
   readonly damagedHistories: DamageError[] = [];
   /** The backups that keep only their own WAL, since prune has deleted what followed. */
   readonly trimmed = new Set<ClusterInfo>();
-  /** The timelines that were given up with `forget`. Their history files stay. */
+  /** The timelines that were given up with `forget`, and whose history files stay. */
   readonly forgotten = new Set<number>();
+  /** The numbers of those that left nothing. A restore takes none of them, but a promoted standby may. */
+  readonly spent = new Set<number>();
   readonly #names: ReadonlySet<string>;
   readonly #lineages = new Map<number, Lineage>();
   /** What a name means depends on the size of segments, which pg_resetwal can change. Each list is by position. */
@@ -69,9 +72,10 @@ export class Timelines {
     }
   }
 
-  /** `forget` gives the `trimmed` mark to the history file of a timeline. */
+  /** `forget` gives the `trimmed` mark to the history file of a timeline, or to its number. */
   noteForgotten(trimmed: Iterable<string>): void {
-    for (const name of trimmed) if (isHistoryName(name)) this.forgotten.add(Number.parseInt(name, 16));
+    for (const name of trimmed)
+      if (isTimelineMark(name)) (isHistoryName(name) ? this.forgotten : this.spent).add(Number.parseInt(name, 16));
   }
 
   has(name: string): boolean {

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { forget, list, pin, prune, restore } from '../../src/index.js';
+import { adopt, forget, list, pin, prune, restore } from '../../src/index.js';
 import { decodeManifest, encodeManifest } from '../../src/repository/manifest.js';
 import { archivedFiles, ownedDir } from '../cluster/archive-push-scenario.js';
 import { catchUp, newPath } from '../cluster/scenario.js';
@@ -50,9 +50,9 @@ test('with no archive, a pushed test copy never takes the place of production, a
   const quiet = await aside(repo);
   expect((await prune({ repo: quiet, keepLast: 1 })).removed).toMatchObject([{ id: idle.id }]);
 
-  expect(await dryRun()).toMatchObject({
-    id: early.id,
-    warnings: expect.arrayContaining([expect.stringMatching(/data of a sealed copy.*--timeline 1/)]),
+  await expect(dryRun()).rejects.toMatchObject({
+    code: 'TIMELINE_AMBIGUOUS',
+    hint: expect.stringContaining(`adopt ${copy.dir}`),
   });
 
   // On the same host, the copy's push sees the commit before production's does.
@@ -80,8 +80,14 @@ test('with no archive, a pushed test copy never takes the place of production, a
   const replacement = await recover();
   expect(replacement).toMatchObject({ notes: ['production'], recovery: { newTimeline: 3 } });
 
-  // The old server is still pushed, but nobody writes to it.
   await note(replacement.server, 'anew');
+  await production.stop();
+  const alone = await backUp(replacement.server);
+  expect((await dryRun()).id).toBe(alone.id);
+
+  // The old server is still pushed, but nobody writes to it.
+  await production.start();
+  await adopt({ dir: replacement.server.dir });
   const fresh = await backUp(replacement.server);
   await backUp();
   await prune({ repo, keepLast: 1 });
@@ -122,8 +128,20 @@ test('a promoted standby asks nothing until it has a commit, and either side can
   expect(foretold.walFiles).toBeGreaterThan(0);
   expect((await forget({ repo, timeline: 2 })).walFiles).toBe(foretold.walFiles);
   await prune({ repo, keepLast: 1 });
-  expect([...archivedFiles(repo).keys()].filter((name) => name.startsWith('00000002'))).toEqual(['00000002.history']);
+  expect([...archivedFiles(repo).keys()].filter((name) => name.startsWith('00000002'))).toEqual([]);
   expect(await recover()).toMatchObject({ notes: ['shared', 'production', 'more'], recovery: { newTimeline: 3 } });
+
+  // A standby that only streams knows nothing of the forgotten timeline, and takes its number.
+  await production.start();
+  const successor = await production.standby();
+  await note(production, 'again');
+  await archived(production);
+  await catchUp(successor, production);
+  await production.stop();
+  await successor.sql('SELECT pg_promote()');
+  await note(successor, 'real');
+  await archived(successor);
+  expect((await recover()).notes).toEqual(['shared', 'production', 'more', 'again', 'real']);
 });
 
 test('a cluster that is moved is one history, and a copy under the same timeline number is another', async () => {

@@ -30,7 +30,9 @@ export async function carryOut(
     const going = new Set(part.ids);
     const [unknown] = [...unreadable].filter(([id]) => !going.has(id));
     if (unknown && subject.kind === 'timeline') throw unknown[1];
-    refusePinned(going, stock.marks.pinned);
+    // `unpin` cannot name a backup whose manifest is lost.
+    const pinnable = part.ids.filter((id) => !unreadable.get(id)?.why.startsWith('it is missing'));
+    refusePinned(pinnable, stock.marks.pinned);
     if (subject.kind !== 'source') refuseLastSound(stock, going);
     await refuseBusy(deletion, stock, subject, going);
 
@@ -39,7 +41,7 @@ export async function carryOut(
     await needs.add(staying);
     const sizes = new Map(stock.backups.map(({ id, bytes }) => [id, bytes]));
     await deletion.removeBackups(stock, part.ids, (pins) => {
-      refusePinned(going, pins);
+      refusePinned(pinnable, pins);
       return part.ids.map((id) => ({ id, name: manifestName(stock.source, id), bytes: sizes.get(id) ?? 0 }));
     });
     removed = part.ids;
@@ -72,7 +74,7 @@ async function sweep(
       return {
         packs,
         wal: part.wal,
-        cutOff: part.historyFile ? [part.historyFile] : [],
+        cutOff: part.trimmed ?? [],
         marks: [...leftovers.values()],
       };
     },
@@ -82,8 +84,8 @@ async function sweep(
     throw busy(`another job came to ${source} before all of that ${kind} had gone`);
 }
 
-function refusePinned(going: ReadonlySet<string>, pins: ReadonlySet<string>): void {
-  const pinned = [...going].find((id) => pins.has(id));
+function refusePinned(going: readonly string[], pins: ReadonlySet<string>): void {
+  const pinned = going.find((id) => pins.has(id));
   if (pinned === undefined) return;
   throw new BackupError('BACKUP_NEEDED', `the backup ${pinned} is pinned, so nothing is deleted`, {
     hint: `run \`direct-backup unpin ${pinned}\` first`,

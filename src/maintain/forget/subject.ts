@@ -15,8 +15,8 @@ export interface Part {
   readonly ids: readonly string[];
   readonly wal: readonly Sized[];
   readonly records: readonly Sized[];
-  /** The history file that gets the `trimmed` mark. */
-  readonly historyFile?: string;
+  /** The history files, or the numbers of timelines, that get the `trimmed` mark. */
+  readonly trimmed?: readonly string[];
 }
 
 /** A name may cover a cluster before and after an upgrade, and an identifier several names. */

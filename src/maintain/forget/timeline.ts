@@ -4,6 +4,7 @@ import type { OpenedRepository } from '../../pipeline/open-repository.js';
 import { historyName } from '../../postgres/timeline-history.js';
 import { parseSegmentName } from '../../postgres/wal-segment.js';
 import { type Line, linesOf } from '../../recovery/lines.js';
+import { markObject } from '../../repository/marks.js';
 import { retiredSources } from '../../repository/retired-sources.js';
 import { ofSource } from '../../repository/select-backup.js';
 import { isClusterSource } from '../../repository/source-identity.js';
@@ -12,7 +13,7 @@ import type { ClusterHistory } from '../../wal/cluster-history.js';
 import type { ArchivedFile } from '../../wal/wal-archive.js';
 import { onlySource, type Part, type Subject } from './subject.js';
 
-/** The backups and the WAL of a timeline, from where the last that descends from it left it. Its history file stays. */
+/** The backups and the WAL of a timeline, from where the last that descends from it left it. */
 export async function timelineToForget(
   job: Job,
   opened: OpenedRepository,
@@ -78,11 +79,24 @@ function partOf(history: ClusterHistory, lines: readonly Line[], timeline: numbe
   const isSeen = staying.some(({ cluster }) => cluster.origin?.sibling?.timeline === timeline);
   if (heirs.length > 0 && going.size + wal.length === 0 && !isSeen && !timelines.forgotten.has(timeline))
     throw needed(timeline, `timeline ${heirs.at(-1)?.lineage.timeline} descends from all that is left of it`, source);
+  // A standby that is promoted takes the next number that it knows to be free, and must be able to archive its history.
+  // But PostgreSQL stops looking at the first number without one, so only the highest can go.
+  const isEmptied = (number: number): boolean =>
+    number === timeline
+      ? heirs.length === 0 && wal.length === segmentsOn(number).length
+      : timelines.forgotten.has(number) && segmentsOn(number).length + isOn(number).length === 0;
+  const known = timelines.numbers(backups.map(({ cluster }) => cluster));
+  const spent = known.slice(known.findLastIndex((number) => !isEmptied(number)) + 1).reverse();
+  const histories = spent.flatMap((number) => timelines.files.filter(({ name }) => name === historyName(number)));
+  const marked = spent.filter((number) => timelines.forgotten.has(number));
   return {
     ids: [...going].map(({ id }) => id),
-    wal: wal.map(({ object, bytes }) => ({ name: object, bytes })),
-    records: [],
-    historyFile: historyName(timeline),
+    wal: [...wal, ...histories].map(({ object, bytes }) => ({ name: object, bytes })),
+    records: marked.map((number) => markObject('trimmed', source, historyName(number))),
+    trimmed: [
+      ...spent.map((number) => historyName(number).slice(0, 8)),
+      ...(spent.includes(timeline) ? [] : [historyName(timeline)]),
+    ],
   };
 }
 

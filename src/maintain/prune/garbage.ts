@@ -1,6 +1,5 @@
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
-import { isHistoryName } from '../../postgres/wal-segment.js';
-import { MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/layout.js';
+import { isTimelineMark, MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/layout.js';
 import { markObject } from '../../repository/marks.js';
 import type { ListedBackup, Repository } from '../../repository/repository.js';
 import type { StoredObject } from '../../storage/storage.js';
@@ -55,10 +54,10 @@ export class Needs {
     const isUnused = (name: string, id = packIdOf(name, source) ?? ''): boolean =>
       /^[0-9a-f]{32}$/.test(id) && !isNeeded(id) && PACK_KINDS.some((kind) => packName(kind, source, id) === name);
     const packs = [...stock.packs].flatMap(([name, bytes]) => (isUnused(name) ? [{ name, bytes }] : []));
-    // A `committed` mark goes before its manifest, or not at all. That of a forgotten timeline stays with its history file.
+    // A `committed` mark goes before its manifest, or not at all. That of a forgotten timeline stays.
     const marks = MARK_KINDS.filter((kind) => kind !== 'committed').flatMap((kind) =>
       [...stock.marks[kind]]
-        .filter((subject) => !isHistoryName(subject))
+        .filter((subject) => !isTimelineMark(subject))
         .filter((subject) => !(kind === 'damaged' ? isNeeded(subject) : this.#clusters.has(subject)))
         .map((subject) => markObject(kind, source, subject)),
     );
