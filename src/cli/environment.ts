@@ -6,8 +6,8 @@ import { usageError } from './usage-error.js';
 
 const PREFIX = 'DIRECT_BACKUP_';
 const PREFIX_AS_TYPED = /^direct[_-]?backups?[_-]/i;
-/** No options: what the launcher, the addon, the prefetcher and this project's tests read. */
-const OWN = /^(NODE|CPU|LAUNCHER|SPOOL_KEY|PREFETCH_FROM|(TEST|BENCH)_.*)$/;
+/** No options: what the launcher, the addon, the prefetcher and this project's tests read, and what an image says of itself. */
+const OWN = /^(VERSION|SHA256|NODE|CPU|LAUNCHER|SPOOL_KEY|PREFETCH_FROM|(TEST|BENCH)_.*)$/;
 /** Kubernetes and Docker set these for a service or a link that is called direct-backup or direct-backup-anything. */
 const SERVICE_LINK = /^NAME$|(^|_)(SERVICE_HOST$|SERVICE_PORT(_|$)|PORT(_\d+_.+)?$|ENV_)/;
 /** Docker's value is `/container/alias`, which tells its variable from a mistake such as DIRECT_BACKUP_SOURCE_NAME. */
@@ -19,6 +19,7 @@ const SYNONYMS: readonly (readonly [RegExp, OptionName])[] = [
   [/^(ENCRYPTION_|CIPHER_)?(PASS(WORD|WD)?|SECRET)$/, 'passphrase'],
   [/^(ENCRYPTION_)?KEY(_PATH)?$|^PASS\w*_FILE$/, 'keyFile'],
   [/^(REPOSITORY|URL)$/, 'repo'],
+  [/^(KEEP_DAYS|RETENTION\w*)$/, 'keepWithin'],
 ];
 
 /**

@@ -94,7 +94,8 @@ async function contest(
   const isAlive = wentOn || old.lastSeenUs > partedUs || archivedUs > partedUs + SHUTDOWN_US_MAX;
   if (!isWritten && (isAlive || isCopy) && old.line.sightings.length > 0) return givesWay;
   // Nobody has said that the copy replaces it, and it may have commits that no push has shown yet.
-  if (isCopy && !young.sightings.at(-1)?.backup.cluster.origin?.isAlone) return null;
+  const copy = young.sightings.at(-1);
+  if (isCopy && (!copy?.backup.cluster.origin?.isAlone || old.lastSeenUs > copy.atUs)) return null;
   return [old.line, isCopy ? 'replaced by a copy' : 'replaced'];
 }
 

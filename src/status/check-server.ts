@@ -1,6 +1,7 @@
 // Holds a cluster's own files against what the repositories would give back.
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { formatLsn } from '../postgres/lsn.js';
+import { adoptCommandFor, readSeal } from '../postgres/seal.js';
 import type { Replay } from '../recovery/plan.js';
 import { checkArchiving, hasArchived, type StoredWal } from './check-archiving.js';
 import { checkSeal, checkSubscriptions } from './check-seal.js';
@@ -27,22 +28,32 @@ export async function checkServer(
   const sealed = server.isStandby ? null : await checkSeal(cluster.dir, stored.some(hasArchived));
   const findings = sealed ? [sealed.finding] : await checkSubscriptions(cluster.dir);
   if (!sealed?.holdsArchiving) findings.push(...(await checkArchiving(server, stored, nowMs, signal)));
-  if (!replay || server.isStandby) return { findings, lossSeconds: null };
+  if (!replay || findings.some(({ check }) => check === 'wal-clash')) return { findings, lossSeconds: null };
 
   const { endLsn } = replay.end.record;
-  const isOwnPast = server.lineage.includes({
-    timeline: replay.endTimeline,
-    stopLsn: formatLsn(replay.end.record.lsn),
+  const [own, planned] = [server.lineage, replay.way.lineage];
+  // Two restores can take one number.
+  const isNamesake = own.timeline === planned.timeline && planned.forkLsn > 0n && own.forkLsn !== planned.forkLsn;
+  const isOwnPast =
+    !isNamesake && own.includes({ timeline: replay.endTimeline, stopLsn: formatLsn(replay.end.record.lsn) });
+  const partedLsn = own.sharedUntil(planned) ?? own.forkLsn;
+  const parted = (hint: string): Finding => ({
+    check: 'other-history',
+    message: `this server is on timeline ${own.timeline}, which parted at ${formatLsn(partedLsn)} from timeline ${replay.timeline}, and a plain restore gives that one`,
+    hint,
   });
-  const partedLsn = server.lineage.sharedUntil(replay.way.lineage) ?? endLsn;
+  if (server.isStandby) {
+    const isBehind = planned.includes({ timeline: own.timeline, stopLsn: formatLsn(cluster.control.minRecoveryLsn) });
+    if (isNamesake || !(isOwnPast || isBehind)) findings.push(parted('do not fail over to this standby; rebuild it'));
+    return { findings, lossSeconds: null };
+  }
   const first = await firstCommitFrom(server, isOwnPast ? endLsn : partedLsn);
   // A server that was replaced, and has stopped with nothing of its own, is only out of date.
   if (!isOwnPast && (server.isRunning || first !== 'none')) {
-    findings.push({
-      check: 'other-history',
-      message: `this server is on timeline ${server.lineage.timeline}, which parted at ${formatLsn(partedLsn)} from timeline ${replay.timeline}, and a plain restore gives that one`,
-      hint: 'if this server is the real one, take a backup of it now; if it is a copy, run status on the original',
-    });
+    const adopting = (await readSeal(cluster.dir)) ? `run \`${adoptCommandFor(cluster.dir)}\` and ` : '';
+    findings.push(
+      parted(`if this server is the real one, ${adopting}take a backup; if it is a copy, check the original`),
+    );
   }
   if (first === 'unknown' || (first === 'none' && !isOwnPast)) return { findings, lossSeconds: null };
   return { findings, lossSeconds: first === 'none' ? 0 : Math.max(0.001, Math.round(nowMs - first / 1000) / 1000) };

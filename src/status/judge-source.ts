@@ -5,7 +5,11 @@ import type { Limits } from './limits.js';
 import type { SourceFacts } from './read-sources.js';
 import type { Finding } from './report.js';
 
-export function judgeSource({ shown, survey, drillDamage }: SourceFacts, limits: Limits, nowMs: number): Finding[] {
+export function judgeSource(
+  { shown, survey, drillDamage, successor }: SourceFacts,
+  limits: Limits,
+  nowMs: number,
+): Finding[] {
   const { lastBackup, lastWal, lastDrill, restore, retiredBy } = shown;
   if (retiredBy !== null) return [];
   const findings: Finding[] = [];
@@ -37,6 +41,13 @@ export function judgeSource({ shown, survey, drillDamage }: SourceFacts, limits:
       check: isGap ? 'wal-gap' : 'restore-refused',
       message: `a plain restore would be refused: ${refusal.message}`,
       hint: isGap ? 'take a backup now, which needs none of that WAL' : refusal.hint,
+    });
+  }
+  if (successor !== null) {
+    findings.push({
+      check: 'other-history',
+      message: `its name now means ${successor}, so a plain restore gives that cluster`,
+      hint: `if this one is still in use, run \`direct-backup forget --source ${successor}\`, and push the other under a name of its own`,
     });
   }
   for (const { kind, message, hint } of restoreFaults(survey, nowMs)) findings.push({ check: kind, message, hint });

@@ -26,6 +26,8 @@ export interface SourceChoice {
 export interface SourceFacts {
   readonly shown: Omit<SourceStatus, 'ok'>;
   readonly survey: Survey;
+  /** The source that its name now means, if that is another. */
+  readonly successor: string | null;
   /** Why the last drill's record cannot be read. */
   readonly drillDamage: string | null;
 }
@@ -49,7 +51,7 @@ export async function readSources(
   const isKnown = listed.some(({ source }) => source === wanted);
   const archives = isKnown ? undefined : await listArchives(repository);
 
-  const retired = retiredSources(isOfDirectory ? [] : listed);
+  const retired = retiredSources(listed);
   const facts: SourceFacts[] = [];
   for (const source of pick([...listed, ...(archives ?? [])])) {
     const scope = { source, listed, isThorough: false, nowMs, warn };
@@ -64,9 +66,10 @@ export async function readSources(
       (drill) => ({ drill, drillDamage: null }),
       (error: unknown) => ({ drill: null, drillDamage: onlyDamage(error).message }),
     );
+    const successor = retired.get(source)?.successor ?? null;
     const shown = {
       source,
-      retiredBy: retired.get(source)?.successor ?? null,
+      retiredBy: isOfDirectory ? null : successor,
       restore: outlook,
       bytesStored,
       lastBackup: latest && describeBackup(latest, nowMs),
@@ -76,7 +79,7 @@ export async function readSources(
       recoverable,
       gaps,
     };
-    facts.push({ shown, survey, drillDamage });
+    facts.push({ shown, survey, drillDamage, successor });
   }
   return facts;
 }

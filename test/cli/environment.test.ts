@@ -47,6 +47,7 @@ test.each([
     {
       DIRECT_BACKUP_NODE: 'node',
       DIRECT_BACKUP_CPU: 'portable',
+      DIRECT_BACKUP_VERSION: '1.2',
       DIRECT_BACKUP_SERVICE_HOST: '10.0.0.1',
       DIRECT_BACKUP_SERVICE_PORT: '9000',
       DIRECT_BACKUP_PORT: 'tcp://10.0.0.1:9000',

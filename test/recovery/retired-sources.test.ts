@@ -53,6 +53,7 @@ test('a rehearsed upgrade does not take the name while the old cluster goes on, 
     restores: [{ backup: id }],
     repos: [{ sources: [{ retiredBy: expect.stringMatching(/\.main$/) }, { retiredBy: null }] }],
   });
+  expect((await status({ repo, dir: old.dir })).problems).toMatchObject([{ check: 'other-history' }]);
 
   await archiveSegment(old);
   await expect(plan()).rejects.toMatchObject({ code: 'SOURCE_AMBIGUOUS', message: expect.stringContaining('went on') });

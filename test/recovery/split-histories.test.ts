@@ -142,6 +142,8 @@ test('a promoted standby asks nothing until it has a commit, and either side can
   await note(successor, 'real');
   await archived(successor);
   expect((await recover()).notes).toEqual(['shared', 'production', 'more', 'again', 'real']);
+  await backUp(successor);
+  await expect(forget({ repo, timeline: 2 })).rejects.toMatchObject({ code: 'BACKUP_NEEDED' });
 });
 
 test('a cluster that is moved is one history, and a copy under the same timeline number is another', async () => {

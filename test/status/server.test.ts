@@ -101,7 +101,7 @@ test('a sealed copy that serves as production is unhealthy until it is adopted a
   expect(await failing({ repo, dir })).toEqual([]);
 });
 
-test('without an archive, a rewound server is unhealthy until it is backed up, and its seal holds nothing', async () => {
+test('without an archive, a rewound server is unhealthy until it is adopted and backed up', async () => {
   const repo = await newPath();
   const original = await startCluster();
   const first = await push({ dir: original.dir, repos: [repo] });
@@ -114,6 +114,20 @@ test('without an archive, a rewound server is unhealthy until it is backed up, a
   await startClusterAt(dir);
 
   expect(await failing({ repo, dir })).toEqual(['other-history']);
+  await adopt({ dir });
   await push({ dir, repos: [repo] });
   expect(await failing({ repo, dir })).toEqual([]);
+});
+
+test('a standby that is left on a timeline which production did not take is unhealthy', async () => {
+  const repo = await newRepository();
+  const production = await startArchiving(walPush(repo));
+  await push({ dir: production.dir, repos: [repo] });
+  const stray = await production.standby({ settings: { archive_mode: 'off' } });
+  expect(await failing({ repo, dir: stray.dir })).toEqual([]);
+  await stray.sql('SELECT pg_promote()');
+  const follower = await stray.standby();
+  await archiveSegment(production);
+  await archiveSegment(production);
+  expect(await failing({ repo, dir: follower.dir })).toEqual(['other-history']);
 });

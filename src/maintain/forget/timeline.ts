@@ -3,13 +3,15 @@ import type { Job } from '../../pipeline/job.js';
 import type { OpenedRepository } from '../../pipeline/open-repository.js';
 import { historyName } from '../../postgres/timeline-history.js';
 import { parseSegmentName } from '../../postgres/wal-segment.js';
+import { judgeHistories, liveLines } from '../../recovery/histories.js';
 import { type Line, linesOf } from '../../recovery/lines.js';
+import { placeOf } from '../../recovery/sighting.js';
 import { markObject } from '../../repository/marks.js';
 import { retiredSources } from '../../repository/retired-sources.js';
 import { ofSource } from '../../repository/select-backup.js';
 import { isClusterSource } from '../../repository/source-identity.js';
 import { carriedIn } from '../../restore/latest-backup.js';
-import type { ClusterHistory } from '../../wal/cluster-history.js';
+import type { ClusterBackup, ClusterHistory } from '../../wal/cluster-history.js';
 import type { ArchivedFile } from '../../wal/wal-archive.js';
 import { onlySource, type Part, type Subject } from './subject.js';
 
@@ -38,9 +40,27 @@ export async function timelineToForget(
       const { damagedHistories } = history.timelines;
       const damage = damagedHistories.find(({ object }) => !object.endsWith(historyName(timeline)));
       if (damage) throw damage;
-      return partOf(history, await linesOf(history, carriedIn(job, opened)), timeline);
+      const lines = await linesOf(history, carriedIn(job, opened));
+      await refuseInUse(history, lines, timeline);
+      return partOf(history, lines, timeline);
     },
   };
+}
+
+/** A number is soon mistyped, and two copies can have the same. The ids of their backups leave no doubt. */
+async function refuseInUse(history: ClusterHistory, lines: readonly Line[], timeline: number): Promise<void> {
+  const backupsOn = ({ sightings }: Line): ClusterBackup[] =>
+    sightings.flatMap(({ backup }) => (backup.cluster.timeline === timeline ? backup : []));
+  const refusal = (why: string): BackupError =>
+    new BackupError('BACKUP_NEEDED', `cannot forget timeline ${timeline} of ${history.source}: ${why}`, {
+      hint: "first forget each of the stray one's backups by its id; `direct-backup list` shows where each came from",
+    });
+  const places = lines.flatMap((line) => (line.lineage.timeline === timeline ? backupsOn(line).slice(-1) : []));
+  if (places.length > 1) throw refusal(`it is the number of both ${places.map(placeOf).join(' and ')}`);
+  const [live, ...rivals] = liveLines(await judgeHistories(history, lines));
+  const own = live?.lineage.timeline === timeline && rivals.length === 0 ? backupsOn(live).at(-1) : undefined;
+  if (own && !own.cluster.origin?.isSealed)
+    throw refusal(`it is the one that a plain restore follows, and ${placeOf(own)} was backed up on it`);
 }
 
 function partOf(history: ClusterHistory, lines: readonly Line[], timeline: number): Part {
