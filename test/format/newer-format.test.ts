@@ -20,7 +20,7 @@ let dir: string, sound: string;
 beforeAll(async () => {
   const options = await copyOfFixture('plain');
   sound = options.repo;
-  dir = await restoreRecorded(options, recorded('stopped'), { toBackupEnd: true });
+  dir = await restoreRecorded(options, recorded('stopped'), { toBackupEnd: true, keepArchiving: true });
   await library.walFetch({ ...options, dir, name: SEGMENT, path: `pg_wal/${SEGMENT}` });
 });
 

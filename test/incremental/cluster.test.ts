@@ -85,11 +85,10 @@ test("a clone's backup is only ever compared by content, even when the clone tak
   fs.rmSync(original.dir, { recursive: true });
   fs.renameSync(copy, original.dir);
   await original.start();
-  expect((await push({ dir: original.dir, repos: [repo] })).changes).toMatchObject({
-    method: 'content',
-    reason: expect.stringContaining('copied'),
-  });
-  expect(await valueIn(await restoreAndStart(original, repo), SUM)).toBe('50000');
+  const { id, changes } = await push({ dir: original.dir, repos: [repo] });
+  expect(changes).toMatchObject({ method: 'content', reason: expect.stringContaining('copied') });
+  await expect(restoreAndStart(original, repo)).rejects.toMatchObject({ code: 'BACKUP_AMBIGUOUS' });
+  expect(await valueIn(await restoreAndStart(original, repo, { backup: id }), SUM)).toBe('50000');
 });
 
 test('summaries are used after a restart, but not after a rollback in place that comes by the same LSN', async () => {
