@@ -34,8 +34,8 @@ test('a second signal ends a clean-up that hangs', async () => {
   expect(JSON.parse(stdout).error).toMatchObject({ code: 'ABORTED', message: 'stopped before it had cleaned up' });
 });
 
-const MANY_BACKUPS = `export const list = async () => ({ recoverable: [], gaps: [], backups: Array(20000).fill({ id: 'x'.repeat(50) }).map(
-  (backup) => ({ ...backup, source: 's', kind: 'full', finishedAt: '', bytesTotal: 0, bytesStored: 0 })) });`;
+const MANY_BACKUPS = `export const list = async () => ({ sources: [], recoverable: [], gaps: [], backups: Array(20000).fill({ id: 'x'.repeat(50) }).map(
+  (backup) => ({ ...backup, source: 's', kind: 'full', faults: [], finishedAt: '', bytesTotal: 0, bytesStored: 0 })) });`;
 
 test('a result larger than a pipe arrives whole', async () => {
   const { outcome } = await startOver(MANY_BACKUPS, ['list', '--json']);

@@ -105,6 +105,7 @@ test('a standby, a stopped server and a crashed one do not stop the other checks
 test('a missing repository is not created, and is a problem only where a push could not create it', async () => {
   const [dir, parent] = [await tempDir(), await tempDir()];
   const lost = join(parent, 'lost');
+  await writeFile(join(dir, 'file'), 'text');
   await push({ dir, repos: [lost] });
   await rm(lost, { recursive: true });
   const bucket = await s3Bucket();
@@ -133,6 +134,7 @@ test('keys that may not delete pass, and leave only what verify ignores and prun
   const as = await urlsByPolicy(await s3Bucket());
   const dir = await tempDir();
   await init({ repo: as.append });
+  await writeFile(join(dir, 'file'), 'text');
   await push({ dir, repos: [as.append] });
   expect((await examine({ dir, repos: [as.append, as.read] })).repository).toMatchObject([
     { ...OK, message: expect.stringContaining('may not delete') },
