@@ -1,3 +1,5 @@
+import { homedir } from 'node:os';
+import { isAbsolute } from 'node:path';
 import { readKernelFile } from './kernel-file.js';
 
 const DATABASES = { user: '/etc/passwd', group: '/etc/group' };
@@ -21,6 +23,16 @@ function accounts(kind: Kind): string[][] {
 
 export function accountHome(uid: number): string | null {
   return accounts('user').find((fields) => fields[2] === String(uid))?.[5] ?? null;
+}
+
+/** This user's home. Null in a container whose user has neither HOME nor an account, and for a HOME that is relative. */
+export function ownHome(): string | null {
+  try {
+    const home = homedir();
+    return isAbsolute(home) ? home : null;
+  } catch {
+    return null;
+  }
 }
 
 /** The groups that list this user as a member. */
