@@ -18,7 +18,10 @@ export interface Stripe {
 const MAX_STACK_DEPTH = 16;
 // Single drives report preferred sizes too, such as 4 KiB and 128 KiB. Only these look like an array's.
 const MIN_HARDWARE_CHUNK_BYTES = 32 * 1024;
-const MAX_HARDWARE_DRIVES = 64;
+// A controller stripes over no more. A Ceph volume's 64 KiB and 4 MiB, passed on by a hypervisor say, would make 64.
+const MAX_HARDWARE_DRIVES = 32;
+/** Its sizes are those of an allocation and of an object, and say nothing of drives. */
+const CEPH_VOLUME = /^rbd\d+$/;
 
 /** The stripe of the device that holds `path`. Null for one disk, a mirror, no block device, or no sysfs. */
 export async function detectStripe(path: string, options: { readonly sysfs?: string } = {}): Promise<Stripe | null> {
@@ -31,6 +34,7 @@ async function stripeOf(link: string, depth: number): Promise<Stripe | null> {
   if (target === null || depth > MAX_STACK_DEPTH) return null;
   // A partition has no md/, queue/ or slaves/ of its own.
   const device = readKernelFile(join(target, 'partition')) ? dirname(target) : target;
+  if (CEPH_VOLUME.test(basename(device))) return null;
   const array = mdStripe(device);
   if (array) return array;
 
@@ -74,7 +78,9 @@ function reportedStripe(device: string, memberCount: number): Stripe | null {
   const chunkSize = Number(readKernelFile(join(device, 'queue/minimum_io_size')));
   const dataDrives = Number(readKernelFile(join(device, 'queue/optimal_io_size'))) / chunkSize;
   if (!Number.isInteger(dataDrives) || dataDrives < 2) return null;
-  const looksLikeHardwareArray = chunkSize >= MIN_HARDWARE_CHUNK_BYTES && dataDrives <= MAX_HARDWARE_DRIVES;
+  // A device with members repeats their sizes, and each member has been judged for itself.
+  const looksLikeHardwareArray =
+    memberCount === 0 && chunkSize >= MIN_HARDWARE_CHUNK_BYTES && dataDrives <= MAX_HARDWARE_DRIVES;
   if (dataDrives > memberCount && !looksLikeHardwareArray) return null;
   return { chunkSize, dataDrives, device: basename(device), layout: 'striped' };
 }

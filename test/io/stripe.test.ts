@@ -78,6 +78,11 @@ test.each([
   ['RAID5 during a reshape', md('raid5', drives(4), 2, '65536 (524288)'), striped(3, 'raid5', 64 * KIB)],
   ['RAID6', md('raid6', drives(4), 2), striped(2, 'raid6')],
   ['a hardware array', drive(256 * KIB, 1536 * KIB, 'sda'), striped(6, 'striped', 256 * KIB, 'sda')],
+  [
+    'LVM on a hardware array',
+    volume(256 * KIB, MIB, [drive(256 * KIB, MIB, 'sda')]),
+    striped(4, 'striped', 256 * KIB, 'sda'),
+  ],
 ])('finds the stripe of %s', async (_, device, stripe) => {
   expect(await detectOn(device)).toEqual(stripe);
 });
@@ -89,6 +94,9 @@ test.each([
   ['a partition on one drive', partition(drive(512, 0))],
   ['a drive with a preferred size', drive(4 * KIB, 128 * KIB)],
   ['a USB bridge that reports its largest transfer', drive(512, 33_553_920)],
+  ['a Ceph volume', drive(64 * KIB, 4 * MIB, 'rbd0')],
+  ["a Ceph volume's sizes under another name", drive(64 * KIB, 4 * MIB, 'vda')],
+  ['LVM on a Ceph volume with small objects', volume(64 * KIB, MIB, [partition(drive(64 * KIB, MIB, 'rbd1'))])],
   ['nonsense in sysfs', md('raid0', drives(4), -1, 'many')],
 ])('finds no stripe on %s', async (_, device) => {
   expect(await detectOn(device)).toBeNull();
