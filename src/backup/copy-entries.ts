@@ -98,8 +98,22 @@ function workFor(
     return { bytes: 0, inherited: { bytes, bytesRead: 0, state: 'unchanged', suspects: [], mode: null, copies } };
   }
   const [offset, readSize] = [span * SPAN_BYTES, plan.readSizeFor(file)];
+  const isIncidental = plan.isIncidental(file);
   return {
     bytes,
-    item: { location, fileBytes: size, inode, mtimeNs, ctimeNs, checksums, required, readSize, offset, bytes, origins },
+    item: {
+      location,
+      fileBytes: size,
+      inode,
+      mtimeNs,
+      ctimeNs,
+      checksums,
+      required,
+      isIncidental,
+      readSize,
+      offset,
+      bytes,
+      origins,
+    },
   };
 }

@@ -8,7 +8,11 @@ const KIB = 1024;
 
 /** What a directory lies on, and how a push would read it. */
 export async function checkDevice({ path, device }: Place, tuning: JobTuning, repositories: number): Promise<Finding> {
-  const { stripe, readSize, readers } = await planSource({ dir: path, roots: [] }, tuning, repositories);
+  const { stripe, readSize, readers } = await planSource(
+    { dir: path, roots: [], systemId: null },
+    tuning,
+    repositories,
+  );
   const drives = device?.members.length
     ? ` over ${drivesOf(device)
         .map(({ name }) => name)

@@ -63,7 +63,7 @@ class PushLane implements Lane<PushItem[], PushedSpan[]> {
       for (const { work, targets } of spans) {
         if ('reads' in work)
           await work.reads.start(
-            this.#io,
+            work.file.isIncidental && this.#io === 'direct' ? 'auto' : this.#io,
             rangesToRead(
               work.file,
               targets.filter((target) => !!target),
@@ -150,7 +150,7 @@ class PushLane implements Lane<PushItem[], PushedSpan[]> {
     this.#context.advance(bytes - bytesRead);
     const state = reads.hasChanged(file) ? 'changed' : 'unchanged';
     await file.close();
-    return { bytes, bytesRead, state, suspects, mode: file.mode };
+    return { bytes, bytesRead, state, suspects, mode: item.isIncidental ? null : file.mode };
   }
 }
 

@@ -26,6 +26,8 @@ export interface EarlierSpan {
 
 export interface FileItem extends FileSpan {
   readonly checksums: PageChecksums | undefined;
+  /** It is read in whatever way works, and that says nothing of how the backup was read. */
+  readonly isIncidental: boolean;
   readonly origins: readonly (EarlierSpan | null)[];
 }
 

@@ -1,7 +1,8 @@
-import { appendFile, readdir, readFile, rename, rm, symlink } from 'node:fs/promises';
+import { appendFile, chmod, readdir, readFile, rename, rm, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { push } from '../../src/index.js';
+import { tmpfsDir } from '../io/files.js';
 import { writeFiles } from '../postgres/config-files.js';
 import { type Cluster, POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster, startClusterAt } from '../support/cluster.js';
 import {
@@ -117,4 +118,22 @@ test('a file that an earlier restore saved, and that was since deleted, does not
   await push({ dir: source.dir, repos: [repo] });
 
   await expectSelfContained(await restoreAndStart(source, repo));
+});
+
+test('settings and keys on tmpfs are saved, and leave the backup a direct one', async () => {
+  const source = await startCluster({ initdbArgs: ['--wal-segsize=1'] });
+  const [secrets, repo] = [await tmpfsDir(), await newPath()];
+  await chmod(secrets, 0o755);
+  await writeFiles(secrets, { 'extra.conf': "work_mem = '7MB'\n", 'server.key': 'a key\n' });
+  await appendFile(join(source.dir, 'postgresql.conf'), `include '${secrets}/extra.conf'\n`);
+  await symlink(join(secrets, 'server.key'), join(source.dir, 'server.key'));
+
+  for (const io of ['auto', 'direct'] as const) {
+    const result = await push({ dir: source.dir, repo, io, full: true });
+    expect(result.io.mode).toBe('direct');
+    expect(result.warnings.join()).not.toContain('direct I/O');
+  }
+  const restored = await restoreAndStart(source, repo);
+  expect(await valueIn(restored, "current_setting('work_mem')")).toBe('7MB');
+  expect(await readFile(join(restored.dir, 'server.key'), 'utf8')).toBe('a key\n');
 });
