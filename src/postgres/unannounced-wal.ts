@@ -7,6 +7,7 @@ import { listNames } from '../io/live-files.js';
 import { encodePath } from '../io/path-bytes.js';
 import { syncDirectory } from '../io/whole-file.js';
 import { ARCHIVE_STATUS_PATH, statusPathOf } from './archive-status.js';
+import { clusterModes } from './cluster-modes.js';
 import type { DataDirectory } from './data-directory.js';
 import { historyName } from './timeline-history.js';
 import { parseSegmentName, segmentState } from './wal-segment.js';
@@ -33,12 +34,14 @@ export async function announce({ dir }: DataDirectory, names: readonly string[])
   if (names.length === 0) return;
   const directory = join(dir, ARCHIVE_STATUS_PATH);
   try {
-    const { uid, gid, mode } = await stat(encodePath(directory));
+    const { uid, gid } = await stat(encodePath(directory));
+    const mode = clusterModes(dir).file;
     for (const name of names) {
-      const file = await open(encodePath(join(dir, statusPathOf(name, 'ready'))), 'wx', mode & 0o660).catch(
-        (error: unknown) => (hasCode(error, 'EEXIST') ? null : Promise.reject(error)),
+      const file = await open(encodePath(join(dir, statusPathOf(name, 'ready'))), 'wx', mode).catch((error: unknown) =>
+        hasCode(error, 'EEXIST') ? null : Promise.reject(error),
       );
       try {
+        await file?.chmod(mode);
         if (process.geteuid?.() === 0) await file?.chown(uid, gid);
       } finally {
         await file?.close();

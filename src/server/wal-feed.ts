@@ -118,9 +118,9 @@ export class WalFeed {
   }
 
   async #put(name: string, content: Buffer): Promise<void> {
-    const { workDir, owner } = this.#site;
+    const { dataDir, workDir, owner } = this.#site;
     const path = join(workDir, name);
-    await deliver(content, path);
+    await deliver(content, path, dataDir);
     freeBytes(content);
     if (owner) await chown(encodePath(path), owner.uid, owner.gid);
   }

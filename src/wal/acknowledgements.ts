@@ -1,6 +1,7 @@
 import { mkdir, readdir, readFile, rm, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { encodePath } from '../io/path-bytes.js';
+import { clusterModes } from '../postgres/cluster-modes.js';
 
 /** Backup tools and pg_rewind skip what is in pg_stat_tmp, so no copy of the cluster inherits these. */
 const DIRECTORY = 'pg_stat_tmp/direct-backup-archived';
@@ -16,10 +17,12 @@ const TIME_SLACK_MS = 0.01;
 export class Acknowledgements {
   readonly #directory: string;
   readonly #line: string;
+  readonly #modes: ReturnType<typeof clusterModes>;
 
   constructor(dataDirectory: string, key: string) {
     this.#directory = join(dataDirectory, DIRECTORY);
     this.#line = `${key}\n`;
+    this.#modes = clusterModes(dataDirectory);
   }
 
   /** Deletes every note but those of this key for the `waiting` files, and returns the names that keep theirs. */
@@ -36,13 +39,13 @@ export class Acknowledgements {
 
   /** Call it only once the file is durable in the archive. */
   async add(name: string, modifiedAtMs: number): Promise<void> {
-    await mkdir(this.#path(''), { recursive: true, mode: 0o700 });
+    await mkdir(this.#path(''), { recursive: true, mode: this.#modes.directory });
     await this.#write(name + EARLIER_SUFFIX, '', modifiedAtMs - TIME_SLACK_MS);
     await this.#write(name, this.#line, modifiedAtMs + TIME_SLACK_MS);
   }
 
   async #write(note: string, text: string, timeMs: number): Promise<void> {
-    await writeFile(this.#path(note), text, { mode: 0o600 });
+    await writeFile(this.#path(note), text, { mode: this.#modes.file });
     await utimes(this.#path(note), timeMs / 1000, timeMs / 1000);
   }
 

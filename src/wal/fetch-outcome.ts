@@ -1,11 +1,12 @@
 // The two ways in which a fetch can end well, for wal-fetch and its prefetcher alike.
 import { randomUUID } from 'node:crypto';
 import { writeFile } from 'node:fs';
-import { readdir, rename, rm } from 'node:fs/promises';
+import { chmod, readdir, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { BackupError, fileError } from '../errors.js';
 import { encodePath } from '../io/path-bytes.js';
+import { clusterModes } from '../postgres/cluster-modes.js';
 import { onlyDamage } from '../repository/damage.js';
 import { walPrefix } from '../repository/layout.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
@@ -18,12 +19,14 @@ const writeAtOnce = promisify(writeFile);
 
 /**
  * Gives `path` the whole content or leaves it alone. The write is buffered because PostgreSQL is about to read the
- * file, and synced because PostgreSQL would otherwise stop replaying to do that.
+ * file, and synced because PostgreSQL would otherwise stop replaying to do that. It becomes one of the files of the
+ * cluster in `dataDir`, so it takes their mode, whatever the umask.
  */
-export async function deliver(content: Buffer, path: string): Promise<void> {
+export async function deliver(content: Buffer, path: string, dataDir: string): Promise<void> {
   const temporary = encodePath(`${path}.${randomUUID()}.tmp`);
   try {
     await writeAtOnce(temporary, content, { flag: 'wx', mode: 0o600, flush: true });
+    await chmod(temporary, clusterModes(dataDir).file);
     await rename(temporary, encodePath(path));
   } catch (error) {
     await rm(temporary, { force: true }).catch(() => {});

@@ -1,6 +1,7 @@
 import { mkdir, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
+import { clusterModes } from '../postgres/cluster-modes.js';
 
 /** Relative, since a command under the launcher runs in the data directory. No copy of the cluster inherits it. */
 const DIRECTORY = 'pg_stat_tmp/direct-backup-laggards';
@@ -37,8 +38,9 @@ export class Laggards {
     if (this.#urls.has(url)) return;
     this.#urls.add(url);
     if (!this.#isShared) return;
-    await mkdir(DIRECTORY, { recursive: true, mode: 0o700 })
-      .then(() => writeFile(noteOf(url), '\n', { mode: 0o600 }))
+    const modes = clusterModes('.');
+    await mkdir(DIRECTORY, { recursive: true, mode: modes.directory })
+      .then(() => writeFile(noteOf(url), '\n', { mode: modes.file }))
       .catch(() => {});
   }
 

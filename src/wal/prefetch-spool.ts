@@ -6,11 +6,12 @@
 // Paths are relative, since all three programs run in the data directory.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtemp, readdir, rm, writeFile } from 'node:fs/promises';
+import { chmod, mkdtemp, readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { RepositorySettings, ResolvedRepository } from '../pipeline/repository-input.js';
 import { bundledProgram } from '../pipeline/threads.js';
+import { clusterModes } from '../postgres/cluster-modes.js';
 
 /** Not pg_wal, where pg_rewind would trip over it. Backup tools skip what is in here. */
 const PARENT = 'pg_stat_tmp';
@@ -43,13 +44,15 @@ export async function startPrefetcher(
     if (entry.startsWith(PREFIX)) await rm(join(PARENT, entry), { recursive: true, force: true, maxRetries: 3 });
   }
   const spool = await mkdtemp(join(PARENT, PREFIX));
+  const modes = clusterModes('.');
+  await chmod(spool, modes.directory);
   const setup: PrefetchSetup = { ...options, spool };
   const program = fileURLToPath(bundledProgram('prefetcher'));
   // Holding PostgreSQL's standard error would keep its logger, and whoever reads that pipe, waiting.
   const child = spawn(process.execPath, [program, JSON.stringify(setup)], { env, detached: true, stdio: 'ignore' });
   child.unref();
   await once(child, 'spawn');
-  await writeFile(join(spool, 'owner'), `${child.pid}\n${key}\n`, { mode: 0o600 });
+  await writeFile(join(spool, 'owner'), `${child.pid}\n${key}\n`, { mode: modes.file });
 }
 
 export interface PrefetchOrders {

@@ -56,7 +56,7 @@ export class PrefetchWindow {
     const buffer = await this.#buffers.acquire();
     try {
       const content = await this.#readers.read(name, buffer);
-      if (content) await deliver(content, join(this.#setup.spool, name));
+      if (content) await deliver(content, join(this.#setup.spool, name), '.');
       return content !== null;
     } finally {
       this.#buffers.release(buffer);

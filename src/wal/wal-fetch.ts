@@ -72,7 +72,7 @@ export function walFetch(options: WalFetchOptions): Promise<WalFetchResult> {
     const readers = await keptToPlan(archives, plan, { dir: cluster.dir, version, segmentBytes });
     const content = await readers.read(name);
     if (isStandby && content?.length === segmentBytes) await prefetch();
-    if (content) await deliver(content, path);
+    if (content) await deliver(content, path, cluster.dir);
     else await readers.confirmMiss(name);
     return { name, found: content !== null, seconds: job.seconds, warnings: job.warnings };
   });
