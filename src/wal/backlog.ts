@@ -1,6 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { toBackupError } from '../errors.js';
+import { spareAddressBytes } from '../io/address-space.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import { encodePath } from '../io/path-bytes.js';
 import { usableMemoryBytes, usableVcpus } from '../io/vcpus.js';
@@ -25,6 +26,11 @@ const LANES_DEFAULT_MAX = 4;
 const OBJECTS_PER_LANE = 3;
 const MEMORY_DEFAULT = { shareOfHost: 0.05, bytesMin: 384 * 2 ** 20 };
 const LANE_OVERHEAD_BYTES = 16 * 2 ** 20;
+/**
+ * Addresses that are reserved and mostly never used: V8's for a lane's code, and malloc's 64 MiB for each thread that
+ * either starts. V8 ends the whole process when it cannot have them, so they are counted beforehand.
+ */
+const RESERVED_BYTES = { process: 2 * 2 ** 30, lane: 2 ** 30 };
 
 interface Backlog {
   /** Oldest first. */
@@ -111,13 +117,15 @@ export async function pushBacklog(
   return done;
 }
 
-/** None when the segments are too large for the memory: they then go one call at a time. */
+/** None when the segments are too large for the memory, or a thread for the address space: they then go one call at a time. */
 function lanesFor(segmentBytes: number, { readers, maxMemory }: Tuning): number {
   const memoryBytes = maxMemory ?? Math.max(usableMemoryBytes() * MEMORY_DEFAULT.shareOfHost, MEMORY_DEFAULT.bytesMin);
   const objectBytes = walObjectRoomFor(segmentBytes);
   const spareBytes = memoryBytes - PROCESS_BYTES - segmentBytes - objectBytes;
   const laneBytes = LANE_OVERHEAD_BYTES + segmentBytes + OBJECTS_PER_LANE * objectBytes;
-  return Math.min(readers ?? Math.min(usableVcpus(), LANES_DEFAULT_MAX), Math.floor(spareBytes / laneBytes));
+  const addressBytes = spareAddressBytes() - RESERVED_BYTES.process - segmentBytes - objectBytes;
+  const fitting = Math.min(spareBytes / laneBytes, addressBytes / (RESERVED_BYTES.lane + laneBytes));
+  return Math.min(readers ?? Math.min(usableVcpus(), LANES_DEFAULT_MAX), Math.floor(fitting));
 }
 
 function leftWaiting(error: unknown): string {
