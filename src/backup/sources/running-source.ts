@@ -44,7 +44,8 @@ export async function runningSource(
   const session = await connect({ ...options, postmaster });
   try {
     const { role, needsSlot } = await checkServer(session, cluster, postmaster);
-    const wal = await WalKeeper.open({ ...options, session, cluster, role, needsSlot });
+    const connectAgain = (): Promise<Session> => connect({ ...options, postmaster, warn: () => {} });
+    const wal = await WalKeeper.open({ ...options, session, connectAgain, cluster, role, needsSlot });
     // Asked now, because later a query that fails would release the temporary slot.
     const config = await discoverConfig({ dir, query: (sql) => session.query(sql), warn });
     const timeZones = await askTimeZones((sql) => session.query(sql));
@@ -184,9 +185,9 @@ class RunningSource implements Source {
     return { ...info, timeZones, ...lag, archivedUntilLsn, walMark };
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.#stopWatching();
-    return this.#parts.session.close();
+    await Promise.all([this.#parts.session.close(), this.#parts.wal.close()]);
   }
 
   /** Reads pg_control, and fails unless the server still has the role and the timeline with which the backup began. */

@@ -19,6 +19,7 @@ interface Parts
   extends CheckedServer,
     Pick<SourceOptions, 'archivesOf' | 'full' | 'signal' | 'warn' | 'admit' | 'hurry'> {
   readonly session: Session;
+  readonly connectAgain: () => Promise<Session>;
   readonly cluster: DataDirectory;
 }
 
@@ -57,7 +58,7 @@ export class WalKeeper {
       await checkPrivileges(session, cluster.version, { needsSlot: true });
       this.#slot = await WalSlot.open(session, cluster);
     }
-    await this.#slot.take();
+    await this.#slot.take(this.#parts.connectAgain);
   }
 
   /** Called every second meanwhile. Fails if keeping the WAL endangers the server. */
@@ -95,6 +96,10 @@ export class WalKeeper {
     await this.#slot?.verify();
     const hint = this.#slot ? LOST_WAL_HINT : UNARCHIVED_HINT;
     for (const segment of this.#carried) await requireSegment(this.#parts.cluster, segment, hint);
+  }
+
+  async close(): Promise<void> {
+    await this.#slot?.close();
   }
 
   /** Gives a failure a better hint when keeping the WAL may have caused it. */

@@ -6,6 +6,7 @@ import { exists } from '../../io/optional-file.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { wrongServer } from '../../postgres/server-checks.js';
 import type { Session } from '../../postgres/session.js';
+import { SlotRenewal } from './slot-renewal.js';
 import { guardWalSpace, SLOT_PREFIX } from './wal-space.js';
 
 const ADMIN_SHUTDOWN = '57P01';
@@ -22,18 +23,23 @@ export class WalSlot {
   readonly #slotName = SLOT_PREFIX + randomBytes(8).toString('hex');
   /** The server's max_slot_wal_keep_size; null when it has none. */
   readonly #keepLimit: string | null;
+  /** Its idle_replication_slot_timeout; 0 when it has none. */
+  readonly #idleSeconds: number;
+  #renewal: SlotRenewal | undefined;
   #freeBytesAtStart = 0;
   #hasHurried = false;
 
   /** Checks that a slot is free, without taking it. */
   static async open(session: Session, cluster: DataDirectory): Promise<WalSlot> {
-    const { used, slotsMax, keepLimit } = await session.queryRow<{
+    const { used, slotsMax, keepLimit, idleSeconds } = await session.queryRow<{
       used: number;
       slotsMax: number;
       keepLimit: string | null;
+      idleSeconds: number;
     }>(`
       SELECT count(*)::int AS used, current_setting('max_replication_slots')::int AS "slotsMax",
-        nullif(current_setting('max_slot_wal_keep_size'), '-1') AS "keepLimit"
+        nullif(current_setting('max_slot_wal_keep_size'), '-1') AS "keepLimit",
+        coalesce((SELECT setting::int FROM pg_settings WHERE name = 'idle_replication_slot_timeout'), 0) AS "idleSeconds"
       FROM pg_replication_slots`);
     if (used >= slotsMax) {
       throw new BackupError(
@@ -44,17 +50,23 @@ export class WalSlot {
         },
       );
     }
-    return new WalSlot(session, cluster, keepLimit);
+    return new WalSlot(session, cluster, keepLimit, idleSeconds);
   }
 
-  private constructor(session: Session, cluster: DataDirectory, keepLimit: string | null) {
+  private constructor(session: Session, cluster: DataDirectory, keepLimit: string | null, idleSeconds: number) {
     this.#session = session;
     this.#cluster = cluster;
     this.#keepLimit = keepLimit;
+    this.#idleSeconds = idleSeconds;
   }
 
-  async take(): Promise<void> {
-    await this.#session.query('SELECT pg_create_physical_replication_slot($1, true, true)', [this.#slotName]);
+  async take(connectAgain: () => Promise<Session>): Promise<void> {
+    let holder = this.#session;
+    if (this.#idleSeconds > 0) {
+      holder = await connectAgain();
+      this.#renewal = new SlotRenewal(holder, this.#slotName, this.#idleSeconds);
+    }
+    await holder.query('SELECT pg_create_physical_replication_slot($1, true, true)', [this.#slotName]);
     // Even a temporary slot gets a directory, and no copy or standby of the cluster can have one of this name.
     if (!(await exists(join(this.#cluster.dir, 'pg_replslot', this.#slotName)))) {
       throw wrongServer(this.#cluster.dir, 'a replication slot made on it did not appear in the directory');
@@ -63,7 +75,8 @@ export class WalSlot {
   }
 
   /** Calls `hurry` once at most. */
-  watch(hurry?: (why: string) => void): Promise<void> {
+  async watch(hurry?: (why: string) => void): Promise<void> {
+    this.#renewal?.throwIfLost();
     const hurryOnce = (why: string): void => {
       this.#hasHurried = true;
       hurry?.(why);
@@ -85,6 +98,11 @@ export class WalSlot {
         hint: LOST_WAL_HINT,
       });
     }
+  }
+
+  /** Gives up a slot that has a session to itself. Any other goes with the backup's. */
+  async close(): Promise<void> {
+    await this.#renewal?.close();
   }
 
   // To invalidate a slot the server terminates its holder, with the same message as for pg_terminate_backend.
