@@ -1,16 +1,15 @@
 import { stat } from 'node:fs/promises';
-import { homedir, userInfo } from 'node:os';
+import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { BackupError, hasCode, messageOf, toBackupError } from '../errors.js';
-import { accountName } from '../io/accounts.js';
+import { accountName, ownHome } from '../io/accounts.js';
 import { encodePath } from '../io/path-bytes.js';
 import { type Conninfo, parseConninfo } from './conninfo.js';
 import { type Login, passwordFromFile } from './password-file.js';
 import { isAlive, type Postmaster } from './postmaster-pid.js';
-import { Session } from './session.js';
+import { PoolerError, Session } from './session.js';
 
 const CONNECT_TIMEOUT_SECONDS = 10;
-const DEFAULT_PORT = 5432;
 
 // SQLSTATEs, and the code of our own error for a password that is asked for and not at hand.
 const LOGIN_REFUSED = ['28000', '28P01', 'POSTGRES_CONNECTION'];
@@ -27,8 +26,38 @@ export interface ConnectOptions {
 /** Connects to the server that runs on `dir`. What the user has not said is taken from the directory. */
 export async function connect(options: ConnectOptions): Promise<Session> {
   const settings = parseConninfo(options.dbname ?? '', process.env);
-  const host = settings.hostaddr ?? settings.host ?? options.postmaster.host ?? 'localhost';
-  const port = Number(settings.port ?? options.postmaster.port ?? DEFAULT_PORT);
+  const { dir, postmaster } = options;
+  // Whatever the user has said: without these, nothing shows that the server which answers is this directory's.
+  if (postmaster.pid === null || postmaster.port === null) throw senseless(dir);
+  const host = settings.hostaddr ?? settings.host ?? postmaster.host;
+  if (host === null) throw notListening(options);
+  const place = { host, port: Number(settings.port ?? postmaster.port) };
+  try {
+    return await connectAt(place, settings, options);
+  } catch (error) {
+    if (!(error instanceof PoolerError)) throw error;
+    return bypassPooler(place, settings, options);
+  }
+}
+
+/** A pooler keeps the server's session when ours ends, and with it a backup in progress and its temporary slot. */
+async function bypassPooler(pooler: Place, settings: Conninfo, options: ConnectOptions): Promise<Session> {
+  const { host, port } = options.postmaster;
+  const what = `${placeOf(pooler)} is a connection pooler`;
+  const refusal = (why: string, cause?: unknown): BackupError =>
+    new BackupError('POSTGRES_CONNECTION', `${what}, and a backup needs a session of its own; ${why}`, {
+      hint: "name the server's own host and port with --dbname, or with PGHOST and PGPORT",
+      cause,
+    });
+  if (host === null || port === null) throw refusal('postmaster.pid names no other way to the server');
+  const session = await connectAt({ host, port }, settings, options).catch((error: unknown) => {
+    throw options.signal.aborted ? error : refusal(messageOf(error), error);
+  });
+  options.warn(`${what}, so the server was reached at ${placeOf({ host, port })} instead`);
+  return session;
+}
+
+async function connectAt({ host, port }: Place, settings: Conninfo, options: ConnectOptions): Promise<Session> {
   const { uid } = await stat(encodePath(options.dir));
   const owner = { uid, name: accountName('user', uid) };
   const users = settings.user ? [settings.user] : new Set([ownUserName(), owner.name, 'postgres']);
@@ -49,6 +78,7 @@ export async function connect(options: ConnectOptions): Promise<Session> {
         return session;
       } catch (error) {
         if (options.signal.aborted) throw toBackupError(error, options.signal);
+        if (error instanceof PoolerError) throw error;
         if (error instanceof BackupError && !hasCode(error, ...LOGIN_REFUSED)) throw error;
         failures.push({ login, error });
         if (hasCode(error, ...LOGIN_REFUSED)) break;
@@ -59,14 +89,17 @@ export async function connect(options: ConnectOptions): Promise<Session> {
   throw refused(failures, owner, placeOf({ host, port }));
 }
 
+type Place = Pick<Login, 'host' | 'port'>;
+
 interface Failure {
   readonly login: Login;
   readonly error: unknown;
 }
 
 async function logIn(login: Login, settings: Conninfo, { signal, warn }: ConnectOptions): Promise<Session> {
+  const home = ownHome() ?? '/';
   const password = async (): Promise<string> => {
-    const file = settings.passfile ?? join(homeDirectory(), '.pgpass');
+    const file = settings.passfile ?? join(home, '.pgpass');
     const found =
       settings.password ?? (await passwordFromFile(file, { ...login, host: settings.host ?? login.host }, warn));
     if (found) return found;
@@ -76,7 +109,7 @@ async function logIn(login: Login, settings: Conninfo, { signal, warn }: Connect
   };
   const choices = login.host.startsWith('/')
     ? [false as const]
-    : await (await import('./tls-settings.js')).tlsChoices(settings, homeDirectory());
+    : await (await import('./tls-settings.js')).tlsChoices(settings, home);
   let failure: unknown;
   for (const ssl of choices) {
     try {
@@ -99,6 +132,20 @@ async function logIn(login: Login, settings: Conninfo, { signal, warn }: Connect
     }
   }
   throw failure;
+}
+
+function senseless(dir: string): BackupError {
+  return new BackupError('CLUSTER_NOT_CLEAN', `${dir}/postmaster.pid does not name a server's process and port`, {
+    hint: 'if the server is starting, try again; if it crashed, make sure that none of its processes is left, remove that file and start it',
+  });
+}
+
+function notListening({ dir, postmaster }: ConnectOptions): BackupError {
+  return new BackupError(
+    isAlive(postmaster) ? 'POSTGRES_CONNECTION' : 'CLUSTER_NOT_CLEAN',
+    `${dir}/postmaster.pid names no socket directory or address at which to reach the server`,
+    { hint: 'start the server, or wait until it has started; if it has, say how to reach it with --dbname' },
+  );
 }
 
 function unreachable({ login, error }: Failure, { dir, postmaster }: ConnectOptions): BackupError {
@@ -141,23 +188,15 @@ function refused(
   });
 }
 
-function placeOf({ host, port }: Pick<Login, 'host' | 'port'>): string {
+function placeOf({ host, port }: Place): string {
   return host.startsWith('/') ? `${host}/.s.PGSQL.${port}` : `${host} port ${port}`;
 }
 
-// In a container a user id often has neither a name nor a home, and Node throws when asked for them.
+// In a container a user id often has no name, and Node throws when asked for it.
 function ownUserName(): string | null {
   try {
     return userInfo().username;
   } catch {
     return null;
-  }
-}
-
-function homeDirectory(): string {
-  try {
-    return homedir();
-  } catch {
-    return '/';
   }
 }

@@ -12,6 +12,7 @@ export interface Postmaster {
   readonly host: string | null;
 }
 
+const PORT_MAX = 65_535;
 const LOOPBACK_FOR_WILDCARD = new Map([
   ['*', 'localhost'],
   ['0.0.0.0', '127.0.0.1'],
@@ -32,7 +33,7 @@ export function parsePostmaster(text: string, dir: string): Postmaster {
     // A single-user backend writes its process id negated.
     pid: positiveInteger(pid?.replace(/^-/, '')),
     dataDirectory: dataDirectory || null,
-    port: positiveInteger(port),
+    port: Number(port) <= PORT_MAX ? positiveInteger(port) : null,
     host: socket ?? LOOPBACK_FOR_WILDCARD.get(address) ?? (address || null),
   };
 }

@@ -31,7 +31,16 @@ const EXPLANATIONS: readonly { sqlStates: string[]; code: ErrorCode; hint: strin
   { sqlStates: ['53400', '55000'], code: 'POSTGRES_SETTING', hint: "check the server's settings and its log" },
 ];
 
+type GreetedClient = Client & { processID: number; secretKey: number };
+
 export type Row = Record<string, unknown>;
+
+/** What answered is a connection pooler. Nothing was changed in the session that it lent. */
+export class PoolerError extends Error {
+  constructor() {
+    super('a connection pooler answered');
+  }
+}
 
 /** One dedicated connection. It never reconnects, because a backup and its temporary slot end with it. */
 export class Session {
@@ -55,11 +64,13 @@ export class Session {
     const session = new Session(pg.Client, config, signal);
     try {
       await session.#unlessAborted(session.#client.connect());
+      if (await session.#isPooled()) throw new PoolerError();
       await session.query(SESSION_SETTINGS);
       return session;
     } catch (error) {
       session.#socket.destroy();
-      throw error;
+      // PgBouncer refuses the start-up settings, unless it is told to ignore them.
+      throw messageOf(error).startsWith('unsupported startup parameter') ? new PoolerError() : error;
     }
   }
 
@@ -101,6 +112,12 @@ export class Session {
   close(): Promise<void> {
     this.#closing ??= this.#close();
     return this.#closing;
+  }
+
+  // A pooler greets its clients with a process id of its own making, since they cancel their statements through it.
+  async #isPooled(): Promise<boolean> {
+    const { pid } = await this.queryRow<{ pid: number }>('SELECT pg_catalog.pg_backend_pid() AS pid');
+    return pid !== (this.#client as GreetedClient).processID;
   }
 
   async #run<T extends Row>(sql: string, parameters: unknown[]): Promise<T[]> {
@@ -160,7 +177,7 @@ export class Session {
   }
 
   #requestCancel(): Socket {
-    const { host, port, processID, secretKey } = this.#client as Client & { processID: number; secretKey: number };
+    const { host, port, processID, secretKey } = this.#client as GreetedClient;
     const packet = Buffer.alloc(16);
     for (const [i, word] of [packet.length, CANCEL_REQUEST_CODE, processID, secretKey].entries()) {
       packet.writeInt32BE(word, i * 4);

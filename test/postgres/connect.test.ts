@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { connect } from '../../src/postgres/connect.js';
 import { readPostmaster } from '../../src/postgres/postmaster-pid.js';
+import { Session } from '../../src/postgres/session.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
 
@@ -12,7 +13,7 @@ const initdbArgs = ['--wal-segsize=1'];
 
 afterEach(() => vi.unstubAllEnvs());
 
-async function logIn({ dir }: Cluster, dbname?: string, signal = new AbortController().signal) {
+async function logIn({ dir }: Pick<Cluster, 'dir'>, dbname?: string, signal = new AbortController().signal) {
   const postmaster = await readPostmaster(dir);
   if (!postmaster) throw new Error('the server is not running');
   const warnings: string[] = [];
@@ -42,6 +43,22 @@ test('with nothing said, it finds the socket and a role, and falls back to templ
     code: 'POSTGRES_CONNECTION',
     hint: expect.stringContaining('name a database'),
   });
+});
+
+test.each([
+  ['is empty', '', 'CLUSTER_NOT_CLEAN', 'process and port'],
+  ['is all zeros', '\0'.repeat(100), 'CLUSTER_NOT_CLEAN', 'process and port'],
+  ['ends after the process', `${process.pid}\n/data\n`, 'CLUSTER_NOT_CLEAN', 'process and port'],
+  ['has no process', 'none\n/data\n1\n6000\n/sockets\n', 'CLUSTER_NOT_CLEAN', 'process and port'],
+  ['has an impossible port', `${process.pid}\n/data\n1\n70000\n/sockets\n`, 'CLUSTER_NOT_CLEAN', 'process and port'],
+  ['has no socket or address', `${process.pid}\n/data\n1\n6000\n\n\n`, 'POSTGRES_CONNECTION', 'no socket directory'],
+])('no connection is tried when postmaster.pid %s', async (_, text, code, words) => {
+  const open = vi.spyOn(Session, 'open').mockRejectedValue(new Error('a connection was tried'));
+  onTestFinished(() => open.mockRestore());
+  const dir = await tempDir();
+  await writeFile(join(dir, 'postmaster.pid'), text);
+  await expect(logIn({ dir })).rejects.toMatchObject({ code, message: expect.stringContaining(words) });
+  expect(open).not.toHaveBeenCalled();
 });
 
 test('a password comes from the string, the environment or a private password file, and is never shown', async () => {
