@@ -1,19 +1,29 @@
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { dirname, isAbsolute, join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
 import { BackupError } from '../errors.js';
+import { ownHome } from '../io/accounts.js';
 import { placeOf } from '../storage/storage-url.js';
 
 /** Where backups go when no repository is named. */
 export function defaultRepositoryPath(): string {
-  return join(xdgDirectory('XDG_DATA_HOME', '.local/share'), 'repository');
+  const path = findDefaultRepository();
+  if (path) return path;
+  throw new BackupError('USAGE', 'no repository was given, and this user has no home to hold the default one', {
+    hint: 'add --repo URL, or set HOME',
+  });
+}
+
+/** Null for a user who has no home. */
+export function findDefaultRepository(): string | null {
+  const directory = xdgDirectory('XDG_DATA_HOME', '.local/share');
+  return directory && join(directory, 'repository');
 }
 
 /** An unmounted volume looks just like a place that has never held a repository, except to a host that has used it. */
 export function refuseIfUsedBefore(url: string): void {
-  if (!existsSync(noteFor(url))) return;
+  if (!stateDirectory() || !existsSync(noteFor(url))) return;
   throw new BackupError('REPOSITORY_NOT_FOUND', `the repository ${url}, which this host has used before, is gone`, {
     hint: 'check that its volume is mounted; to start a new repository there, run `direct-backup init` with the same --repo',
   });
@@ -28,14 +38,26 @@ export async function rememberUse(url: string): Promise<void> {
 
 /** Where this user keeps what it knows about one thing of a kind. */
 export function hostStatePath(kind: string, key: string): string {
-  return join(xdgDirectory('XDG_STATE_HOME', '.local/state'), kind, hash128(Buffer.from(key)).toString('hex'));
+  const directory = stateDirectory();
+  if (!directory) {
+    throw new BackupError('USAGE', 'this user has no home, and XDG_STATE_HOME is not set', {
+      hint: 'set HOME or XDG_STATE_HOME to a directory that lasts',
+    });
+  }
+  return join(directory, kind, hash128(Buffer.from(key)).toString('hex'));
 }
 
 function noteFor(url: string): string {
   return hostStatePath('repositories', placeOf(url));
 }
 
-function xdgDirectory(variable: string, fallback: string): string {
+function stateDirectory(): string | null {
+  return xdgDirectory('XDG_STATE_HOME', '.local/state');
+}
+
+function xdgDirectory(variable: string, fallback: string): string | null {
   const base = process.env[variable];
-  return join(base && isAbsolute(base) ? base : join(homedir(), fallback), 'direct-backup');
+  if (base && isAbsolute(base)) return join(base, 'direct-backup');
+  const home = ownHome();
+  return home && join(home, fallback, 'direct-backup');
 }

@@ -12,7 +12,7 @@ import { type Entry, readFileList } from './file-list.js';
 import { FrameFetcher, type PackStorage } from './frame-fetcher.js';
 import { Gate } from './gate.js';
 import { guardedStorage } from './guarded-storage.js';
-import { defaultRepositoryPath } from './host-state.js';
+import { findDefaultRepository } from './host-state.js';
 import { BACKUPS_PREFIX, manifestName } from './layout.js';
 import {
   decodeManifest,
@@ -73,7 +73,7 @@ export class Repository {
   async mustExist(): Promise<void> {
     if (await this.exists()) return;
     // This says it better when the bucket or the directory itself is what is missing.
-    if (this.storage.url !== defaultRepositoryPath()) await this.listBackups();
+    if (this.storage.url !== findDefaultRepository()) await this.listBackups();
     throw new BackupError('REPOSITORY_NOT_FOUND', `there is no repository at ${this.storage.url}`, {
       hint: 'check --repo and that its volume is mounted; `direct-backup init` or `direct-backup push` makes a new repository',
     });

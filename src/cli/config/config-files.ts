@@ -1,7 +1,7 @@
 import { closeSync, lstatSync, openSync, readSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
 import { fileError, hasCode } from '../../errors.js';
+import { ownHome } from '../../io/accounts.js';
 import { usageError } from '../usage-error.js';
 
 const SYSTEM_CONFIG = '/etc/direct-backup/config.toml';
@@ -15,14 +15,10 @@ export interface ConfigFile {
 /** Where to look when no file is named, the weakest first. bin/direct-backup watches the same places. */
 export function usualConfigPaths(env: NodeJS.ProcessEnv): string[] {
   const { XDG_CONFIG_HOME: named } = env;
-  try {
-    const base = named && isAbsolute(named) ? named : join(homedir(), '.config');
-    // With an empty HOME it would be relative, and a data directory's content would configure wal-push.
-    return isAbsolute(base) ? [SYSTEM_CONFIG, join(base, 'direct-backup/config.toml')] : [SYSTEM_CONFIG];
-  } catch {
-    // A container's user may have neither HOME nor an account.
-    return [SYSTEM_CONFIG];
-  }
+  const home = ownHome();
+  // Never a relative one, or a data directory's content would configure wal-push.
+  const base = named && isAbsolute(named) ? named : home && join(home, '.config');
+  return base ? [SYSTEM_CONFIG, join(base, 'direct-backup/config.toml')] : [SYSTEM_CONFIG];
 }
 
 /** The named file, which must exist, or else those of the usual ones that do. Empty ones are left out. */

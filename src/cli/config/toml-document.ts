@@ -1,7 +1,7 @@
-import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parse, TomlError } from 'smol-toml';
 import { BackupError } from '../../errors.js';
+import { ownHome } from '../../io/accounts.js';
 import { usageError } from '../usage-error.js';
 import type { ConfigFile } from './config-files.js';
 
@@ -61,7 +61,10 @@ export class TomlDocument {
 
   /** A path as the file means it: from the file's own directory, or with `~/` from the user's home. */
   resolvePath(path: string): string {
-    return path.startsWith('~/') ? join(homedir(), path.slice(2)) : resolve(dirname(this.#path), path);
+    if (!path.startsWith('~/')) return resolve(dirname(this.#path), path);
+    const home = ownHome();
+    if (!home) throw usageError('it begins with ~/, and this user has no home', 'write the whole path, or set HOME');
+    return join(home, path.slice(2));
   }
 
   // The parser keeps no positions, but a key is on the last line above which it is not yet defined.
