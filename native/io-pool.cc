@@ -8,6 +8,14 @@
 namespace {
 constexpr size_t kMaxThreads = 128;
 constexpr std::chrono::seconds kMaxIdleTime{1};
+
+int64_t Run(const IoPool::Call& call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return -ENOMEM;
+  }
+}
 }  // namespace
 
 IoPool::IoPool(Napi::Env env) : env_(env) {
@@ -29,7 +37,8 @@ Napi::Promise IoPool::Submit(Call call, Napi::Value memory) {
     if (threads_.size() > running_ + waiting_.size() || Grow() || !threads_.empty()) {
       waiting_.push_back(std::move(job));
     } else {
-      job->result = -EAGAIN;
+      // With no thread to be had, a caller that waits is better than one that fails: WAL must still be archived.
+      job->result = Run(job->call);
       Finish(std::move(job));
     }
   }
@@ -72,11 +81,7 @@ void IoPool::Work(Threads::iterator self) {
     waiting_.pop_front();
     running_++;
     lock.unlock();
-    try {
-      job->result = job->call();
-    } catch (const std::bad_alloc&) {
-      job->result = -ENOMEM;
-    }
+    job->result = Run(job->call);
     lock.lock();
     running_--;
     Finish(std::move(job));

@@ -107,3 +107,18 @@ test("someone else's file can be read, but its cached share is unknown", async (
     return { hasBytes: (await file.read(buffer, 0)) > 0, use: await cachedBytes(path) };`;
   expect(await inProcess('/bin/sh', body)).toEqual({ hasBytes: true, use: null });
 });
+
+test('a file is still read where no thread can start', async () => {
+  const { path } = await coldFile(MIB);
+  const result = await inProcess(
+    path,
+    `// The limit does not bind root.
+     if (process.getuid() === 0) process.setuid(65534);
+     require('node:child_process').execFileSync('prlimit', ['--nproc=1', '--pid', String(process.pid)]);
+     const file = await openDirect(path);
+     const bytes = await file.read(allocateAligned(file.size), 0);
+     await file.close();
+     return { bytes, threads: threads() };`,
+  );
+  expect(result).toEqual({ bytes: MIB, threads: 0 });
+});
