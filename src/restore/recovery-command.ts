@@ -4,14 +4,12 @@ import type { OpenedRepository } from '../pipeline/open-repository.js';
 import { RECOVERY_PLAN_FILE } from '../postgres/file-classes.js';
 import type { Secret } from '../repository/secret.js';
 import { localDirectoryOf } from '../storage/open-storage.js';
-
-/** What decides how the AWS SDK signs in and whom it trusts, and is not part of a repository's URL. */
-const S3_VARIABLES =
-  /^(AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|PROFILE|CA_BUNDLE|CONFIG_FILE|SHARED_CREDENTIALS_FILE|ROLE_ARN|WEB_IDENTITY_TOKEN_FILE|CONTAINER_\w+)|NODE_EXTRA_CA_CERTS)$/;
+import { storeSecretNames, storeSettings } from '../storage/store-variables.js';
 
 /**
  * The restore_command for these repositories. It has absolute paths, because the server's PATH is not ours, and no
- * secrets. It takes no setting from a configuration file, and no key file from the server's environment.
+ * secrets. It takes no setting from a configuration file, and no key file from the server's environment. It sets the
+ * variables with which we reach S3, since the server has none of them.
  */
 export function restoreCommand(opened: readonly OpenedRepository[], sourceName: string | null): string {
   const source = sourceName === null ? [] : ['--source', sourceName];
@@ -28,8 +26,15 @@ export function restoreCommand(opened: readonly OpenedRepository[], sourceName: 
   const variables = [
     `DIRECT_BACKUP_NODE=${shellWord(process.execPath)}`,
     ...(passphrasesOf(opened).length > 0 ? ['DIRECT_BACKUP_KEY_FILE='] : []),
+    ...storeAssignments(opened),
   ];
   return `${[...variables, ...words.map(shellWord)].join(' ').replaceAll('%', '%%')} %f "%p"`;
+}
+
+function storeAssignments(opened: readonly OpenedRepository[]): string[] {
+  if (opened.every(({ repository }) => localDirectoryOf(repository.storage.url) !== null)) return [];
+  // An endpoint that is malformed, or holds a password, is not the one in use, and must not stop a restore.
+  return storeSettings(() => {}).map(([name, value]) => `${name}=${shellWord(value)}`);
 }
 
 export function launcherPath(): string {
@@ -84,9 +89,9 @@ function keyNeed(secret: Secret): string {
 function storeNeeds(url: string): string[] {
   const directory = localDirectoryOf(url);
   if (directory !== null) return [`the server's user must be able to read ${directory}`];
-  const variables = Object.keys(process.env).filter((name) => S3_VARIABLES.test(name) && process.env[name]);
+  const variables = storeSecretNames();
   const needs =
-    variables.length > 0 ? [`the server's environment needs ${variables.sort().join(', ')}, as they are set here`] : [];
+    variables.length > 0 ? [`the server's environment needs ${variables.join(', ')}, as they are set here`] : [];
   if (variables.includes('AWS_ACCESS_KEY_ID')) return needs;
   return [
     ...needs,

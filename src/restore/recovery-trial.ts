@@ -6,6 +6,7 @@ import { accountHome } from '../io/accounts.js';
 import { runAs } from '../io/run-as.js';
 import type { Job } from '../pipeline/job.js';
 import type { Attributes } from '../pipeline/span-output.js';
+import { isStoreSetting } from '../storage/store-variables.js';
 import type { Setup } from './prepare-restore.js';
 import { passphrasesOf } from './recovery-command.js';
 
@@ -65,7 +66,9 @@ async function runCommand({ command, dir, owner, name, passphrase, signal }: Tri
   const line = command.replace(/%[fp%]/g, (mark) => replacements[mark] ?? mark);
   // Our own settings must not help it along: the server will not have them.
   const env = Object.fromEntries(
-    Object.entries(process.env).filter(([variable]) => !/^(DIRECT_BACKUP|XDG)_/.test(variable)),
+    Object.entries(process.env).filter(
+      ([variable]) => !/^(DIRECT_BACKUP|XDG)_/.test(variable) && !isStoreSetting(variable),
+    ),
   );
   if (passphrase !== undefined) env.DIRECT_BACKUP_PASSPHRASE = passphrase;
   if (owner) env.HOME = accountHome(owner.uid) ?? '/';
