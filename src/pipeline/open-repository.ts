@@ -2,9 +2,7 @@ import { BackupError } from '../errors.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { defaultRepositoryPath } from '../repository/host-state.js';
 import { Repository } from '../repository/repository.js';
-import { cappedStorage } from '../storage/capped-storage.js';
-import { foreignStorage } from '../storage/foreign-storage.js';
-import { localDirectoryOf, openStorage, type StorageDescription } from '../storage/open-storage.js';
+import { localDirectoryOf, openForeignStorage, openStorage, type StorageDescription } from '../storage/open-storage.js';
 import { parseStorageUrl, placeOf } from '../storage/storage-url.js';
 import { explainWalGPrefix } from '../storage/wal-g.js';
 import type { JobTuning, Tuning } from './budget.js';
@@ -29,11 +27,9 @@ export async function openRepository(
   if (aboutWalG) job.warn(aboutWalG);
   const { place, secret, optional } = resolveRepository(input ?? defaultRepositoryPath(), options);
   if (typeof place !== 'string') {
-    return {
-      repository: new Repository(cappedStorage(foreignStorage(place), conduct.caps), job.signal, secret, job.warn),
-      description: null,
-      optional,
-    };
+    const storage = openForeignStorage(place, conduct, job.warn);
+    job.defer(() => storage.close());
+    return { repository: new Repository(storage, job.signal, secret, job.warn), description: null, optional };
   }
   // `direct` is a demand about the database's files. A repository may be wherever the user has room.
   const description: StorageDescription = {

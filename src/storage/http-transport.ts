@@ -11,6 +11,8 @@ import { watchForStall } from './stall-watch.js';
 const SLICE_BYTES = 512 * 1024;
 /** S3 closes a connection after about 20 idle seconds, and a request sent just then is lost. */
 const IDLE_TIMEOUT_MS = 15_000;
+/** Node gives up on each address of a name but the last after 250 ms, which is less than a round trip to a far store. */
+const ADDRESS_TIMEOUT_MS = 1_500;
 /** Node prefers AES-256, which has 14 rounds to AES-128's 10. */
 const CIPHERS = `TLS_AES_128_GCM_SHA256:ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256:${DEFAULT_CIPHERS}`;
 
@@ -82,7 +84,7 @@ export class HttpTransport {
     );
     const host = hostname.replace(/^\[(.*)\]$/, '$1');
     const options = { host, port, method, headers, path: search.length > 0 ? `${path}?${search.join('&')}` : path };
-    const pooling = { keepAlive: true, timeout: IDLE_TIMEOUT_MS };
+    const pooling = { keepAlive: true, timeout: IDLE_TIMEOUT_MS, autoSelectFamilyAttemptTimeout: ADDRESS_TIMEOUT_MS };
     if (protocol !== 'https:') {
       this.#plain ??= withReusedReadBuffer(new http.Agent(pooling));
       return http.request({ ...options, agent: this.#plain });

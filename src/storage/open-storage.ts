@@ -1,6 +1,8 @@
 import type { IoChoice } from '../io/direct-file.js';
 import type { ReadsInParts } from './capped-reads.js';
 import { cappedStorage, type StorageCaps } from './capped-storage.js';
+import { foreignStorage } from './foreign-storage.js';
+import { type RetryPolicy, withRetry } from './retry.js';
 import type { Storage } from './storage.js';
 import { parseStorageUrl } from './storage-url.js';
 
@@ -22,10 +24,9 @@ async function openUncapped(
     const { DirectoryStorage } = await import('./directory-storage.js');
     return new DirectoryStorage(location.path, description.io ?? 'auto', warn);
   }
-  const [{ openS3Connection }, { S3Store }, { withRetry }] = await Promise.all([
+  const [{ openS3Connection }, { S3Store }] = await Promise.all([
     import('./s3-connection.js'),
     import('./s3-store.js'),
-    import('./retry.js'),
   ]);
   const connection = await openS3Connection(location, {
     connectTimeoutMs: description.connectTimeoutMs ?? CONNECT_TIMEOUT_MS,
@@ -33,11 +34,25 @@ async function openUncapped(
     reached: description.reached ?? false,
   });
   return withRetry(new S3Store(connection), {
-    budgetMs: description.retryBudgetMs ?? RETRY_BUDGET_MS,
-    firstDelayMs: description.retryDelayMs ?? RETRY_DELAY_MS,
-    hasAnswered: () => connection.hasAnswered,
+    ...retryTimes(description),
+    hasAnswered: () => connection.isInContact,
     warn,
   });
+}
+
+/** Gives a caller's own storage the retries and caps of ours. Closing the result leaves theirs open. */
+export function openForeignStorage(
+  storage: Storage,
+  conduct: Omit<StorageDescription, 'url' | 'io'>,
+  warn: (warning: string) => void,
+): Storage {
+  // Only its author can tell an outage from a wrong address, and does so by the error's code.
+  const policy = { ...retryTimes(conduct), hasAnswered: () => true, warn };
+  return cappedStorage(foreignStorage(storage, policy), conduct.caps);
+}
+
+function retryTimes(conduct: Omit<StorageDescription, 'url'>): Pick<RetryPolicy, 'budgetMs' | 'firstDelayMs'> {
+  return { budgetMs: conduct.retryBudgetMs ?? RETRY_BUDGET_MS, firstDelayMs: conduct.retryDelayMs ?? RETRY_DELAY_MS };
 }
 
 /** Plain data, so that a worker thread can open the same storage. */

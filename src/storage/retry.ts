@@ -8,8 +8,8 @@ const FIRST_CONTACT_BUDGET_MS = 2_000;
 const DELAY_MAX_MS = 15_000;
 const WARNING_INTERVAL_MS = 30_000;
 
-/** Makes a storage of a store whose calls are tried once, by repeating those that fail as `STORAGE_UNAVAILABLE`. */
-export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & ReadsInParts {
+/** Repeats calls that fail as `STORAGE_UNAVAILABLE`, until it is closed. */
+export function retrier(policy: RetryPolicy): Retrier {
   const closing = new AbortController();
   let warnedAtMs = Number.NEGATIVE_INFINITY;
 
@@ -45,6 +45,17 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & Rea
     }
   }
 
+  return { retry, close: () => closing.abort() };
+}
+
+interface Retrier {
+  retry<Result>(options: CallOptions | undefined, call: () => Promise<Result>): Promise<Result>;
+  close(): void;
+}
+
+/** Makes a storage of a store whose calls are tried once. */
+export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & ReadsInParts {
+  const { retry, close } = retrier(policy);
   return {
     url: store.url,
     prepare: (options) => retry(options, () => store.prepare(options)),
@@ -66,21 +77,24 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & Rea
     },
     async delete(names, options) {
       for (let at = 0; at < names.length; at += store.deleteBatchNames) {
-        await retry(options, () => store.delete(names.slice(at, at + store.deleteBatchNames), options));
+        const pending = new Set(names.slice(at, at + store.deleteBatchNames));
+        await retry(options, () => store.deletePending(pending, options));
       }
     },
     keepsDeleted: (options) => retry(options, async () => (await store.keepsDeleted?.(options)) ?? false),
     close() {
-      closing.abort();
+      close();
       return store.close();
     },
   };
 }
 
 /** Lists and deletes in steps, so that a failure repeats one step and not the whole call. */
-export interface PagedStore extends Omit<Storage, 'list'>, Pick<ReadsInParts, 'getStart'> {
-  /** The most names that one `delete` takes. */
+export interface PagedStore extends Omit<Storage, 'list' | 'delete'>, Pick<ReadsInParts, 'getStart'> {
+  /** The most names that one `deletePending` takes. */
   readonly deleteBatchNames: number;
+  /** Deletes these objects. If it fails, those that are known to be gone have left the set. */
+  deletePending(pending: Set<string>, options?: CallOptions): Promise<void>;
   listPage(prefix: string, token: string | undefined, options?: CallOptions): Promise<ListPage>;
 }
 
@@ -89,7 +103,7 @@ export interface ListPage {
   readonly nextToken: string | undefined;
 }
 
-interface RetryPolicy {
+export interface RetryPolicy {
   readonly budgetMs: number;
   readonly firstDelayMs: number;
   hasAnswered(): boolean;

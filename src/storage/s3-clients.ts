@@ -1,15 +1,21 @@
 import type { S3, S3ClientConfig } from '@aws-sdk/client-s3';
+import { ownHome } from '../io/accounts.js';
+import { asLookupError, s3FailureOf } from './s3-errors.js';
 
 /**
  * The SDK client whose credentials are the newest. A client reads the credentials file once, and waits for ever for a
  * `credential_process`, so it is replaced when its keys are refused or do not come.
  */
 export class S3Clients {
+  /** The last lookup reached a service such as STS, which answered with an error. */
+  wasTurnedAway = false;
   readonly #lookupTimeoutMs: number;
   readonly #create: (more: ClientSettings) => S3;
   #client: S3;
 
   constructor(lookupTimeoutMs: number, create: (more: ClientSettings) => S3) {
+    // The SDK throws for a user who has no home, unless it finds this variable, which nothing else on Linux reads.
+    if (ownHome() === null) process.env.USERPROFILE ??= '/';
     this.#lookupTimeoutMs = lookupTimeoutMs;
     this.#create = create;
     this.#client = create({ ignoreCache: true });
@@ -27,10 +33,12 @@ export class S3Clients {
     });
     try {
       const keys = await Promise.race([client.config.credentials(), overdue]);
+      this.wasTurnedAway = false;
       return { client, keys: JSON.stringify([keys.accessKeyId, keys.secretAccessKey, keys.sessionToken]) };
     } catch (error) {
       this.#replace(client);
-      throw error;
+      this.wasTurnedAway = s3FailureOf(error).status !== undefined;
+      throw asLookupError(error);
     } finally {
       clearTimeout(timer);
     }

@@ -47,7 +47,8 @@ export class S3Connection implements StoreHistory {
       endpoint: settings.endpoint,
       ignoreConfiguredEndpointUrls: true,
       region: async () => this.#region,
-      profile: settings.profile,
+      // Left undefined, AWS_PROFILE would make the SDK skip the keys in the environment. Empty, it comes after them.
+      profile: settings.profile ?? '',
       forcePathStyle: settings.pathStyle,
       maxAttempts: 1,
       expectContinueHeader: false,
@@ -72,6 +73,11 @@ export class S3Connection implements StoreHistory {
       );
       return client;
     });
+  }
+
+  /** Whether a failure now is an outage of something that is there, and not a sign of a wrong address. */
+  get isInContact(): boolean {
+    return this.hasAnswered || this.#clients.wasTurnedAway;
   }
 
   /**

@@ -9,7 +9,7 @@ const EXPIRED = /^(ExpiredToken|ExpiredTokenException|TokenRefreshRequired)$/;
 const BAD_CREDENTIALS = /^(InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|InvalidTokenId|InvalidSecurity)$/;
 // The SDK corrects its clock from a skew refusal, and a digest that does not match means damage on the way.
 const TRANSIENT =
-  /^(SlowDown|Throttl|RequestTimeout|RequestTimeTooSkewed|InternalError|ServiceUnavailable|OperationAborted|ConditionalRequestConflict|IncompleteBody|BadDigest|XAmzContentChecksumMismatch)/;
+  /^(SlowDown|Throttl|RequestTimeout|RequestTimeTooSkewed|InternalError|ServiceUnavailable|OperationAborted|ConditionalRequestConflict|IncompleteBody|BadDigest|XAmzContentChecksumMismatch|IDPCommunicationError)/;
 const BAD_SETTING = /^(InvalidStorageClass|KMS\.|kms:|InvalidEncryption)/;
 const CERTIFICATE = /CERT|UNABLE_TO_VERIFY|UNABLE_TO_GET_ISSUER|INVALID_CA|INVALID_PURPOSE/;
 const NETWORK = /^(E[A-Z]+|EAI_\w+|HPE_\w+|ERR_SSL_\w+|ERR_STREAM_PREMATURE_CLOSE|ERR_SOCKET_\w+)$/;
@@ -18,10 +18,35 @@ const NETWORK = /^(E[A-Z]+|EAI_\w+|HPE_\w+|ERR_SSL_\w+|ERR_STREAM_PREMATURE_CLOS
 export function explainS3Error(error: unknown, action: string, history: StoreHistory): BackupError {
   if (error instanceof BackupError) return error;
   const failure = s3FailureOf(error);
-  const [code, why, hint] = diagnoseConnection(failure, history) ?? diagnoseReply(failure, history);
+  const [code, why, hint] =
+    error instanceof LookupError
+      ? diagnoseLookup(error, history)
+      : (diagnoseConnection(failure, history) ?? diagnoseReply(failure, history));
   // The refusal of a signature quotes the signed request, session token included.
   const cause = failure.status === undefined ? error : undefined;
   return new BackupError(code, `cannot ${action}: ${why}`, { hint, cause });
+}
+
+/** What to throw when credentials could not be had, so that a reply from STS is never taken for the store's. */
+export function asLookupError(error: unknown): unknown {
+  const failure = s3FailureOf(error);
+  return failure.name === 'CredentialsProviderError' || CERTIFICATE.test(failure.code)
+    ? error
+    : new LookupError(failure);
+}
+
+class LookupError extends Error {
+  readonly isPassing: boolean;
+  readonly isDenial: boolean;
+
+  constructor(failure: S3Failure) {
+    const { name, message, code, status } = failure;
+    // The refusal of a signature quotes the signed request.
+    super(status === undefined ? message : BAD_CREDENTIALS.test(name) ? name : `${name}: ${message}`);
+    // The last two are about a token file.
+    this.isPassing = isBusy(failure) || (NETWORK.test(code) && code !== 'ENOENT' && code !== 'EACCES');
+    this.isDenial = status === 403;
+  }
 }
 
 export interface StoreHistory {
@@ -109,7 +134,21 @@ function diagnoseConnection({ name, code, message }: S3Failure, history: StoreHi
   return ['STORAGE_UNAVAILABLE', `${why} (${message})`, ADDRESS_HINT];
 }
 
-function diagnoseReply({ name, message, status }: S3Failure, history: StoreHistory): Diagnosis {
+function diagnoseLookup({ message, isPassing, isDenial }: LookupError, history: StoreHistory): Diagnosis {
+  if (isPassing) {
+    const hint = 'check STS, the identity provider and the network, then run it again';
+    return ['STORAGE_UNAVAILABLE', `the source of credentials is busy or failing (${message})`, hint];
+  }
+  const hint = 'check the profile or role in use, its trust policy, and its token or source keys';
+  return [isDenial ? 'STORAGE_DENIED' : credentialsCode(history), `no credentials were issued (${message})`, hint];
+}
+
+function isBusy({ name, status = 0 }: S3Failure): boolean {
+  return TRANSIENT.test(name) || status === 408 || status === 429 || (status >= 500 && status !== 501);
+}
+
+function diagnoseReply(failure: S3Failure, history: StoreHistory): Diagnosis {
+  const { name, message, status } = failure;
   const isS3Error = !/^(Unknown|Error|TypeError|SyntaxError|\d+)?$/.test(name);
   const said = isS3Error ? `${name}: ${message}` : status === undefined ? message : `HTTP status ${status}`;
   if (name === 'NoSuchBucket') {
@@ -120,12 +159,7 @@ function diagnoseReply({ name, message, status }: S3Failure, history: StoreHisto
   }
   if (EXPIRED.test(name)) return [credentialsCode(history), `the credentials have expired (${name})`, 'renew them'];
   if (BAD_CREDENTIALS.test(name)) return ['STORAGE_DENIED', `the credentials were refused (${name})`, CREDENTIALS_HINT];
-  if (
-    TRANSIENT.test(name) ||
-    status === 408 ||
-    status === 429 ||
-    (status !== undefined && status >= 500 && status !== 501)
-  ) {
+  if (isBusy(failure)) {
     const hint = name === 'RequestTimeTooSkewed' ? "correct this host's clock" : OUTAGE_HINT;
     return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, hint];
   }

@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { ServerSideEncryption, StorageClass } from '@aws-sdk/client-s3';
 import { BackupError, fileError } from '../errors.js';
+import { ownHome } from '../io/accounts.js';
 import { formatS3Url, normalizeEndpoint, type S3Location } from './storage-url.js';
 import { walGEndpoint, walGPathStyle } from './wal-g.js';
 
@@ -67,7 +67,7 @@ export interface WriteSettings {
 /** A profile's keys, with those of its `services` section. Nested keys read `s3.endpoint_url`. */
 async function readProfile(name: string, env: NodeJS.ProcessEnv): Promise<Map<string, string>> {
   // Like the SDK, take a file that cannot be read for an empty one.
-  const text = await readFile(env.AWS_CONFIG_FILE || join(homedir(), '.aws/config'), 'utf8').catch(() => '');
+  const text = await readFile(env.AWS_CONFIG_FILE || join(ownHome() ?? '/', '.aws/config'), 'utf8').catch(() => '');
   const profile = readSection(text, name === 'default' ? ['default', 'profile default'] : [`profile ${name}`]);
   return new Map([...profile, ...readSection(text, [`services ${profile.get('services')}`])]);
 }

@@ -1,7 +1,6 @@
 import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import type { InvalidObjectState } from '@aws-sdk/client-s3';
-import pLimit from 'p-limit';
 import { BackupError, hasCode } from '../errors.js';
 import { copyBytes, freeBytes } from '../io/raw-bytes.js';
 import type { ObjectStart } from './capped-reads.js';
@@ -17,12 +16,10 @@ import {
 import type { ListPage, PagedStore } from './retry.js';
 import { S3Archives } from './s3-archives.js';
 import type { S3Connection } from './s3-connection.js';
-import { explainS3Error, isUnsupported, s3FailureOf } from './s3-errors.js';
+import { S3Deleter } from './s3-deleter.js';
+import { explainS3Error, s3FailureOf } from './s3-errors.js';
 import { S3Writer } from './s3-writer.js';
 import type { CallOptions, GetOptions, PutOptions } from './storage.js';
-
-/** With the listener that each request adds to the caller's signal, this stays under Node's leak warning. */
-const SINGLE_DELETES_IN_FLIGHT = 4;
 
 /** Objects below a prefix of an S3 bucket. Each call is tried once; `withRetry` makes a `Storage` of it. */
 export class S3Store implements PagedStore {
@@ -31,18 +28,18 @@ export class S3Store implements PagedStore {
   readonly #connection: S3Connection;
   readonly #writer: S3Writer;
   readonly #archives: S3Archives;
-  #deletesBatches = true;
-  #hasLeftDeleteMarker = false;
+  readonly #deleter: S3Deleter;
 
   constructor(connection: S3Connection) {
     this.url = connection.url;
     this.#connection = connection;
     this.#archives = new S3Archives(connection);
+    this.#deleter = new S3Deleter(connection);
     this.#writer = new S3Writer(connection, {
       url: this.url,
       get: (name, options) => this.get(name, options),
       list: async (namePrefix, signal) => (await this.#list(namePrefix, {}, signal)).objects,
-      remove: (name, signal) => this.#deleteOne(name, signal),
+      remove: (name, signal) => this.#deleter.deleteOne(name, signal),
     });
   }
 
@@ -125,22 +122,13 @@ export class S3Store implements PagedStore {
     });
   }
 
-  delete(names: readonly string[], { signal }: CallOptions = {}): Promise<void> {
-    names.forEach(checkName);
-    return this.#explained(`delete from ${this.url}`, async () => {
-      try {
-        if (this.#deletesBatches) return await this.#deleteBatch(names, signal);
-      } catch (error) {
-        if (!isUnsupported(error)) throw error;
-        this.#deletesBatches = false;
-      }
-      const limit = pLimit(SINGLE_DELETES_IN_FLIGHT);
-      await limit.map(names, (name) => this.#deleteOne(name, signal)).finally(() => limit.clearQueue());
-    });
+  deletePending(pending: Set<string>, { signal }: CallOptions = {}): Promise<void> {
+    for (const name of pending) checkName(name);
+    return this.#explained(`delete from ${this.url}`, () => this.#deleter.deletePending(pending, signal));
   }
 
   async keepsDeleted({ signal }: CallOptions = {}): Promise<boolean> {
-    if (this.#hasLeftDeleteMarker) return true;
+    if (this.#deleter.hasLeftDeleteMarker) return true;
     const input = { Bucket: this.#connection.bucket };
     // Not every store has this request, and not every policy allows it.
     const reply = await this.#connection
@@ -206,28 +194,6 @@ export class S3Store implements PagedStore {
       ...archived.get(Key),
     }));
     return { objects, nextToken };
-  }
-
-  async #deleteBatch(names: readonly string[], signal: AbortSignal | undefined): Promise<void> {
-    const { bucket, prefix } = this.#connection;
-    const input = { Bucket: bucket, Delete: { Objects: names.map((name) => ({ Key: prefix + name })) } };
-    const reply = await this.#connection.send(signal, (client, options) => client.deleteObjects(input, options));
-    this.#hasLeftDeleteMarker ||= reply.Deleted?.some(({ DeleteMarker }) => DeleteMarker) ?? false;
-    // Each key fails by itself, inside a reply that reports success.
-    const failed = reply.Errors?.find(({ Code }) => Code !== 'NoSuchKey');
-    if (failed === undefined) return;
-    const error = Object.assign(new Error(failed.Message), { name: failed.Code });
-    throw explainS3Error(error, `delete ${failed.Key?.slice(prefix.length)} from ${this.url}`, this.#connection);
-  }
-
-  async #deleteOne(name: string, signal: AbortSignal | undefined): Promise<void> {
-    try {
-      const input = this.#address(name);
-      const reply = await this.#connection.send(signal, (client, options) => client.deleteObject(input, options));
-      this.#hasLeftDeleteMarker ||= reply.DeleteMarker ?? false;
-    } catch (error) {
-      if (s3FailureOf(error).name !== 'NoSuchKey') throw error;
-    }
   }
 
   #address(name: string): { Bucket: string; Key: string } {

@@ -5,7 +5,7 @@
  * - `OBJECT_NOT_FOUND` only when the store is certainly there and the object certainly is not;
  * - `STORAGE_NOT_FOUND` when the bucket or the directory itself is missing;
  * - `STORAGE_UNAVAILABLE` when trying again may help, as when a part of the store is out of reach. A listing then fails
- *   too, and is never just shorter.
+ *   too, and is never just shorter. The call is then repeated, with growing waits.
  */
 export interface Storage {
   /** Names the place in messages and results. Never holds a secret. */

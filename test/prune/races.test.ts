@@ -117,7 +117,7 @@ test('a backup that its push may yet take back is never the only one left', asyn
 test('a push that wakes only to commit, and is then killed, leaves a whole backup', async () => {
   const stage = story.stage.clone();
   const repo = stage.view(async (call) => {
-    if (stage.names('backups/').length === 2) throw new BackupError('STORAGE_UNAVAILABLE', 'killed', { hint: 'none' });
+    if (stage.names('backups/').length === 2) throw new BackupError('STORAGE_FAILED', 'killed', { hint: 'none' });
     if (!isManifest('put')(call)) return;
     stage.pass(STALE_MS);
     await keepOne(stage);

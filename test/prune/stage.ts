@@ -71,7 +71,7 @@ export class Stage extends MemoryStorage {
     let isDead = false;
     return this.view((call) => {
       isDead ||= at(call);
-      if (isDead) throw new BackupError('STORAGE_UNAVAILABLE', 'killed', { hint: 'none' });
+      if (isDead) throw new BackupError('STORAGE_FAILED', 'killed', { hint: 'none' });
     });
   }
 

@@ -2,9 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { chown, link, mkdir, mkdtemp, readdir, rm, stat, symlink, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
+import { push } from '../../src/index.js';
 import { cachedBytes } from '../../src/io/page-cache.js';
 import { syncDirectory } from '../../src/io/whole-file.js';
 import { tempDir } from '../support/temp.js';
+import { treeOf } from '../support/trees.js';
 import { describeStorage } from './conformance.js';
 import { ANY_SIZE, MIB, namesIn, open } from './helpers.js';
 
@@ -161,4 +163,11 @@ test('a fallback from direct I/O is announced once, or refused when direct I/O w
   const strict = await open({ url, io: 'direct' });
   await expect(strict.put('direct', Buffer.of(1))).rejects.toMatchObject({ code: 'DIRECT_IO_UNSUPPORTED' });
   expect((await readdir(url)).sort()).toEqual(['auto', 'buffered']);
+});
+
+test('a push that demands direct I/O of its source only warns about a repository without it', async () => {
+  const [dir, repo] = [await treeOf({ file: randomBytes(MIB) }), await memoryDirectory()];
+  const { io, warnings } = await push({ dir, repo, io: 'direct', readers: 1 });
+  expect(io.mode).toBe('direct');
+  expect(warnings).toContainEqual(expect.stringContaining(`the repository ${repo} has no direct I/O`));
 });

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { getEventListeners } from 'node:events';
+import { getDefaultAutoSelectFamilyAttemptTimeout, Socket } from 'node:net';
 import pLimit from 'p-limit';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { BackupError } from '../../src/errors.js';
@@ -187,4 +188,49 @@ test.each<Fault>([SLOW_DOWN, 'stall', 'stall-reply'])('an abort ends a call held
   proxy.rule = () => fault;
   const read = storage.readInto('pack', 0, Buffer.alloc(MIB), { signal: AbortSignal.timeout(300) });
   await expect(read).rejects.toMatchObject({ code: 'ABORTED' });
+});
+
+test('only the keys that a batch failed to delete are sent again', async () => {
+  const { proxy, storage } = await proxied();
+  for (const name of ['a', 'b']) await storage.put(name, Buffer.of(1));
+  const failure = '<Error><Key>backups/b</Key><Code>SlowDown</Code><Message>busy</Message></Error>';
+  proxy.next({ status: 200, body: `<DeleteResult>${failure}</DeleteResult>` });
+  await storage.delete(['a', 'b']);
+  // The proxy only pretended to delete it.
+  expect(await namesIn(storage)).toEqual(['a']);
+});
+
+test('a store without batch deletes that sheds a quarter of its requests gets each delete through once', async () => {
+  const { proxy, storage } = await proxied();
+  const names = Array.from({ length: 40 }, (_, index) => `packs/${index}`);
+  await pLimit(8).map(names, (name) => storage.put(name, Buffer.of(1)));
+  const passed: string[] = [];
+  let count = 0;
+  proxy.rule = ({ method, url }) => {
+    if (method === 'POST') return { status: 501, code: 'NotImplemented' };
+    if (method !== 'DELETE') return undefined;
+    return ++count % 4 === 0 ? SLOW_DOWN : void passed.push(url);
+  };
+  await storage.delete(names);
+  expect(passed).toHaveLength(names.length);
+  expect(await namesIn(storage)).toEqual([]);
+});
+
+test('single deletes stop early in an outage', async () => {
+  const { proxy, storage } = await proxied({ retryBudgetMs: 0 });
+  proxy.rule = ({ method }) => (method === 'POST' ? { status: 501, code: 'NotImplemented' } : SLOW_DOWN);
+  const names = Array.from({ length: 1000 }, (_, index) => `packs/${index}`);
+  await expect(storage.delete(names)).rejects.toMatchObject({ code: 'STORAGE_UNAVAILABLE' });
+  expect(proxy.requests.length).toBeLessThan(20);
+});
+
+test("each address of a store gets time for a far round trip, and the host program's sockets keep theirs", async () => {
+  const usualMs = getDefaultAutoSelectFamilyAttemptTimeout();
+  const { storage } = await proxied();
+  const connect = vi.spyOn(Socket.prototype, 'connect');
+  onTestFinished(() => connect.mockRestore());
+  await storage.prepare();
+  // Node hands the options on inside an array. The first socket is ours, and the second the proxy's.
+  expect(connect.mock.calls[0].flat()[0].autoSelectFamilyAttemptTimeout).toBeGreaterThan(1000);
+  expect(getDefaultAutoSelectFamilyAttemptTimeout()).toBe(usualMs);
 });
