@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { closest } from 'fastest-levenshtein';
 import { BackupError } from '../errors.js';
 import type { RepositoryInput } from '../pipeline/repository-input.js';
+import { withOwnFailures } from './callbacks.js';
 import { OPTION_NAMES, REPOSITORY_SETTING_NAMES, SHARED_NAMES } from './option-names.js';
 
 export type CallName = keyof typeof OPTION_NAMES;
@@ -26,7 +27,9 @@ export function checkedOptions<Options>(call: CallName, options: unknown): Optio
   const takesRepositories = names.includes('repo') || names.includes('repos');
   refuseUnknown(call, options, takesRepositories ? [...names, 'repo', 'repos'] : names, SHARED_NAMES);
   const given = options as Record<string, unknown>;
-  const own = Object.fromEntries(names.filter((name) => name in given).map((name) => [name, given[name]]));
+  const own = Object.fromEntries(
+    names.filter((name) => name in given).map((name) => [name, withOwnFailures(name, given[name])]),
+  );
   if (given.to !== undefined) checkRepository(given.to);
   return { ...own, ...(takesRepositories && repositoriesFor(call, names, given)) } as Options;
 }

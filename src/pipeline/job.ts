@@ -27,7 +27,10 @@ export async function runJob<Result>(
   try {
     if (options.timeout !== undefined) cancelTimeout = startTimeout(options.timeout, { startedAtMs, hint }, job.fail);
     job.enter('starting');
-    return await body(job);
+    const result = await body(job);
+    if (!job.callbackFailure) return result;
+    job.aftermath = 'the call had done its work before it could stop';
+    throw job.callbackFailure;
   } catch (error) {
     const failure = toBackupError(error, job.signal);
     job.fail(failure);
@@ -52,6 +55,8 @@ export class Job {
   secondsYielded = 0;
   /** What a failure from now on leaves for the user to do. It is added to the error's hint. */
   aftermath: string | undefined;
+  /** What `onWarning` or `onProgress` threw first. */
+  callbackFailure: BackupError | undefined;
   readonly #options: JobOptions;
   readonly #controller = new AbortController();
   readonly #cleanups: (() => unknown)[] = [];
@@ -79,7 +84,7 @@ export class Job {
   readonly warn = (warning: string): void => {
     if (this.warnings.length >= WARNINGS_MAX || this.warnings.includes(warning)) return;
     this.warnings.push(warning);
-    this.#options.onWarning?.(warning);
+    this.#tellCaller(() => this.#options.onWarning?.(warning));
   };
 
   readonly fail = (error: unknown): void => this.#controller.abort(toBackupError(error));
@@ -105,6 +110,7 @@ export class Job {
     this.signal.throwIfAborted();
     this.#phase = phase;
     this.#report();
+    if (this.callbackFailure) throw this.callbackFailure;
   }
 
   /** Runs `check` until the job ends. If it throws, the job fails. */
@@ -132,6 +138,17 @@ export class Job {
     const bytesDone = Number(Atomics.load(this.bytesDone, 0));
     const bytesTotal = this.#phase === 'finishing' ? bytesDone : Math.max(this.bytesTotal, bytesDone);
     const reachedTime = this.#phase === 'replaying' && this.reachedTime;
-    this.#options.onProgress?.({ phase: this.#phase, bytesDone, bytesTotal, ...(reachedTime && { reachedTime }) });
+    const progress = { phase: this.#phase, bytesDone, bytesTotal, ...(reachedTime && { reachedTime }) };
+    this.#tellCaller(() => this.#options.onProgress?.(progress));
+  }
+
+  /** Warnings come from event handlers, retries and clean-ups, where an exception would be lost or blamed on a store. */
+  #tellCaller(callback: () => void): void {
+    try {
+      callback();
+    } catch (error) {
+      this.callbackFailure ??= toBackupError(error);
+      this.fail(this.callbackFailure);
+    }
   }
 }
