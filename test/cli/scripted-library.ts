@@ -17,6 +17,8 @@ export async function startOver(library: string, args: string[], { env = {}, wit
     'dist/backpressure/policy.js',
     'dist/duration.js',
     'dist/errors.js',
+    'dist/io/accounts.js',
+    'dist/io/kernel-file.js',
     'dist/io/shell-word.js',
     'dist/io/unprintable.js',
     'dist/repository/layout.js',
