@@ -220,7 +220,7 @@ export const OPTIONS = {
   },
   io: {
     ...choice('auto', 'direct', 'buffered'),
-    help: 'auto falls back, with a warning, where O_DIRECT does not work; direct fails there',
+    help: 'auto falls back, with a warning, where O_DIRECT does not work; direct fails there, except in a repository',
     default: 'auto',
   },
   readSize: {

@@ -1,11 +1,13 @@
-import { expect, test } from 'vitest';
+import { beforeEach, expect, test } from 'vitest';
 import { push } from '../../src/index.js';
 import { startCluster } from '../support/cluster.js';
-import { startPgBouncer } from '../support/servers/pgbouncer.js';
+import { HAS_PGBOUNCER, startPgBouncer } from '../support/servers/pgbouncer.js';
 import { newPath, restoreVerified, valueIn } from './scenario.js';
 
 const initdbArgs = ['--wal-segsize=1'];
 const IGNORING = 'ignore_startup_parameters = options';
+
+beforeEach(({ skip }) => skip(!HAS_PGBOUNCER && !process.env.CI, 'PgBouncer is not installed'));
 
 test.each([
   ['refuses start-up settings', ['pool_mode = session']],

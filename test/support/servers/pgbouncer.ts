@@ -6,13 +6,14 @@ import type { PostgresServer } from './postgres-server.js';
 import { startServer, stopProcess } from './processes.js';
 import { findOnPath } from './tools.js';
 
-const DEBIAN_PROGRAM = '/usr/sbin/pgbouncer';
+const program = findOnPath('pgbouncer') ?? '/usr/sbin/pgbouncer';
 const PORT = 6432;
+
+export const HAS_PGBOUNCER = existsSync(program);
 
 /** Starts PgBouncer on a private socket in front of `server`, and returns the connection string that leads to it. */
 export async function startPgBouncer(server: PostgresServer, settings: readonly string[]): Promise<string> {
-  const program = findOnPath('pgbouncer') ?? DEBIAN_PROGRAM;
-  if (!existsSync(program)) throw new Error('PgBouncer is not installed: apt-get install pgbouncer');
+  if (!HAS_PGBOUNCER) throw new Error('PgBouncer is not installed: apt-get install pgbouncer');
   const dir = await server.ownedDir();
   const lines = [
     '[databases]',
