@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { QueryArrayResult } from 'pg';
-import { messageOf } from '../errors.js';
+import { hasCode, messageOf } from '../errors.js';
 import type { Job } from '../pipeline/job.js';
 import { loadDriver } from '../postgres/load-driver.js';
 import { redactSecrets } from '../secrets.js';
@@ -31,6 +31,8 @@ const SESSION_OPTIONS =
 /** Installing the extension must not fire the original's event triggers. From PostgreSQL 17 the server has them off. */
 const AMCHECK_OPTIONS = `${SESSION_OPTIONS} -c session_replication_role=replica`;
 const TRIGGERS_OFF_SINCE_VERSION = 17;
+/** The driver speaks only UTF-8, so it cannot spell some databases' names, or be understood in them. */
+const NOT_IN_UTF8 = ['3D000', '0A000'];
 
 /** Checks every table and B-tree index of every database that takes connections. */
 export async function runAmcheck(
@@ -62,14 +64,11 @@ export async function runAmcheck(
 
 /** Those that are enabled ALWAYS or REPLICA fire whatever the session's role, and may reach out to other servers. */
 async function disableEventTriggers(server: DrillServer): Promise<void> {
-  const { rows } = await ask(
-    server,
-    'template1',
-    'SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2',
-  );
-  // The driver cannot name a database in another encoding than UTF-8.
-  for (const [name] of rows.filter(([name]) => !name.includes('\uFFFD')))
+  const names = `SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2
+    AND (current_setting('server_encoding') = 'UTF8' OR datname ~ '^[ -~]+$')`;
+  for (const [name] of (await ask(server, 'template1', names)).rows)
     await ask(server, name, "UPDATE pg_catalog.pg_event_trigger SET evtenabled = 'D'").catch((error: unknown) => {
+      if (hasCode(error, ...NOT_IN_UTF8)) return;
       throw blame(new ServerFailure(`the database ${name} cannot be opened`, messageOf(error)));
     });
 }

@@ -201,9 +201,10 @@ test('a damaged table or pack fails the drill, whose records are encrypted and t
 });
 
 test.each(POSTGRES_VERSIONS.filter((version) => version === 16))(
-  'no event trigger of the original fires in a drill of PostgreSQL %i',
+  'no event trigger of the original fires in a drill of PostgreSQL %i, beside a name that is not UTF-8',
   async (version) => {
-    const cluster = await startCluster({ version, templates: true });
+    const cluster = await startCluster({ version, templates: true, initdbArgs: ['--encoding=LATIN1', '--locale=C'] });
+    await cluster.sql('CREATE DATABASE café');
     await cluster.sql(`CREATE FUNCTION tell() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'fired'; END $$;
       CREATE EVENT TRIGGER tell ON ddl_command_start EXECUTE FUNCTION tell(); ALTER EVENT TRIGGER tell ENABLE ALWAYS`);
     const [{ setting }] = await cluster.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
