@@ -7,7 +7,7 @@ import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { inspectDataDirectory } from '../postgres/data-directory.js';
 import { readSeal } from '../postgres/seal.js';
 import { historyName } from '../postgres/timeline-history.js';
-import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
+import { isHistoryName, parseSegmentName, timelineOf } from '../postgres/wal-segment.js';
 import type { Repository } from '../repository/repository.js';
 import { describeBackups, loadHistories } from '../wal/cluster-history.js';
 import { WalArchive } from '../wal/wal-archive.js';
@@ -183,10 +183,6 @@ async function sendAll(
 function filesAtOnce({ walSegmentSize }: ClusterInfo, spareBytes: number): number {
   const bytes = Math.min(IN_FLIGHT.bytes, spareBytes / COPIES_IN_MEMORY);
   return Math.max(1, Math.min(Math.floor(bytes / walSegmentSize), IN_FLIGHT.filesMax));
-}
-
-function timelineOf(walName: string): number {
-  return Number.parseInt(walName.slice(0, 8), 16);
 }
 
 async function orWarn<Result>(branch: RepositoryBranch, step: () => Promise<Result>): Promise<Result | null> {

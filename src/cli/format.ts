@@ -1,4 +1,6 @@
-export { formatTime } from '../time-text.js';
+import { formatTime } from '../time-text.js';
+
+export { formatTime };
 
 const BINARY_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
 
@@ -45,4 +47,10 @@ export function formatReads(plan: {
 export function formatSome(items: readonly (string | number)[], total = items.length): string {
   const shown = items.slice(0, 5);
   return shown.join(', ') + (total > shown.length ? ` and ${total - shown.length} more` : '');
+}
+
+/** A stretch of time that is open where an end is null. */
+export function formatStretch({ from, to }: { readonly from: string | null; readonly to: string | null }): string {
+  if (from === null) return to === null ? 'at any time' : `before ${formatTime(to)}`;
+  return to === null ? `after ${formatTime(from)}` : `between ${formatTime(from)} and ${formatTime(to)}`;
 }

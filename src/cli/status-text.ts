@@ -1,10 +1,9 @@
 // What `status` prints for people, and the parts of it that `list` shares.
 import type { RestoreOutlook } from '../maintain/outlook.js';
-import type { WalGap } from '../maintain/recovery-spans.js';
 import { redactSecrets } from '../secrets.js';
 import type { BacklogStatus, SourceStatus, StatusResult } from '../status/report.js';
 import { formatAge } from '../time-text.js';
-import { formatBytes, formatCount, formatDuration, formatTime } from './format.js';
+import { formatBytes, formatCount, formatDuration, formatStretch, formatTime } from './format.js';
 import { formatTable } from './table.js';
 
 /** The checks whose failure makes the planned restore worth less than it seems. */
@@ -44,11 +43,6 @@ export function describeOutlook({ source, backup, timeline, reaches, lossSeconds
   ];
 }
 
-export function describeGapTimes({ from, to }: WalGap): string {
-  if (from === null) return to === null ? 'at any time' : `before ${formatTime(to)}`;
-  return to === null ? `after ${formatTime(from)}` : `between ${formatTime(from)} and ${formatTime(to)}`;
-}
-
 export function redactOutlook({ refusal, ...outlook }: RestoreOutlook): RestoreOutlook {
   return {
     ...outlook,
@@ -71,7 +65,7 @@ function describeSource(status: SourceStatus): string[] {
       'recoverable',
       `${formatTime(from)} ${from === to ? 'only' : `to ${formatTime(to)}`} (timeline ${timeline})`,
     ]),
-    ...gaps.map((gap) => ['gap', `${describeGapTimes(gap)} (timeline ${gap.timeline})`]),
+    ...gaps.map((gap) => ['gap', `${formatStretch(gap)} (timeline ${gap.timeline})`]),
   ];
   const title = `  Source ${source}${retiredBy ? `, retired by ${retiredBy}` : ''}`;
   return [title, ...formatTable(rows).map((line) => `    ${line}`)];

@@ -1,8 +1,7 @@
 // What is known to be wrong with a backup, without reading its data.
 import { DamageError, OfflineError } from '../repository/damage.js';
-import { packIdOf } from '../repository/layout.js';
 import type { Manifest, Summary } from '../repository/manifest.js';
-import { checkPacks, type StoredPacks } from '../repository/stored-packs.js';
+import { checkPacks, markedPacks, type StoredPacks } from '../repository/stored-packs.js';
 import { formatAge, formatTime } from '../time-text.js';
 
 /** Hosts' clocks differ by this much without either being wrong. */
@@ -18,9 +17,9 @@ export interface BackupFault {
 /** Those of the packs that its manifest names. `marked` are the ids of the packs in which damage was found. */
 export function packFaults(manifest: Manifest, stored: StoredPacks, marked: ReadonlySet<string>): BackupFault[] {
   const { present, lost } = checkPacks(manifest, stored);
-  const damaged = present
-    .filter((name) => marked.has(packIdOf(name, manifest.summary.source.id) ?? ''))
-    .map((name) => new DamageError(name, 'a check has found and marked that'));
+  const damaged = markedPacks(manifest, present, marked).map(
+    (name) => new DamageError(name, 'a check has found and marked that'),
+  );
   const offline = lost.filter((error) => error instanceof OfflineError);
   return [[...lost.filter((error) => !offline.includes(error)), ...damaged], offline].flatMap(([first, ...others]) =>
     first ? objectFault(first, others.length) : [],

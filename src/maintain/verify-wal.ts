@@ -5,7 +5,7 @@ import type { Pacer } from '../pipeline/pacer.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { formatLsn, parseLsn } from '../postgres/lsn.js';
 import { summarizeSegment } from '../postgres/wal-scan.js';
-import { isHistoryName, parseSegmentName } from '../postgres/wal-segment.js';
+import { isHistoryName, parseSegmentName, timelineOf } from '../postgres/wal-segment.js';
 import { DamageError } from '../repository/damage.js';
 import type { ClusterHistory } from '../wal/cluster-history.js';
 import type { Gap, NamedSegment } from '../wal/gaps.js';
@@ -110,7 +110,7 @@ export async function verifyWal(
 function gapsOf({ timelines, backups }: ClusterHistory): Gap[] {
   const isGivenUp = (timeline: number): boolean =>
     timelines.forgotten.has(timeline) &&
-    !timelines.files.some(({ name }) => !isHistoryName(name) && Number.parseInt(name.slice(0, 8), 16) === timeline);
+    !timelines.files.some(({ name }) => !isHistoryName(name) && timelineOf(name) === timeline);
   return timelines.numbers([]).flatMap((timeline) => {
     if (isGivenUp(timeline)) return [];
     const lineage = timelines.lineage(timeline);

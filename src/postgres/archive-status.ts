@@ -1,3 +1,5 @@
+import { join } from 'node:path';
+import { linkStatus } from '../io/live-files.js';
 import { isSegmentName } from './wal-segment.js';
 
 /** Relative to the data directory. */
@@ -6,6 +8,18 @@ export const ARCHIVE_STATUS_PATH = 'pg_wal/archive_status';
 /** The file that says a WAL file waits for the archiver or is archived, relative to the data directory. */
 export function statusPathOf(name: string, status: 'ready' | 'done'): string {
   return `${ARCHIVE_STATUS_PATH}/${name}.${status}`;
+}
+
+/** A WAL file's marker now. They are looked for in this order, because the archiver renames the first to the second. */
+export function markerOf(
+  dir: string,
+  name: string,
+): { readonly status: 'ready' | 'done'; readonly sinceMs: number } | null {
+  for (const status of ['ready', 'done'] as const) {
+    const marker = linkStatus(join(dir, statusPathOf(name, status)));
+    if (marker) return { status, sinceMs: Number(marker.mtimeMs) };
+  }
+  return null;
 }
 
 export interface SegmentStatus {

@@ -61,6 +61,11 @@ export function isSegmentName(name: string): boolean {
   return SEGMENT_NAME.test(name);
 }
 
+/** Of any WAL file, since each kind of name begins with it. */
+export function timelineOf(walName: string): number {
+  return Number.parseInt(walName.slice(0, 8), 16);
+}
+
 export function isHistoryName(name: string): boolean {
   return HISTORY_NAME.test(name);
 }

@@ -1,5 +1,5 @@
 import { DamageError, OfflineError } from './damage.js';
-import { PACK_KINDS, packName, packPrefix } from './layout.js';
+import { PACK_KINDS, packIdOf, packName, packPrefix } from './layout.js';
 import type { Manifest } from './manifest.js';
 import type { Repository } from './repository.js';
 
@@ -48,4 +48,9 @@ export function faultOfPack(name: string, bytes: number, stored: StoredPacks): D
   if (found === undefined) return new DamageError(name, 'it is missing');
   if (found !== bytes) return new DamageError(name, `it has ${found} bytes instead of ${bytes}`);
   return stored.offline?.has(name) ? new OfflineError(name, stored.offline.get(name)) : null;
+}
+
+/** Those of a backup's `present` packs whose ids are among the `marked`. */
+export function markedPacks({ summary }: Manifest, present: readonly string[], marked: ReadonlySet<string>): string[] {
+  return present.filter((name) => marked.has(packIdOf(name, summary.source.id) ?? ''));
 }

@@ -1,16 +1,15 @@
 import { OfflineError, onlyDamage } from '../repository/damage.js';
 import { listDamaged } from '../repository/damage-marks.js';
-import { packIdOf } from '../repository/layout.js';
 import type { Manifest } from '../repository/manifest.js';
 import type { ListedBackup } from '../repository/repository.js';
-import { checkPacks, listPacks, type StoredPacks } from '../repository/stored-packs.js';
+import { checkPacks, listPacks, markedPacks, type StoredPacks } from '../repository/stored-packs.js';
 import type { JointBackups } from './joint-history.js';
 import type { Repositories } from './repositories.js';
 
 /** Why the listings show that a backup cannot be restored whole, or null. `damaged` has the ids of marked packs. */
 export function packFlawOf(manifest: Manifest, packs: StoredPacks, damaged: ReadonlySet<string>): string | null {
   const { present, lost } = checkPacks(manifest, packs);
-  const isMarked = present.some((name) => damaged.has(packIdOf(name, manifest.summary.source.id) ?? ''));
+  const isMarked = markedPacks(manifest, present, damaged).length > 0;
   if (isMarked || lost.some((fault) => !(fault instanceof OfflineError)))
     return 'some of its packs are missing or damaged';
   return lost.length > 0 ? 'some of its packs are in an archive storage class' : null;

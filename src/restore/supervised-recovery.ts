@@ -8,7 +8,7 @@ import type { Job } from '../pipeline/job.js';
 import { ARCHIVE_STATUS_PATH, statusPathOf } from '../postgres/archive-status.js';
 import { isOff } from '../postgres/config-syntax.js';
 import { REPLAY_DIRECTORY } from '../postgres/file-classes.js';
-import { isHistoryName, isSegmentName } from '../postgres/wal-segment.js';
+import { isHistoryName, isSegmentName, timelineOf } from '../postgres/wal-segment.js';
 import type { Replay } from '../recovery/plan.js';
 import type { Isolation } from '../server/isolation.js';
 import type { Account, Programs } from '../server/programs.js';
@@ -54,7 +54,7 @@ export async function recoverSupervised(job: Job, orders: Orders): Promise<numbe
 async function tidyWal(dir: string, timeline: number): Promise<void> {
   for (const name of listNames(join(dir, 'pg_wal')) ?? []) {
     const isReservation = isHistoryName(name) && linkStatus(join(dir, 'pg_wal', name))?.size === 0n;
-    const isEarlier = isSegmentName(name) && Number.parseInt(name.slice(0, 8), 16) < timeline;
+    const isEarlier = isSegmentName(name) && timelineOf(name) < timeline;
     if (!isReservation && (!isEarlier || (await exists(join(dir, statusPathOf(name, 'ready')))))) continue;
     for (const path of [`pg_wal/${name}`, statusPathOf(name, 'done')])
       await rm(encodePath(join(dir, path)), { force: true });

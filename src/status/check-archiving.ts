@@ -4,7 +4,7 @@ import { namesRepository } from '../backup/sources/archive-proof.js';
 import { ClusterArchive } from '../backup/sources/cluster-archive.js';
 import { listNames } from '../io/live-files.js';
 import { shellWord } from '../io/shell-word.js';
-import { ARCHIVE_STATUS_PATH, readyNames } from '../postgres/archive-status.js';
+import { ARCHIVE_STATUS_PATH, markerOf, readyNames } from '../postgres/archive-status.js';
 import { settingsOnDisk } from '../postgres/config-discovery.js';
 import { isOff } from '../postgres/config-syntax.js';
 import { laterLsn, parseLsn } from '../postgres/lsn.js';
@@ -107,13 +107,13 @@ async function lackingSegments(
 
   const graceMs = server.isStandby ? STANDBY_GRACE_MS : Number.NEGATIVE_INFINITY;
   const suspects = server.segments.filter(matters).flatMap((segment) => {
-    const status = server.statusOf(segment.name);
-    return status?.isDone && nowMs - status.sinceMs > graceMs ? [{ ...segment, isDone: true }] : [];
+    const marker = markerOf(server.cluster.dir, segment.name);
+    return marker?.status === 'done' && nowMs - marker.sinceMs > graceMs ? [{ ...segment, isDone: true }] : [];
   });
   if (suspects.length === 0 && !server.isStandby) {
     // A checkpoint may have removed it, and its marker with it.
     const last = server.segmentAt((await server.current()).startLsn - 1n);
-    if (matters(last) && !server.statusOf(last.name))
+    if (matters(last) && !markerOf(server.cluster.dir, last.name))
       suspects.push({ ...last, isDone: !server.segments.some(({ name }) => name === last.name) });
   }
   for (const [index, { name }] of suspects.entries()) {
@@ -137,7 +137,7 @@ async function findClash(server: ServerWal, stored: readonly StoredWal[], signal
     const held = new ClusterArchive(archive, () => [], { cluster, signal, warn: () => {} });
     let clash = next && has(next) && (await held.compare(next)) === 'different' ? next : null;
     // It was listed before the server had finished it, so another has written it.
-    if (!clash && current && has(current.name) && !server.statusOf(current.name))
+    if (!clash && current && has(current.name) && !markerOf(cluster.dir, current.name))
       clash = (await held.compare(current.name)) === 'different' ? current.name : null;
     if (!clash) continue;
     findings.push({

@@ -1,7 +1,6 @@
 // What a cluster's own files show of its WAL. `status` needs no connection, and works when the server is down.
 import { join } from 'node:path';
 import { linkStatus, listNames } from '../io/live-files.js';
-import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { laterLsn } from '../postgres/lsn.js';
 import { readPostmaster } from '../postgres/postmaster-pid.js';
@@ -72,14 +71,5 @@ export class ServerWal {
       else [current, low] = [segment, middle + 1];
     }
     return current;
-  }
-
-  /** Now, and in this order, because the archiver renames the first marker to the second. */
-  statusOf(name: string): { readonly isDone: boolean; readonly sinceMs: number } | null {
-    for (const status of ['ready', 'done'] as const) {
-      const marker = linkStatus(join(this.cluster.dir, statusPathOf(name, status)));
-      if (marker) return { isDone: status === 'done', sinceMs: Number(marker.mtimeMs) };
-    }
-    return null;
   }
 }

@@ -5,6 +5,7 @@ import { statusPathOf } from '../postgres/archive-status.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { adoptCommandFor, findHolds, readAutoFile } from '../postgres/seal.js';
 import { historyName } from '../postgres/timeline-history.js';
+import { timelineOf } from '../postgres/wal-segment.js';
 import type { WalArchive } from './wal-archive.js';
 
 /** Fails if `walName` is a sealed copy's, and would go into what may be the original's archive. */
@@ -14,7 +15,7 @@ export async function refuseSealedCopy(archive: WalArchive, cluster: DataDirecto
   if (!hold) return;
   // Only a server whose command line overrides the seal asks for this. It may have been given the original's.
   const isAskedFor = await exists(join(dir, statusPathOf(walName, 'ready')));
-  if (isAskedFor && !hold.walClashes && (await mayBeOwn(archive, Number.parseInt(walName.slice(0, 8), 16)))) return;
+  if (isAskedFor && !hold.walClashes && (await mayBeOwn(archive, timelineOf(walName)))) return;
   throw new BackupError('USAGE', `${dir} is a sealed copy, so ${walName} is not archived: restores would follow it`, {
     hint:
       `only if it replaces the original, run ${adoptCommandFor(dir)} first; for an archive of its own, ` +

@@ -4,6 +4,7 @@ import { hash128 } from '../../codec/hash.js';
 import { hasCode, messageOf } from '../../errors.js';
 import { linkStatus, listNames } from '../../io/live-files.js';
 import { readWholeFile } from '../../io/whole-file.js';
+import { markerOf } from '../../postgres/archive-status.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { historyName, readAncestors } from '../../postgres/timeline-history.js';
 import { parseSegmentName, segmentName, segmentState, type WalSegment } from '../../postgres/wal-segment.js';
@@ -163,10 +164,8 @@ export class ClusterArchive {
     if (parseSegmentName(name, this.#segmentBytes)) await this.#parts.admit?.(this.#segmentBytes);
   }
 
-  // In this order, because the archiver renames the first marker to the second.
   #statusOf(name: string): 'ready' | 'done' | null {
-    const marker = join(this.#walDir, 'archive_status', name);
-    return (['ready', 'done'] as const).find((status) => linkStatus(`${marker}.${status}`)) ?? null;
+    return markerOf(this.#parts.cluster.dir, name)?.status ?? null;
   }
 
   #nameOf(segment: WalSegment): string {

@@ -1,9 +1,9 @@
 import type { ListResult } from '../../index.js';
 import type { Command } from '../command.js';
-import { formatBytes, formatTime } from '../format.js';
+import { formatBytes, formatStretch, formatTime } from '../format.js';
 import { KEY_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
-import { describeGapTimes, describeOutlook } from '../status-text.js';
+import { describeOutlook } from '../status-text.js';
 import { formatTable } from '../table.js';
 
 const CAUSES: Readonly<Record<ListResult['gaps'][number]['cause'], string>> = {
@@ -84,7 +84,7 @@ function describeGaps({ gaps }: ListResult): string[] {
     const { source, timeline, firstMissing, lastMissing, cause } = gap;
     return [
       `GAP IN THE WAL of ${source}, timeline ${timeline}`,
-      `  not recoverable ${describeGapTimes(gap)}`,
+      `  not recoverable ${formatStretch(gap)}`,
       `  ${[...new Set([firstMissing, lastMissing])].join(' to ')}: ${CAUSES[cause]}`,
     ];
   });

@@ -9,7 +9,7 @@ import {
   VERIFICATIONS_PREFIX,
 } from '../../repository/layout.js';
 import type { Command } from '../command.js';
-import { formatBytes, formatCount, formatDuration, formatSome, formatTime } from '../format.js';
+import { formatBytes, formatCount, formatDuration, formatSome, formatStretch } from '../format.js';
 import { KEY_OPTIONS, RESTRAINT_OPTIONS, TUNING_OPTIONS } from '../options.js';
 import { onlyRepository } from '../settings.js';
 import { formatTable } from '../table.js';
@@ -102,6 +102,5 @@ function adviseOn(problems: readonly Problem[]): string[] {
 }
 
 function describeLostTime({ source, timeline, from, to }: Problem['times'][number]): string {
-  const stretch = to === null ? `after ${formatTime(from)}` : `between ${formatTime(from)} and ${formatTime(to)}`;
-  return `  not recoverable: ${source}, timeline ${timeline}, ${stretch}`;
+  return `  not recoverable: ${source}, timeline ${timeline}, ${formatStretch({ from, to })}`;
 }

@@ -1,5 +1,5 @@
 import { parseLsn } from '../../postgres/lsn.js';
-import { isHistoryName } from '../../postgres/wal-segment.js';
+import { isHistoryName, timelineOf } from '../../postgres/wal-segment.js';
 import { type DamageError, onlyDamage } from '../../repository/damage.js';
 import type { RecordedJob } from '../../repository/job-records.js';
 import { MARK_KINDS, type MarkKind } from '../../repository/layout.js';
@@ -88,7 +88,7 @@ export async function takeStock(
 function branchesOf(timelines: Timelines, backups: readonly DescribedBackup[]): Stock['branches'] {
   const activeMs = new Map<number, number>();
   for (const { name, modifiedAt } of timelines.files) {
-    const timeline = Number.parseInt(name.slice(0, 8), 16);
+    const timeline = timelineOf(name);
     if (isHistoryName(name) && timelines.forgotten.has(timeline)) continue;
     activeMs.set(timeline, Math.max(activeMs.get(timeline) ?? 0, modifiedAt.getTime()));
   }
