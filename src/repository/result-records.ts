@@ -1,14 +1,16 @@
 // How drills and verifications ended. Each record is a new object, so storing one needs no right to overwrite or delete.
 import { randomBytes } from 'node:crypto';
+import { basename } from 'node:path';
 import * as v from 'valibot';
 import { FrameCodec } from '../codec/frame-codec.js';
+import { timeMsOf } from './backup-order.js';
 import { mustExist } from './damage.js';
 import { parseStored } from './parse-stored.js';
 import type { Repository } from './repository.js';
 import { decodeObject, encodeObject } from './whole-object.js';
 
 const RECORD_BYTES_MAX = 64 * 1024;
-const RECORD_NAME = /^[a-z]+\/[\w.-]+\/(\d{4})(\d\d)(\d\dT\d\d)(\d\d)(\d\d\.\d{3}Z)-[0-9a-f]{8}$/;
+const RECORD_NAME = /^[a-z]+\/[\w.-]+\/\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{8}$/;
 
 /** One kind of record, under one top-level name. */
 export class ResultRecords<Result extends { readonly finishedAt: string }> {
@@ -23,7 +25,7 @@ export class ResultRecords<Result extends { readonly finishedAt: string }> {
   async add(repository: Repository, source: string, result: Result): Promise<void> {
     const { storage, signal, key } = repository;
     // One that a wrong clock dated ahead must not hide those that follow it.
-    const previousMs = timeOf(await this.#latestName(repository, source));
+    const previousMs = timeMsOf(basename(await this.#latestName(repository, source)));
     const time = new Date(Math.max(Date.parse(result.finishedAt), previousMs + 1)).toISOString().replace(/[-:]/g, '');
     const name = `${this.prefix}${source}/${time}-${randomBytes(4).toString('hex')}`;
     const text = Buffer.from(JSON.stringify(v.parse(this.#schema, result)));
@@ -50,8 +52,4 @@ export class ResultRecords<Result extends { readonly finishedAt: string }> {
       if (name > latest && this.isOne(name)) latest = name;
     return latest;
   }
-}
-
-function timeOf(name: string): number {
-  return Date.parse(name.replace(RECORD_NAME, '$1-$2-$3:$4:$5')) || 0;
 }
