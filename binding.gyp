@@ -13,11 +13,12 @@
         "native/hash.cc",
         "native/io-file.cc",
         "native/io-pool.cc",
+        "native/memory.cc",
         "native/page-checksum.cc",
         "native/page-decoder.cc",
         "native/page-encoder.cc",
         "native/scheduling.cc",
-        "native/socket-peer.cc",
+        "native/sockets.cc",
         "native/transform-bindings.cc",
         "native/transpose.cc",
         "native/unlocked-read.cc"

@@ -4,26 +4,26 @@ import { parseArgs } from 'node:util';
 import { checkoutPath } from '../scripts/checkout.js';
 import { ensurePostgres, ensurePrograms } from '../scripts/install.js';
 import { enterScratch, runScript } from '../scripts/run-script.js';
-import { backpressure } from './backpressure.js';
-import { LOAD_NAMES } from './backpressure-scenario.js';
-import { caps } from './caps.js';
-import { compare } from './compare.js';
-import { CONTENDERS, UNPACED_CONTENDER } from './contenders.js';
-import { benchDirectory, CLUSTERS, DATASET_POSTGRES_VERSION } from './dataset.js';
-import { extremes } from './extremes.js';
-import { idle } from './idle.js';
-import { impact } from './impact.js';
-import { incremental } from './incremental.js';
-import { inspectMachine } from './machine.js';
-import { WORKLOAD_NAMES } from './pgbench.js';
-import { publish } from './publish.js';
-import { reads } from './reads.js';
-import { recovery } from './recovery.js';
-import { repositories } from './repositories.js';
-import { scale } from './scale.js';
-import { STORES, type StoreName } from './stores.js';
+import { benchDirectory, CLUSTERS, DATASET_POSTGRES_VERSION } from './datasets/dataset.js';
+import { repositories } from './mirrors/repositories.js';
+import { backpressure } from './operations/backpressure/backpressure.js';
+import { LOAD_NAMES } from './operations/backpressure/scenario.js';
+import { reads } from './operations/bench/reads.js';
+import { compare } from './operations/push/compare.js';
+import { CONTENDERS, UNPACED_CONTENDER } from './operations/push/contenders.js';
+import { extremes } from './operations/push/extremes.js';
+import { incremental } from './operations/push/incremental/incremental.js';
+import { scale } from './operations/push/scale.js';
+import { recovery } from './operations/restore/recovery.js';
+import { wal } from './operations/wal-push/wal.js';
+import { publish } from './report/publish.js';
 import type { Presentation, Report, Suite } from './suite.js';
-import { wal } from './wal.js';
+import { describeMachine, inspectMachine } from './support/machine.js';
+import { WORKLOAD_NAMES } from './support/pgbench.js';
+import { STORES, type StoreName } from './support/stores.js';
+import { caps } from './throttle/caps.js';
+import { idle } from './throttle/idle.js';
+import { impact } from './throttle/impact.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
   Object.entries({
@@ -59,7 +59,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --sparse-gib N the size of their sparse file (default: 100)
   --unpaced      run the extremes with --pace off, which a busy machine needs
   --all-steps    add a delta restore, prune and verify to the extremes
-  --publish      rewrite the figures and charts in docs/performance.md and README.md
+  --publish      write the main figures into docs/performance.md and README.md
   --from FILE    measure nothing, and use this JSON report; may be repeated`;
 
 await runScript(async () => {
@@ -121,20 +121,22 @@ await runScript(async () => {
   }
 });
 
-/** Prints a saved report. One that misses a target is published like any other, and says so. */
+/** Prints a saved report. One that misses a target is published like any other. */
 async function show(file: string, publishing: boolean | undefined): Promise<void> {
-  const presentation = presentReport(file, await readFile(file, 'utf8'));
-  for (const region of Object.values(presentation.regions)) console.log(`\n${region.replace(/^!\[.*\n\n/gm, '')}`);
+  const { machine, ...presentation } = presentReport(file, await readFile(file, 'utf8'));
+  console.log(`\nOn ${machine}.\n${presentation.details}`);
   if (presentation.verdicts.some(({ outcome }) => outcome === 'MISSED')) process.exitCode = 1;
-  if (publishing) console.log(`\nRewrote ${(await publish(presentation, checkoutPath(''))).join(', ')}`);
+  if (!publishing) return;
+  const paths = await publish(presentation, machine, checkoutPath(''));
+  console.log(paths.length > 0 ? `\nRewrote ${paths.join(', ')}` : '\nThis suite has no figures in the docs');
 }
 
-function presentReport(file: string, text: string): Presentation {
+function presentReport(file: string, text: string): Presentation & { machine: string } {
   try {
     const report: Report<unknown> = JSON.parse(text);
     const suite = SUITES.get(report.suite);
     if (!suite) throw new Error('it names no suite');
-    return suite.present(report);
+    return { ...suite.present(report), machine: describeMachine(report.machine) };
   } catch (error) {
     throw new Error(`${file} is not a report of this version of the benchmarks (${error}): measure again`);
   }

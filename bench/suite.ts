@@ -1,10 +1,10 @@
-import type { LoadName } from './backpressure-scenario.js';
-import type { Contender } from './contenders.js';
-import type { ClusterName } from './dataset.js';
-import type { Machine } from './machine.js';
-import type { WorkloadName } from './pgbench.js';
-import type { StoreName } from './stores.js';
-import type { Verdict } from './targets.js';
+import type { ClusterName } from './datasets/dataset.js';
+import type { LoadName } from './operations/backpressure/scenario.js';
+import type { Contender } from './operations/push/contenders.js';
+import type { Verdict } from './report/verdicts.js';
+import type { Machine } from './support/machine.js';
+import type { WorkloadName } from './support/pgbench.js';
+import type { StoreName } from './support/stores.js';
 
 export interface Suite<Figures> {
   /** Returns plain data, which goes into the JSON report. */
@@ -41,11 +41,13 @@ export interface Report<Figures> {
 }
 
 export interface Presentation {
-  /** The Markdown for each marked region of docs/performance.md. */
-  regions: Record<string, string>;
-  /** The Markdown for the README's region. */
-  headline?: string;
+  /** Every figure and target, for the console. */
+  details: string;
+  /** The short form, for each marked region of docs/performance.md. */
+  regions?: Record<string, string>;
+  /** The same for the README. */
+  headlines?: Record<string, string>;
   /** SVG documents, by their names under docs/charts. */
-  charts: Record<string, string>;
+  charts?: Record<string, string>;
   verdicts: Verdict[];
 }

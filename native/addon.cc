@@ -5,7 +5,8 @@ static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterExtendedAttributes(env, exports);
   RegisterFileLock(env, exports);
   RegisterScheduling(env, exports);
-  RegisterSocketPeer(env, exports);
+  RegisterSockets(env, exports);
+  RegisterMemory(env, exports);
   RegisterChecksums(env, exports);
   RegisterPageTransform(env, exports);
   return exports;

@@ -7,6 +7,7 @@ void RegisterDirectIo(Napi::Env env, Napi::Object exports);
 void RegisterExtendedAttributes(Napi::Env env, Napi::Object exports);
 void RegisterFileLock(Napi::Env env, Napi::Object exports);
 void RegisterScheduling(Napi::Env env, Napi::Object exports);
-void RegisterSocketPeer(Napi::Env env, Napi::Object exports);
+void RegisterSockets(Napi::Env env, Napi::Object exports);
+void RegisterMemory(Napi::Env env, Napi::Object exports);
 void RegisterChecksums(Napi::Env env, Napi::Object exports);
 void RegisterPageTransform(Napi::Env env, Napi::Object exports);

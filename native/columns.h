@@ -1,4 +1,4 @@
-// Storing tables by column, each column in the form that will compress best. See "Codec 3" in docs/format.md.
+// Storing tables by column, each column in the form that will compress best. See "Codec 3" in docs/internals/format.md.
 #pragma once
 
 #include <vector>

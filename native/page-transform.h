@@ -1,7 +1,7 @@
 // The page transform. A compressor sees a page as rows, in which each field interrupts the one before. This takes a
 // frame of pages apart into tables of bytes and stores those by column, so that like stands beside like: transaction
 // ids become constants, and serial keys runs of ones. It needs no catalog, and any bytes at all come back exactly.
-// docs/format.md specifies the result, under "Codec 3".
+// docs/internals/format.md specifies the result, under "Codec 3".
 #pragma once
 
 #include "columns.h"

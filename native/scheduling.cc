@@ -1,4 +1,4 @@
-// A thread's scheduling class and CPUs, which Node cannot set; src/host/thread-class.ts has the types. A setter returns
+// A thread's scheduling class and CPUs, which Node cannot set; src/linux/scheduling.ts has the types. A setter returns
 // 0 or a negated errno.
 #include <sched.h>
 #include <sys/syscall.h>

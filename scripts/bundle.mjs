@@ -7,21 +7,26 @@ import { buildSync } from 'esbuild';
 const OUTPUT_DIR = 'dist/bundle';
 /** What runs as a thread or a process of its own, by its name in the output. */
 const PROGRAMS = {
-  main: 'src/cli/start.ts',
+  main: 'src/cli/start/start.ts',
   command: 'src/cli/main.ts',
-  precompile: 'src/cli/precompile.ts',
-  prefetcher: 'src/cli/prefetcher.ts',
-  'push-lane': 'src/pipeline/push-lane.ts',
-  'restore-lane': 'src/pipeline/restore-lane.ts',
-  'verify-lane': 'src/pipeline/verify-lane.ts',
-  'transfer-thread': 'src/pipeline/transfer-thread.ts',
-  'copy-lane': 'src/copy/copy-lane.ts',
-  'export-lane': 'src/export/export-lane.ts',
-  'wal-lane': 'src/wal/wal-lane.ts',
+  precompile: 'src/cli/start/precompile.ts',
+  prefetcher: 'src/cli/start/prefetcher.ts',
+  'push-worker': 'src/operations/push/worker/worker.ts',
+  'restore-worker': 'src/operations/restore/worker/worker.ts',
+  'verify-worker': 'src/operations/verify/worker.ts',
+  'transfer-thread': 'src/workers/transfer-thread.ts',
+  'copy-worker': 'src/operations/copy/worker.ts',
+  'export-worker': 'src/operations/export/worker.ts',
+  'wal-worker': 'src/operations/wal-push/worker.ts',
 };
 
 /** Loading compiled code takes time by its size, so the commands that PostgreSQL runs get a bundle without these. */
-const OTHER_COMMANDS = ['./src/index.ts', './src/doctor/*', './src/drill/*', './src/status/status.ts'];
+const OTHER_COMMANDS = [
+  './src/index.ts',
+  './src/operations/doctor/*',
+  './src/operations/drill/*',
+  './src/operations/status/status.ts',
+];
 const OPTIONS = {
   outdir: OUTPUT_DIR,
   bundle: true,

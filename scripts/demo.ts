@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { initDataDirectory } from '../test/support/servers/data-directory.js';
 import { PostgresServer } from '../test/support/servers/postgres-server.js';
 import { makeOwnedScratch } from '../test/support/servers/scratch.js';
-import { postgresVersions } from '../test/support/servers/tools.js';
+import { defaultVersion } from '../test/support/servers/tools.js';
 import { CLI_PATH } from './checkout.js';
 import { ensurePostgres } from './install.js';
 import { enterScratch, runScript } from './run-script.js';
@@ -13,7 +13,7 @@ const PGBENCH_SCALE = 10;
 
 await runScript(async () => {
   ensurePostgres();
-  const version = Math.max(...postgresVersions());
+  const version = defaultVersion();
   const scratch = await enterScratch('direct-backup-demo');
   const dir = await makeOwnedScratch('cluster', scratch);
   const repo = join(scratch, 'repository');

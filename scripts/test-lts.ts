@@ -10,7 +10,7 @@ const CORE_TESTS = [
   'test/library',
   'test/io/threads.test.ts',
   'test/io/direct-read-stream.test.ts',
-  'test/backup/plain-directory.test.ts',
+  'test/operations/push/source/plain-directory.test.ts',
 ];
 
 await runScript(() => {

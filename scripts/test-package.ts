@@ -11,7 +11,7 @@ import { initDataDirectory } from '../test/support/servers/data-directory.js';
 import { PostgresServer } from '../test/support/servers/postgres-server.js';
 import { successOf } from '../test/support/servers/processes.js';
 import { makeOwnedScratch } from '../test/support/servers/scratch.js';
-import { postgresVersions } from '../test/support/servers/tools.js';
+import { defaultVersion } from '../test/support/servers/tools.js';
 import { checkoutPath } from './checkout.js';
 import { ensurePostgres, ensurePrograms } from './install.js';
 import { enterScratch, runScript } from './run-script.js';
@@ -32,7 +32,7 @@ await runScript(async () => {
   const scratch = await enterScratch('direct-backup-package');
   await setUpInstalls();
   const dir = await makeOwnedScratch('cluster', scratch);
-  await initDataDirectory(dir, { version: Math.max(...postgresVersions()) });
+  await initDataDirectory(dir, { version: defaultVersion() });
   const original = await PostgresServer.start(dir, { scratch });
   await original.sql('CREATE TABLE kept AS SELECT n, md5(n::text) FROM generate_series(1, 10000) n');
   process.env.PGUSER = original.user;

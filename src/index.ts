@@ -1,24 +1,13 @@
-export type { Decision } from './backpressure/controller.js';
-export type { Floor, Tier } from './backpressure/policy.js';
-export type { BackpressureReport } from './backpressure/report.js';
-export type { ClusterProcess } from './backpressure/roles.js';
-export type { BackpressureOptions } from './backpressure/watch.js';
-export type { DamagedPages } from './backup/catalogue.js';
-export type { Changes } from './backup/incremental/changes.js';
-export type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup, Upkeep } from './backup/push-result.js';
-export type { CopyProblem, CopyResult } from './copy/copy.js';
-export type { DoctorResult } from './doctor/doctor.js';
-export type { DoctorCheck, Finding } from './doctor/finding.js';
-export type { AmcheckOutcome, QueryOutcome } from './drill/checks.js';
-export type { DrillResult } from './drill/drill.js';
-export type { Duration } from './duration.js';
-export { BackupError, type ErrorCode } from './errors.js';
-export type { ExportResult } from './export/export.js';
+export type { Duration } from './common/duration.js';
+export { BackupError, type ErrorCode } from './common/errors.js';
+export type { JobOptions, Progress } from './common/progress.js';
 export { allocateAligned } from './io/aligned-buffer.js';
 export type { DirectFile, IoChoice, IoMode, OpenDirectOptions } from './io/direct-file.js';
 export type { DirectReadStreamOptions } from './io/direct-read-stream.js';
 export type { ReadPlan, ReadPlanInput } from './io/read-plan.js';
-export { detectStripe, type Stripe } from './io/stripe.js';
+export type { Footprint } from './job/footprint.js';
+export type { Restraint } from './job/job.js';
+export type { LockOptions } from './job/lock.js';
 export {
   adopt,
   backpressure,
@@ -67,38 +56,41 @@ export {
 } from './library/calls.js';
 export type { RepositoryOptions } from './library/checked-options.js';
 export { createDirectReadStream, openDirect, planReads } from './library/reading.js';
-export type { BackupFault } from './maintain/backup-faults.js';
-export type { ForgetResult } from './maintain/forget.js';
-export type { InitResult } from './maintain/init.js';
-export type { KeyAddResult, KeyInfo, KeyListResult, KeyRemoveResult } from './maintain/keys.js';
-export type { BackupInfo, ListResult, SourceInfo } from './maintain/list.js';
-export type { RestoreOutlook } from './maintain/outlook.js';
-export type { PinResult } from './maintain/pin.js';
-export type { LostTime, Problem } from './maintain/problems.js';
-export type { KeptBackup, PrunedBackup, PruneResult } from './maintain/prune/prune.js';
-export type { KeepReason } from './maintain/prune/retention.js';
-export type { BenchOptions, BenchResult, BenchRow } from './maintain/read-bench.js';
-export type { RecoverableSpan, WalGap } from './maintain/recovery-spans.js';
-export type { RestoreFault } from './maintain/restore-faults.js';
-export type { VerifyResult } from './maintain/verify.js';
-export type { Tuning } from './pipeline/budget.js';
-export type { Footprint } from './pipeline/footprint.js';
-export type { LockOptions } from './pipeline/job-lock.js';
-export type { KeyOptions, RepositoryInput, RepositorySettings } from './pipeline/repository-input.js';
-export type { Restraint } from './pipeline/restraint.js';
-export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
-export type { JobOptions, Progress } from './progress.js';
-export type { RecoveryOptions, TimeInZones } from './recovery/target.js';
-export type { DrillRecord } from './repository/drill-records.js';
-export type { VerifyRecord } from './repository/verifications.js';
-export type { AdoptOptions, AdoptResult } from './restore/adopt.js';
-export type { Recovery } from './restore/recovery-setup.js';
-export type { RestoreResult } from './restore/restore.js';
-export type { SetupResult } from './setup/setup.js';
-export type { SetupFile } from './setup/setup-file.js';
-export type { CarriedOptions, ConfiguredSettings, SetupConfiguration } from './setup/setup-options.js';
-export type { SetupStep } from './setup/steps.js';
-export type { StatusLimits } from './status/limits.js';
+export { detectStripe, type Stripe } from './linux/stripe.js';
+export type { AdoptOptions, AdoptResult } from './operations/adopt/adopt.js';
+export type { ClusterProcess } from './operations/backpressure/cgroups/roles.js';
+export type { Decision } from './operations/backpressure/control/controller.js';
+export type { Floor, Tier } from './operations/backpressure/control/policy.js';
+export type { BackpressureReport } from './operations/backpressure/report.js';
+export type { BackpressureOptions } from './operations/backpressure/watch.js';
+export type { BenchOptions, BenchResult, BenchRow } from './operations/bench/bench.js';
+export type { CopyProblem, CopyResult } from './operations/copy/copy.js';
+export type { DoctorResult } from './operations/doctor/doctor.js';
+export type { DoctorCheck, Finding } from './operations/doctor/finding.js';
+export type { AmcheckOutcome, QueryOutcome } from './operations/drill/checks.js';
+export type { DrillResult } from './operations/drill/drill.js';
+export type { ExportResult } from './operations/export/export.js';
+export type { ForgetResult } from './operations/forget/forget.js';
+export type { InitResult } from './operations/init/init.js';
+export type { KeyAddResult, KeyInfo, KeyListResult, KeyRemoveResult } from './operations/key/key.js';
+export type { BackupFault } from './operations/list/backup-faults.js';
+export type { BackupInfo, ListResult, SourceInfo } from './operations/list/list.js';
+export type { RestoreOutlook } from './operations/list/outlook.js';
+export type { RecoverableSpan, WalGap } from './operations/list/recovery-spans.js';
+export type { RestoreFault } from './operations/list/restore-faults.js';
+export type { PinResult } from './operations/pin/pin.js';
+export type { KeptBackup, PrunedBackup, PruneResult } from './operations/prune/prune.js';
+export type { KeepReason } from './operations/prune/retention.js';
+export type { Changes } from './operations/push/incremental/changes.js';
+export type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup, Upkeep } from './operations/push/result.js';
+export type { DamagedPages } from './operations/push/totals.js';
+export type { Recovery } from './operations/restore/recovery/setup.js';
+export type { RestoreResult } from './operations/restore/restore.js';
+export type { SetupFile } from './operations/setup/files/setup-file.js';
+export type { SetupResult } from './operations/setup/setup.js';
+export type { CarriedOptions, ConfiguredSettings, SetupConfiguration } from './operations/setup/setup-options.js';
+export type { SetupStep } from './operations/setup/steps.js';
+export type { StatusLimits } from './operations/status/limits.js';
 export type {
   BacklogStatus,
   RepositoryStatus,
@@ -106,7 +98,16 @@ export type {
   StatusCheck,
   StatusProblem,
   StatusResult,
-} from './status/report.js';
+} from './operations/status/report.js';
+export type { LostTime, Problem } from './operations/verify/problems.js';
+export type { VerifyResult } from './operations/verify/verify.js';
+export type { WalFetchResult } from './operations/wal-fetch/wal-fetch.js';
+export { WalPartlyArchivedError, type WalPushResult } from './operations/wal-push/wal-push.js';
+export type { WalOutcome } from './operations/wal-push/writers.js';
+export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
+export type { RecoveryOptions, TimeInZones } from './recovery/target.js';
+export type { KeyOptions, RepositoryInput, RepositorySettings } from './repository/input.js';
+export type { DrillRecord, VerifyRecord } from './repository/records/results.js';
 export type {
   CallOptions,
   ClearOptions,
@@ -116,6 +117,4 @@ export type {
   Storage,
   StoredObject,
 } from './storage/storage.js';
-export type { WalOutcome } from './wal/archive-writers.js';
-export type { WalFetchResult } from './wal/wal-fetch.js';
-export { WalPartlyArchivedError, type WalPushResult } from './wal/wal-push.js';
+export type { Tuning } from './workers/memory-plan.js';

@@ -1,7 +1,7 @@
-import type { JobOptions } from '../progress.js';
-import type { ConfigFile } from './config/config-files.js';
-import type { OptionName, Settings } from './options.js';
-import type { Flags } from './settings.js';
+import type { JobOptions } from '../common/progress.js';
+import type { TomlFile } from './config/config-files.js';
+import type { OptionName, Settings } from './options/options.js';
+import type { Flags } from './options/settings.js';
 
 /** One subcommand. To add one, write it in commands/ and list it in commands/index.ts. */
 export interface Command {
@@ -59,7 +59,7 @@ export interface Origins {
   readonly flags: Flags;
   /** From the flags and the environment. */
   readonly given: Settings;
-  readonly files: readonly ConfigFile[];
+  readonly files: readonly TomlFile[];
   /** Every command, since the files may have a section for each. */
   readonly commands: readonly Command[];
 }
@@ -69,6 +69,8 @@ export interface Outcome {
   readonly result: object;
   /** The same for people. Control characters are escaped on the way out. */
   readonly lines: readonly string[];
+  /** The lines are a file's content or are laid out already, so they are not wrapped. */
+  readonly verbatim?: boolean;
   /** Those that were already printed as they arose are not repeated. */
   readonly warnings?: readonly string[];
   /** The lines only confirm a job, so --quiet drops them unless there is damage. */

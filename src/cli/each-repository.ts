@@ -1,11 +1,10 @@
-import { BackupError, toBackupError } from '../errors.js';
-import { locationOf } from '../pipeline/repository-input.js';
-import type { JobOptions } from '../progress.js';
-import { redactSecrets } from '../secrets.js';
-import { formatS3Url } from '../storage/storage-url.js';
+import { BackupError, redactSecrets, toBackupError } from '../common/errors.js';
+import type { JobOptions } from '../common/progress.js';
+import { locationOf } from '../repository/input.js';
+import { formatStorageUrl } from '../storage/drivers.js';
 import type { Command, Outcome } from './command.js';
-import { formatDuration } from './format.js';
-import type { Settings } from './options.js';
+import type { Settings } from './options/options.js';
+import { formatDuration } from './output/format.js';
 
 type Times = Pick<Settings, 'timeout' | 'finishWithin'>;
 
@@ -80,6 +79,5 @@ function shareOf({ timeout, finishWithin }: Times, elapsedMs: number, visitsLeft
 
 /** As the library reports it: without the key file, and the same however it was spelt. */
 function plainUrl(url: string): string {
-  const location = locationOf(url);
-  return location.kind === 's3' ? formatS3Url(location) : location.path;
+  return formatStorageUrl(locationOf(url));
 }

@@ -1,15 +1,16 @@
-import type { JobOptions } from '../progress.js';
-import type { Command, Origins, Outcome } from './command.js';
+import type { JobOptions } from '../common/progress.js';
+import type { Command, Outcome } from './command.js';
 import { COMMANDS } from './commands/index.js';
 import type { Configured } from './config/apply-config.js';
 import { readConfigFiles } from './config/config-files.js';
-import type { Settings } from './options.js';
-import type { OutputMode } from './output-mode.js';
-import type { Flags } from './settings.js';
-import { withWalGSettings } from './wal-g-settings.js';
+import type { Settings } from './options/options.js';
+import type { Flags, OutputMode } from './options/settings.js';
+import { withWalGSettings } from './options/wal-g.js';
 
 /** The library checks what one call writes to, but `init` takes a call for each repository and the others only foresee. */
 const PLAIN_CHECKED_COMMANDS = ['init', 'doctor', 'setup'];
+/** They take a live cluster's directory, which may have got its source's name from the cluster that it replaced. */
+const NAME_INHERITING_COMMANDS = ['push', 'status', 'doctor', 'setup'];
 
 /** A command line that has been parsed. */
 export interface Invocation {
@@ -23,7 +24,7 @@ export interface Invocation {
 }
 
 /** What the process offers a command. */
-export interface Surroundings {
+export interface ProcessContext {
   /** The configuration files to look for when none is named. */
   readonly configPaths?: readonly string[];
   /** Hears the output options once the files have had their say. */
@@ -33,7 +34,7 @@ export interface Surroundings {
 /** Adds the configuration files to a command line, and runs it. */
 export async function invoke(
   { command, args, flags, given, env }: Invocation,
-  { configPaths = [], onOutputMode }: Surroundings,
+  { configPaths = [], onOutputMode }: ProcessContext,
   job: JobOptions,
   note: (text: string) => void,
 ): Promise<Outcome> {
@@ -56,39 +57,34 @@ export async function invoke(
     if (warning) job.onWarning?.(warning);
   }
   if (PLAIN_CHECKED_COMMANDS.includes(command.name)) {
-    (await import('../pipeline/plain-choice.js')).refusePlainByMistake(settings.repo ?? [], settings, { env });
+    (await import('../repository/plain-choice.js')).refusePlainByMistake(settings.repo ?? [], settings, { env });
   }
 
-  const run = (): Promise<Outcome> => runInRepositories(command, args, { settings, repositories }, job, note, origins);
+  if (NAME_INHERITING_COMMANDS.includes(command.name) && args[0] && settings.source === undefined) {
+    const source = await (await import('../operations/restore/cluster/original.js')).inheritedSourceName(args[0]);
+    if (source) [settings.source, origins.given] = [source, { ...given, source }];
+  }
+
+  const runIn = (index: number, part: JobOptions, own: Settings = {}): Promise<Outcome> =>
+    command.run(args, { ...settings, ...repositories[index]?.settings, ...own }, part, note, origins);
+  const run = async (): Promise<Outcome> => {
+    const { repo = [] } = settings;
+    if (!command.inEachRepository || repo.length < 2) return runIn(0, job);
+    const { inEachRepository } = await import('./each-repository.js');
+    const visits = repo.map((url, index) => ({
+      url,
+      name: repositories[index]?.name,
+      run: (part: JobOptions, share: Settings) => runIn(index, part, { ...share, repo: [url] }),
+    }));
+    return inEachRepository(visits, job, command.inEachRepository, settings);
+  };
   if (!confine) return run();
-  const { runConfined } = await import('./run-confined.js');
+  const { runConfined } = await import('./confine/run.js');
   return runConfined({ commandName: command.name, args, settings }, job, run);
 }
 
 /** The library says the same when it falls back, but setup and the WAL commands never get that far. */
 async function explainMissingRepository(env: NodeJS.ProcessEnv): Promise<string | null> {
   if (!Object.keys(env).some((name) => /^WAL[GE]_/.test(name))) return null;
-  return (await import('../storage/wal-g.js')).explainWalGPrefix(env);
-}
-
-async function runInRepositories(
-  command: Command,
-  args: readonly string[],
-  { settings, repositories }: Required<Configured>,
-  job: JobOptions,
-  note: (text: string) => void,
-  origins: Origins,
-): Promise<Outcome> {
-  const { repo = [] } = settings;
-  if (!command.inEachRepository || repo.length < 2) {
-    return command.run(args, { ...settings, ...repositories[0]?.settings }, job, note, origins);
-  }
-  const { inEachRepository } = await import('./each-repository.js');
-  const visits = repo.map((url, index) => ({
-    url,
-    name: repositories[index]?.name,
-    run: (part: JobOptions, share: Settings) =>
-      command.run(args, { ...settings, ...repositories[index]?.settings, ...share, repo: [url] }, part, note, origins),
-  }));
-  return inEachRepository(visits, job, command.inEachRepository, settings);
+  return (await import('../storage/s3/wal-g.js')).explainWalGPrefix(env);
 }

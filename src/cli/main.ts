@@ -1,12 +1,12 @@
 import { constants } from 'node:os';
-import { BackupError, messageOf, toBackupError } from '../errors.js';
+import { BackupError, messageOf, toBackupError } from '../common/errors.js';
 import type { ExitCodes } from './command.js';
+import { intendedCommand } from './commands/index.js';
 import { usualConfigPaths } from './config/config-files.js';
 import { EXIT, exitCodeOfError, exitCodeOfOutcome } from './exit-codes.js';
-import { intendedCommand } from './intended-command.js';
-import { readOutputMode } from './output-mode.js';
-import { Reporter } from './reporter.js';
-import { tuneV8, watchHeap } from './tune-v8.js';
+import { readOutputMode } from './options/settings.js';
+import { Reporter } from './output/reporter.js';
+import { tuneV8, watchHeap } from './start/tune-v8.js';
 
 // One Ctrl-C arrives twice under npm or timeout(1): from the terminal, and passed on by the parent.
 // A closed terminal's SIGHUP comes from the shell and from the kernel, and never means that someone is in a hurry.
@@ -32,7 +32,7 @@ run().then(end, fail);
 
 async function run(): Promise<number> {
   // Node exits 1 when a static import is missing, before any handler is set. This module needs a package.
-  const { parseCommandLine } = await import('./parse-command-line.js');
+  const { parseCommandLine } = await import('./options/command-line.js');
   const request = parseCommandLine(args, process.env, {
     configPaths: usualConfigPaths(process.env),
     onOutputMode: (mode) => reporter.setMode(mode),

@@ -1,6 +1,5 @@
 import { copyBytes } from '../io/raw-bytes.js';
 import { PageCodec } from './page-codec.js';
-import { PrefixTuner } from './prefix-tuner.js';
 import { Zstd } from './zstd.js';
 
 /** The most that one frame holds, before encoding. */
@@ -8,6 +7,17 @@ export const FRAME_BYTES_MAX = 1024 * 1024;
 
 /** How a frame's payload is encoded. The numbers are part of the stored format. */
 export const Codec = { raw: 0, zeros: 1, zstd: 2, pages: 3 } as const;
+
+const PAGE_BYTES = 8192;
+/** Enough rows for columns to show their worth. Anything smaller is left plain: it would save next to nothing. */
+const SAMPLE_BYTES = 40 * PAGE_BYTES;
+const PREFIXES = [8, 16, 24, 40, 64, 128];
+/** A short frame is the end of its file, where there is too little left to repay a full trial. */
+const PREFIXES_FOR_SHORT_FRAME = [24];
+/** A frame that comes out this much larger than the first after a trial holds something else, and earns a new one. */
+const DRIFT_RATIO = 1.25;
+const DRIFT_SHARE_MIN = 0.02;
+const FRAMES_BETWEEN_TRIALS_MIN = 8;
 
 let zeros: Buffer | undefined;
 
@@ -26,30 +36,31 @@ interface Encoded {
 /** Turns up to FRAME_BYTES_MAX bytes into a payload and back. Holds working memory, so keep it for many frames. */
 export class FrameCodec {
   readonly #zstd: Zstd;
-  readonly #tuner = new PrefixTuner(FRAME_BYTES_MAX);
   readonly #transform: FrameCodecOptions['transform'];
   #pageCodec: PageCodec | undefined;
+  /** One trial serves for a file, unless its pages change in character. */
+  #choice: { readonly prefixBytes: number | null; share?: number; frames: number } | undefined;
 
   constructor({ level, transform }: FrameCodecOptions = {}) {
     this.#zstd = new Zstd(level);
     this.#transform = transform;
   }
 
-  /** The room that `encode` needs. The payload itself is never longer than the input. */
-  static roomFor(plainBytes: number): number {
-    return Zstd.roomFor(plainBytes);
+  /** The space that `encode` needs. The payload itself is never longer than the input. */
+  static maxEncodedBytes(plainBytes: number): number {
+    return Zstd.maxEncodedBytes(plainBytes);
   }
 
   /** Says that the next frames come from another file than the last. */
   expectOtherPages(): void {
-    this.#tuner.forget();
+    this.#choice = undefined;
   }
 
   encode(plain: Buffer, target: Buffer): Encoded {
     zeros ??= Buffer.alloc(FRAME_BYTES_MAX);
     if (plain.equals(zeros.subarray(0, plain.length))) return { codec: Codec.zeros, bytes: 0 };
     const encoded = this.#encodePages(plain, target) ?? this.#encodePlain(plain, target);
-    this.#tuner.observe(encoded.bytes / plain.length);
+    this.#observe(encoded.bytes / plain.length);
     return encoded;
   }
 
@@ -70,11 +81,9 @@ export class FrameCodec {
   }
 
   #encodePages(plain: Buffer, target: Buffer): Encoded | null {
-    if (!this.#transform) return null;
-    const prefixBytes = this.#tuner.prefixFor(plain, {
-      plain: (sample) => this.#encodePlain(sample, target).bytes,
-      transformed: (sample, prefix) => this.#pages().encode(sample, prefix, target),
-    });
+    if (!this.#transform || plain.length < SAMPLE_BYTES) return null;
+    this.#choice ??= { prefixBytes: this.#tryPrefixes(plain, target), frames: 0 };
+    const { prefixBytes } = this.#choice;
     const encoded = prefixBytes === null ? null : this.#pages().encode(plain, prefixBytes, target);
     if (!encoded || encoded.bytes >= plain.length) return null;
     if (encoded.isFaithful()) return { codec: Codec.pages, bytes: encoded.bytes };
@@ -83,6 +92,34 @@ export class FrameCodec {
         "the backup is sound, but this is a bug or a fault in this host's memory",
     );
     return null;
+  }
+
+  /** Hears what share of its size a frame was stored in. */
+  #observe(share: number): void {
+    const choice = this.#choice;
+    if (!choice) return;
+    choice.share ??= share;
+    const [low, high] = [Math.min(share, choice.share), Math.max(share, choice.share)];
+    if (++choice.frames >= FRAMES_BETWEEN_TRIALS_MIN && high > low * DRIFT_RATIO + DRIFT_SHARE_MIN)
+      this.#choice = undefined;
+  }
+
+  /**
+   * Decides how much of each item goes into columns. Fixed-width values gain from that and text loses, and with no
+   * catalog to ask, the way to tell is to try. Null when the frame is better off plain.
+   */
+  #tryPrefixes(frame: Buffer, target: Buffer): number | null {
+    // From the end, since an index starts with pages unlike the rest.
+    const end = frame.length - (frame.length % PAGE_BYTES);
+    const sample = frame.subarray(end - SAMPLE_BYTES, end);
+    let best: { prefixBytes: number; bytes: number } | undefined;
+    for (const prefixBytes of frame.length < FRAME_BYTES_MAX ? PREFIXES_FOR_SHORT_FRAME : PREFIXES) {
+      const result = this.#pages().encode(sample, prefixBytes, target);
+      if (!result) break;
+      if (!best || result.bytes < best.bytes) best = { prefixBytes, bytes: result.bytes };
+      if (!result.hasLongerItems) break;
+    }
+    return best && best.bytes < this.#encodePlain(sample, target).bytes ? best.prefixBytes : null;
   }
 
   #pages(): PageCodec {

@@ -1,4 +1,4 @@
-import { addon } from '../io/addon.js';
+import { addon } from '../common/addon.js';
 
 export const HASH_BYTES = 16;
 

@@ -1,6 +1,6 @@
-import { giveWay } from '../io/give-way.js';
+import { addon } from '../common/addon.js';
 import { copyBytes } from '../io/raw-bytes.js';
-import { Coder, pageTransform, TRANSFORMED_BYTES_MAX, type Transformed } from './page-transform.js';
+import { giveWay } from '../linux/scheduling.js';
 import { Zstd } from './zstd.js';
 
 const SECTION_HEADER_BYTES = 4;
@@ -65,7 +65,7 @@ export class PageCodec {
       const plainBytes = (sections[i] as number) - start;
       if (plainBytes === 0) continue;
       const at = written + SECTION_HEADER_BYTES;
-      if (target.length - at < Zstd.roomFor(plainBytes)) return null;
+      if (target.length - at < Zstd.maxEncodedBytes(plainBytes)) return null;
       giveWay();
       const section = viewOf(this.#transformed, start, plainBytes);
       const coder = sections[i + 1];
@@ -84,4 +84,29 @@ export class PageCodec {
 // A frame has dozens of sections, and Buffer's `subarray` would cost more than compressing some of them.
 function viewOf(buffer: Buffer, start: number, bytes = buffer.length - start): Uint8Array {
   return new Uint8Array(buffer.buffer, buffer.byteOffset + start, bytes);
+}
+
+/** The most that a transformed frame takes, before compression. */
+export const TRANSFORMED_BYTES_MAX = 2 * 1024 * 1024;
+
+/** What a section of a transformed frame is best compressed with; as in native/columns.h. */
+const Coder = { none: 0, entropy: 1, runs: 2, tail: 3 } as const;
+
+export interface Transformed {
+  /** For each section in turn, where it ends and its Coder. */
+  readonly sections: Uint32Array;
+  /** Whether a longer prefix would make a difference. */
+  readonly hasLongerItems: boolean;
+}
+
+/** The addon's page transform. native/page-transform.h explains it. */
+export interface PageTransform {
+  /** Puts the first `prefixBytes` of each item's data in columns. Null when the frame is not made of such pages. */
+  transformPages(frame: Uint8Array, prefixBytes: number, out: Uint8Array): Transformed | null;
+  untransformPages(transformed: Uint8Array, frame: Uint8Array): boolean;
+  untransformsTo(transformed: Uint8Array, frame: Uint8Array): boolean;
+}
+
+export function pageTransform(): PageTransform {
+  return addon<PageTransform>();
 }

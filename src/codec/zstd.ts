@@ -1,5 +1,6 @@
 import type * as Binding from 'zstd-napi/binding.js';
-import { loadCompiled } from '../io/addon.js';
+import { loadCompiled } from '../common/addon.js';
+import { usageError } from '../common/errors.js';
 
 /** ZSTD_c_literalCompressionMode and ZSTD_ps_enable, which the binding passes on but has no names for. */
 const LITERAL_COMPRESSION = { parameter: 1002 as Binding.CParameter, enable: 1 };
@@ -32,7 +33,7 @@ export class Zstd {
   }
 
   /** At least ZSTD_compressBound. */
-  static roomFor(plainBytes: number): number {
+  static maxEncodedBytes(plainBytes: number): number {
     return plainBytes + (plainBytes >>> 8) + 64;
   }
 
@@ -71,4 +72,16 @@ function compressorWith(parameters: readonly [Binding.CParameter, number][]): Bi
   const compressor = new (binding().CCtx)();
   for (const [parameter, value] of parameters) compressor.setParameter(parameter, value);
   return compressor;
+}
+
+/** Above this, zstd's working memory would not fit a worker's budget. */
+const LEVEL_MAX = 19;
+const LEVEL_MIN = -50;
+
+export function checkCompressLevel(level = 1): void {
+  if (Number.isInteger(level) && level >= LEVEL_MIN && level <= LEVEL_MAX) return;
+  throw usageError(
+    `the compression level cannot be ${level}`,
+    `choose a whole number from ${LEVEL_MIN} (fastest) to ${LEVEL_MAX} (smallest)`,
+  );
 }

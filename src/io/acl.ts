@@ -1,9 +1,9 @@
 // POSIX ACLs, as Linux keeps them in extended attributes: a version, then for each entry a tag, its rights and an id.
 import { constants } from 'node:os';
 import { getSystemErrorName } from 'node:util';
-import { fileError } from '../errors.js';
-import { addon } from './addon.js';
-import { encodePath } from './path-bytes.js';
+import { addon } from '../common/addon.js';
+import { fileError } from '../common/errors.js';
+import { encodePath } from '../common/paths.js';
 
 const NAMES = { access: 'system.posix_acl_access', default: 'system.posix_acl_default' } as const;
 const KINDS = ['access', 'default'] as const;

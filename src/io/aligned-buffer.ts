@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { BackupError } from '../errors.js';
+import { usageError } from '../common/errors.js';
 import { nativeIo } from './native-io.js';
 
 const HUGE_PAGE_BYTES = 2 * 2 ** 20;
@@ -13,7 +13,7 @@ export const ALIGNMENT_BYTES: number = process.arch === 'x64' ? SMALLEST_PAGE_BY
 /** A zeroed buffer that direct I/O accepts. A `shared` one can be posted to a worker and stays aligned there. */
 export function allocateAligned(bytes: number, options: { readonly shared?: boolean } = {}): Buffer {
   if (!Number.isSafeInteger(bytes) || bytes < 0) {
-    throw new BackupError('USAGE', `cannot allocate ${bytes} bytes`, { hint: 'pass a whole number, 0 or more' });
+    throw usageError(`cannot allocate ${bytes} bytes`, 'pass a whole number, 0 or more');
   }
   // The kernel pins every page of a direct transfer, and a huge page is one pin and one segment instead of 512.
   const isHuge = bytes >= HUGE_PAGE_BYTES;

@@ -1,10 +1,10 @@
 import { constants } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { constants as osConstants } from 'node:os';
-import { BackupError } from '../errors.js';
+import { BackupError, usageError } from '../common/errors.js';
+import { encodePath } from '../common/paths.js';
 import { ALIGNMENT_BYTES } from './aligned-buffer.js';
 import { checked, NATIVE_MODES, type NativeFile, nativeIo, openNative, systemError } from './native-io.js';
-import { encodePath } from './path-bytes.js';
 
 /** `auto` takes the first `IoMode` that works; `direct` fails rather than falls back. */
 export type IoChoice = 'auto' | 'direct' | 'buffered';
@@ -57,7 +57,6 @@ const OPEN_FLAGS = {
   update: O_RDWR | O_NOFOLLOW,
 };
 
-/** Opens a file for I/O that bypasses the page cache. System calls fail as they do in `fs`. */
 export async function openDirect(path: string, options: OpenDirectOptions = {}): Promise<DirectFile> {
   const { io = 'auto', access = 'read', mode = 0o600, live = false } = options;
   requireOneOf('io', io, ['auto', 'direct', 'buffered']);
@@ -102,9 +101,10 @@ class OpenFile implements DirectFile {
       this.#requireAligned('position', position);
       this.#requireAligned('length', buffer.length);
       if (buffer.length > 0 && nativeIo().bytesToBoundary(buffer, ALIGNMENT_BYTES) !== 0) {
-        throw new BackupError('USAGE', `cannot read ${this.#path} into a buffer whose address is not aligned`, {
-          hint: 'get the buffer from allocateAligned',
-        });
+        throw usageError(
+          `cannot read ${this.#path} into a buffer whose address is not aligned`,
+          'get the buffer from allocateAligned',
+        );
       }
       return this.#transfer('readFile', buffer, position);
     });
@@ -179,9 +179,10 @@ class OpenFile implements DirectFile {
 
   #requireAligned(what: string, bytes: number): void {
     if (isByteCount(bytes) && bytes % ALIGNMENT_BYTES === 0) return;
-    throw new BackupError('USAGE', `the ${what} ${bytes} is not aligned for direct I/O on ${this.#path}`, {
-      hint: `use a multiple of ${ALIGNMENT_BYTES}`,
-    });
+    throw usageError(
+      `the ${what} ${bytes} is not aligned for direct I/O on ${this.#path}`,
+      `use a multiple of ${ALIGNMENT_BYTES}`,
+    );
   }
 }
 
@@ -191,7 +192,7 @@ function isByteCount(value: number): boolean {
 
 function requireOneOf(option: string, value: string, allowed: readonly string[]): void {
   if (allowed.includes(value)) return;
-  throw new BackupError('USAGE', `unknown ${option} "${value}"`, { hint: `use one of ${allowed.join(', ')}` });
+  throw usageError(`unknown ${option} "${value}"`, `use one of ${allowed.join(', ')}`);
 }
 
 function directUnsupported(path: string): BackupError {

@@ -1,12 +1,12 @@
 import assert from 'node:assert';
 import { addAbortSignal, finished, Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
-import { BackupError } from '../errors.js';
+import { usageError } from '../common/errors.js';
+import { decodePath } from '../common/paths.js';
+import { detectStripe, type Stripe } from '../linux/stripe.js';
 import { ALIGNMENT_BYTES, alignUp, allocateAligned } from './aligned-buffer.js';
 import { type DirectFile, type IoChoice, type IoMode, openDirect } from './direct-file.js';
-import { decodePath } from './path-bytes.js';
 import { planReads, type ReadPlan } from './read-plan.js';
-import { detectStripe, type Stripe } from './stripe.js';
 
 /** The part of a file that `createDirectReadStream` reads, and in what pieces. */
 export interface DirectReadStreamOptions {
@@ -23,10 +23,6 @@ export interface DirectReadStreamOptions {
   readonly signal?: AbortSignal | undefined;
 }
 
-/**
- * Reads a regular file as `fs.createReadStream` does, but past the page cache and with reads in flight ahead of the
- * consumer. Every chunk is the consumer's to keep.
- */
 export function createDirectReadStream(
   path: string | Buffer | URL,
   options: DirectReadStreamOptions | BufferEncoding = {},
@@ -160,7 +156,8 @@ function planFor(stripe: Stripe | null, { readSize }: DirectReadStreamOptions): 
 function byteRange({ start = 0, end = Number.POSITIVE_INFINITY }: DirectReadStreamOptions): [number, number] {
   const isEndValid = Number.isSafeInteger(end) || end === Number.POSITIVE_INFINITY;
   if (Number.isSafeInteger(start) && isEndValid && start >= 0 && start <= end) return [start, end + 1];
-  throw new BackupError('USAGE', `cannot read bytes ${start} to ${end} of a file`, {
-    hint: 'give whole numbers with 0 <= start <= end; end is inclusive',
-  });
+  throw usageError(
+    `cannot read bytes ${start} to ${end} of a file`,
+    'give whole numbers with 0 <= start <= end; end is inclusive',
+  );
 }

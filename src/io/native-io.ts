@@ -1,8 +1,8 @@
 import { constants } from 'node:fs';
 import { constants as osConstants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
-import { addon } from './addon.js';
-import { encodePath } from './path-bytes.js';
+import { addon } from '../common/addon.js';
+import { encodePath } from '../common/paths.js';
 
 /** The calls of native/direct-io.cc. Each promise resolves to a count or a negated errno, and never rejects. */
 interface Calls {

@@ -1,7 +1,7 @@
-import { BackupError } from '../errors.js';
+import { BackupError } from '../common/errors.js';
+import type { Stripe } from '../linux/stripe.js';
 import { ALIGNMENT_BYTES } from './aligned-buffer.js';
 import type { IoMode } from './direct-file.js';
-import type { Stripe } from './stripe.js';
 
 /** The device and the budget that `planReads` plans for. */
 export interface ReadPlanInput {
@@ -39,7 +39,6 @@ const DEFAULT_BYTES_PER_READER = 36 * MIB;
 // Direct I/O has no readahead, so with a single read the drives would idle between one and the next.
 const READS_IN_FLIGHT = 2;
 
-/** Chooses how much to read at a time and with how many readers. Pure. */
 export function planReads(input: ReadPlanInput): ReadPlan {
   const { stripe, vcpus, memoryBytes, mode = 'direct', bytesPerReader = DEFAULT_BYTES_PER_READER } = input;
   requireWhole('read size in bytes', input.readSize, SECTOR_BYTES, MAX_READ_BYTES);

@@ -1,9 +1,10 @@
 import { constants } from 'node:fs';
-import { open } from 'node:fs/promises';
-import { BackupError, hasCode } from '../errors.js';
+import { open, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { BackupError, hasCode } from '../common/errors.js';
+import { encodePath, resolveLinks } from '../common/paths.js';
 import { alignUp, allocateAligned } from './aligned-buffer.js';
 import { type IoChoice, openDirect } from './direct-file.js';
-import { encodePath } from './path-bytes.js';
 
 /** Reads a small file without the page cache. One longer than `maxBytes` fails with `LIMIT_EXCEEDED`. */
 export async function readWholeFile(
@@ -13,8 +14,8 @@ export async function readWholeFile(
   const file = await openDirect(path, { io: options.io });
   try {
     // Only a read that comes up short proves that the file has not grown since it was opened.
-    for (let bytes = file.size, room = bytes + 1; bytes <= options.maxBytes; room = bytes * 2) {
-      const buffer = allocateAligned(alignUp(room));
+    for (let bytes = file.size, capacity = bytes + 1; bytes <= options.maxBytes; capacity = bytes * 2) {
+      const buffer = allocateAligned(alignUp(capacity));
       bytes = await file.read(buffer, 0);
       if (bytes < buffer.length && bytes <= options.maxBytes) return buffer.subarray(0, bytes);
     }
@@ -36,5 +37,22 @@ export async function syncDirectory(path: string): Promise<void> {
     if (!hasCode(error, 'EINVAL', 'EBADF')) throw error;
   } finally {
     await directory.close();
+  }
+}
+
+/**
+ * Makes the way to a directory durable, from where its file system is mounted. That a directory was there already
+ * proves nothing: an operator, or a run that was killed, may have made it a moment ago.
+ */
+export async function syncAncestors(directory: string): Promise<void> {
+  let path = await resolveLinks(directory);
+  const { dev } = await stat(encodePath(path));
+  while (path !== dirname(path)) {
+    path = dirname(path);
+    if ((await stat(encodePath(path))).dev !== dev) return;
+    await syncDirectory(path).catch((error: unknown) => {
+      // One that this user may only pass through, or that a sandbox has made read-only, was not changed by it.
+      if (!hasCode(error, 'EACCES', 'EPERM', 'EROFS')) throw error;
+    });
   }
 }

@@ -1,9 +1,8 @@
 // An option that is ignored leaves its default in force: another repository, no key, no dry run.
 import { isDeepStrictEqual } from 'node:util';
 import { closest } from 'fastest-levenshtein';
-import { BackupError } from '../errors.js';
-import type { RepositoryInput } from '../pipeline/repository-input.js';
-import { withOwnFailures } from './callbacks.js';
+import { BackupError, messageOf, usageError } from '../common/errors.js';
+import type { RepositoryInput } from '../repository/input.js';
 import { OPTION_NAMES, REPOSITORY_SETTING_NAMES, SHARED_NAMES } from './option-names.js';
 
 export type CallName = keyof typeof OPTION_NAMES;
@@ -42,7 +41,7 @@ export function refuseUnknown(
   tolerated: readonly string[] = [],
 ): void {
   if (typeof options !== 'object' || options === null || Array.isArray(options)) {
-    throw refusal(`${owner} takes an object of options`, `pass one, with any of ${names.join(', ')}`);
+    throw usageError(`${owner} takes an object of options`, `pass one, with any of ${names.join(', ')}`);
   }
   const isUnknown = ([name, value]: [string, unknown]): boolean =>
     value !== undefined && !names.includes(name) && !tolerated.includes(name);
@@ -50,7 +49,7 @@ export function refuseUnknown(
   if (name === undefined) return;
   const folded = names.map((known) => known.toLowerCase());
   const meant = names[folded.indexOf(closest(name.toLowerCase().replace(/[_-]/g, ''), folded))];
-  throw refusal(
+  throw usageError(
     `${owner} has no option ${JSON.stringify(name)}`,
     `did you mean ${meant}? Its options are ${[...new Set(names)].sort().join(', ')}`,
   );
@@ -58,7 +57,7 @@ export function refuseUnknown(
 
 function repositoriesFor(call: CallName, names: readonly string[], { repo, repos }: Record<string, unknown>): object {
   if (repo !== undefined && repos !== undefined && !isDeepStrictEqual([repo].flat(), [repos].flat()))
-    throw refusal(`${call} was given both repo and repos, which differ`, 'keep one; either takes a list');
+    throw usageError(`${call} was given both repo and repos, which differ`, 'keep one; either takes a list');
   const given = repo === undefined ? repos : repo;
   if (given === undefined) return {};
   const inputs: unknown[] = [given].flat();
@@ -66,7 +65,10 @@ function repositoriesFor(call: CallName, names: readonly string[], { repo, repos
   if (names.includes('repos')) return { repos: inputs };
   if (FAILS_OVER.includes(call)) return { repo: inputs };
   if (inputs.length === 1) return { repo: inputs[0] };
-  throw refusal(`${call} works in one repository at a time, and was given ${inputs.length}`, 'call it once for each');
+  throw usageError(
+    `${call} works in one repository at a time, and was given ${inputs.length}`,
+    'call it once for each',
+  );
 }
 
 function checkRepository(input: unknown): void {
@@ -75,7 +77,7 @@ function checkRepository(input: unknown): void {
     refuseUnknown('a repository', input, REPOSITORY_SETTING_NAMES);
     if ('repo' in input && isPlace(input.repo)) return;
   }
-  throw refusal(
+  throw usageError(
     'a repository is neither text nor a Storage',
     'give a URL, a path, a Storage, or { repo } with one of those',
   );
@@ -85,6 +87,22 @@ function isPlace(input: unknown): boolean {
   return typeof input === 'string' || (typeof input === 'object' && input !== null && 'put' in input);
 }
 
-function refusal(message: string, hint: string): BackupError {
-  return new BackupError('USAGE', message, { hint });
+/** An option as it was given, except that what a function throws is marked as the caller's own failure. */
+function withOwnFailures(name: string, option: unknown): unknown {
+  if (typeof option !== 'function') return option;
+  const blame = (error: unknown): never => {
+    if (error instanceof BackupError) throw error;
+    throw new BackupError('CALLBACK_FAILED', `your ${name} callback threw: ${messageOf(error)}`, {
+      hint: `mend ${name}, or catch the exception in it; it is this error's cause`,
+      cause: error,
+    });
+  };
+  return (...args: unknown[]): unknown => {
+    try {
+      const result: unknown = option(...args);
+      return result instanceof Promise ? result.catch(blame) : result;
+    } catch (error) {
+      return blame(error);
+    }
+  };
 }

@@ -1,28 +1,30 @@
 // The options of each call, for the checks at run time. The compiler keeps each list equal to its type.
-import type { BackpressureOptions } from '../backpressure/watch.js';
-import type { PushIfRoleOptions } from '../backup/push-options.js';
-import type { CopyOptions } from '../copy/copy.js';
-import type { DoctorOptions } from '../doctor/doctor.js';
-import type { DrillOptions } from '../drill/drill.js';
-import type { ExportOptions } from '../export/export.js';
+
 import type { OpenDirectOptions } from '../io/direct-file.js';
 import type { DirectReadStreamOptions } from '../io/direct-read-stream.js';
 import type { ReadPlanInput } from '../io/read-plan.js';
-import type { ForgetOptions } from '../maintain/forget.js';
-import type { InitOptions } from '../maintain/init.js';
-import type { KeyAddOptions, KeyListOptions, KeyRemoveOptions } from '../maintain/keys.js';
-import type { ListOptions } from '../maintain/list.js';
-import type { PinOptions } from '../maintain/pin.js';
-import type { PruneOptions } from '../maintain/prune/prune.js';
-import type { BenchOptions } from '../maintain/read-bench.js';
-import type { VerifyOptions } from '../maintain/verify.js';
-import type { RepositorySettings } from '../pipeline/repository-input.js';
-import type { AdoptOptions } from '../restore/adopt.js';
-import type { RestoreOptions } from '../restore/restore.js';
-import type { SetupOptions } from '../setup/setup-options.js';
-import type { StatusOptions } from '../status/status.js';
-import type { WalFetchOptions } from '../wal/wal-fetch.js';
-import type { WalPushOptions } from '../wal/wal-push.js';
+import type { AdoptOptions } from '../operations/adopt/adopt.js';
+import type { BackpressureOptions } from '../operations/backpressure/watch.js';
+import type { BenchOptions } from '../operations/bench/bench.js';
+import type { CopyOptions } from '../operations/copy/copy.js';
+import type { DoctorOptions } from '../operations/doctor/doctor.js';
+import type { DrillOptions } from '../operations/drill/drill.js';
+import type { ExportOptions } from '../operations/export/export.js';
+import type { ForgetOptions } from '../operations/forget/forget.js';
+import type { InitOptions } from '../operations/init/init.js';
+import type { KeyAddOptions, KeyListOptions, KeyRemoveOptions } from '../operations/key/key.js';
+import type { ListOptions } from '../operations/list/list.js';
+import type { PinOptions } from '../operations/pin/pin.js';
+import type { PruneOptions } from '../operations/prune/prune.js';
+import type { PushIfRoleOptions } from '../operations/push/options.js';
+import type { RestoreOptions } from '../operations/restore/restore.js';
+import { RETENTION_OPTIONS } from '../operations/setup/option-names.js';
+import type { SetupOptions } from '../operations/setup/setup-options.js';
+import type { StatusOptions } from '../operations/status/status.js';
+import type { VerifyOptions } from '../operations/verify/verify.js';
+import type { WalFetchOptions } from '../operations/wal-fetch/wal-fetch.js';
+import type { WalPushOptions } from '../operations/wal-push/wal-push.js';
+import type { RepositorySettings } from '../repository/input.js';
 
 /** Does not compile with a name that `Options` lacks, or without one that it has; the error says which. */
 function namesOf<Options>() {
@@ -37,32 +39,24 @@ const JOB = ['signal', 'onProgress', 'onWarning', 'ownsProcess'] as const;
 const KEYS = ['keyFile', 'passphrase'] as const;
 const IN_REPOSITORY = [...JOB, ...KEYS, 'repo'] as const;
 const IN_SOURCE = [...IN_REPOSITORY, 'source'] as const;
-const LANES = ['io', 'readers', 'maxMemory'] as const;
-const TUNING = [...LANES, 'readSize'] as const;
-const RESTRAINT = ['pace', 'finishWithin', 'timeout', 'maxReadRate', 'maxReadIops', 'maxUploadRate'] as const;
-const RETENTION = ['keepLast', 'keepDaily', 'keepWeekly', 'keepMonthly', 'keepWithin', 'keepWal'] as const;
+const WORKERS = ['io', 'readers', 'maxMemory'] as const;
+const TUNING = [...WORKERS, 'readSize'] as const;
+const THROTTLING = ['pace', 'finishWithin', 'timeout', 'maxReadRate', 'maxReadIops', 'maxUploadRate'] as const;
 const POLICY = ['baseline', 'tiers', 'interval', 'floor'] as const;
 const TARGETS = ['toTime', 'toLsn', 'toName', 'toXid', 'beforeXid', 'toEnd', 'toBackupEnd'] as const;
-const RECOVERY = [
-  ...IN_SOURCE,
-  ...TUNING,
-  ...RESTRAINT,
-  ...TARGETS,
-  'backup',
-  'timeline',
-  'allowGap',
-  'pgBin',
-] as const;
+const READING = [...IN_SOURCE, ...TUNING, ...THROTTLING] as const;
+const RECOVERY = [...READING, ...TARGETS, 'backup', 'timeline', 'allowGap', 'pgBin'] as const;
 const OF_CLUSTER = [...KEYS, ...TUNING, 'dir', 'repos', 'source'] as const;
 const PUSH = [
   ...OF_CLUSTER,
-  ...RESTRAINT,
+  ...THROTTLING,
   'dbname',
   'checkpoint',
   'compressLevel',
   'changes',
   'maxPackAge',
   'ifRole',
+  'standbyWait',
   'lockWait',
 ] as const;
 
@@ -70,7 +64,7 @@ const PUSH = [
 export const SHARED_NAMES: readonly string[] = [...JOB, ...TUNING, 'pace', 'finishWithin'];
 
 export const OPTION_NAMES = {
-  adopt: namesOf<AdoptOptions>()([...JOB, 'dir', 'dbname', 'dryRun']),
+  adopt: namesOf<AdoptOptions>()([...JOB, 'dir', 'dbname', 'keyFile', 'dryRun']),
   backpressure: namesOf<BackpressureOptions>()([
     ...POLICY,
     'signal',
@@ -83,7 +77,7 @@ export const OPTION_NAMES = {
     'onReport',
   ]),
   benchReads: namesOf<BenchOptions>()([...JOB, 'dir', 'readSizes', 'readers', 'maxBytes', 'beforeEach']),
-  copy: namesOf<CopyOptions>()([...IN_SOURCE, ...LANES, ...RESTRAINT, 'to', 'toKeyFile', 'toPassphrase', 'backup']),
+  copy: namesOf<CopyOptions>()([...IN_SOURCE, ...WORKERS, ...THROTTLING, 'to', 'toKeyFile', 'toPassphrase', 'backup']),
   createDirectReadStream: namesOf<DirectReadStreamOptions>()([
     'start',
     'end',
@@ -95,7 +89,7 @@ export const OPTION_NAMES = {
   ]),
   doctor: namesOf<DoctorOptions>()([...JOB, ...OF_CLUSTER, 'dbname', 'timeout']),
   drill: namesOf<DrillOptions>()([...RECOVERY, 'query', 'database', 'scratch']),
-  exportBackup: namesOf<ExportOptions>()([...IN_SOURCE, ...LANES, ...RESTRAINT, 'backup', 'output']),
+  exportBackup: namesOf<ExportOptions>()([...IN_SOURCE, ...WORKERS, ...THROTTLING, 'backup', 'output']),
   forget: namesOf<ForgetOptions>()([...IN_SOURCE, 'backup', 'timeline', 'dryRun']),
   init: namesOf<InitOptions>()(IN_REPOSITORY),
   keyAdd: namesOf<KeyAddOptions>()([...IN_REPOSITORY, 'newKeyFile', 'newPassphrase', 'label']),
@@ -113,8 +107,8 @@ export const OPTION_NAMES = {
     'readers',
     'bytesPerReader',
   ]),
-  prune: namesOf<PruneOptions>()([...IN_SOURCE, ...RETENTION, 'dryRun', 'timeout']),
-  push: namesOf<PushIfRoleOptions>()([...JOB, ...PUSH, 'full']),
+  prune: namesOf<PruneOptions>()([...IN_SOURCE, ...RETENTION_OPTIONS, 'dryRun', 'timeout']),
+  push: namesOf<PushIfRoleOptions>()([...JOB, ...PUSH, 'full', 'configFiles']),
   releaseBackpressure: ['dir'],
   restore: namesOf<RestoreOptions>()([
     ...RECOVERY,
@@ -122,6 +116,7 @@ export const OPTION_NAMES = {
     'standby',
     'noRecover',
     'tablespaceMap',
+    'walDir',
     'keepArchiving',
     'delta',
     'discardWal',
@@ -130,17 +125,20 @@ export const OPTION_NAMES = {
   ]),
   setup: namesOf<SetupOptions>()([
     ...PUSH,
-    ...RETENTION,
+    ...RETENTION_OPTIONS,
     ...POLICY,
     'exemptUser',
     'patroni',
+    'cloneFrom',
+    'toTime',
+    'walDir',
     'unit',
     'output',
     'configuration',
   ]),
   status: namesOf<StatusOptions>()([...IN_SOURCE, 'dir', 'maxAge', 'maxWalAge', 'maxDrillAge', 'maxBacklog']),
   unpin: namesOf<PinOptions>()([...IN_SOURCE, 'backup']),
-  verify: namesOf<VerifyOptions>()([...IN_SOURCE, ...TUNING, ...RESTRAINT, 'backup', 'quick']),
+  verify: namesOf<VerifyOptions>()([...READING, 'backup', 'quick']),
   walFetch: namesOf<WalFetchOptions>()([...IN_SOURCE, 'name', 'path', 'dir', 'prefetch', 'plan']),
   walPush: namesOf<WalPushOptions>()([...JOB, ...OF_CLUSTER, 'path', 'compressLevel']),
 } as const;

@@ -1,11 +1,10 @@
 import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { endianness } from 'node:os';
-import { encodePath } from '../io/path-bytes.js';
+import { encodePath } from '../common/paths.js';
 import type { ClusterInfo } from './cluster-info.js';
-import { parseLsn } from './lsn.js';
-
-const FIRST_MAJOR_WITH_SYSTEM_ID = 17;
+import { factsOf } from './versions.js';
+import { parseLsn } from './wal/lsn.js';
 
 /**
  * Writes PostgreSQL's `backup_manifest`, for `pg_verifybackup`. Call `start`, `file` for each file in any order, then
@@ -22,7 +21,7 @@ export class BackupManifestEncoder {
 
   start(): string {
     const { version, systemId } = this.#cluster;
-    const header = version >= FIRST_MAJOR_WITH_SYSTEM_ID ? `2,\n"System-Identifier": ${systemId}` : '1';
+    const header = factsOf(version).manifestVersion === 2 ? `2,\n"System-Identifier": ${systemId}` : '1';
     return this.#hashed(`{ "PostgreSQL-Backup-Manifest-Version": ${header},\n"Files": [`);
   }
 

@@ -94,4 +94,6 @@ export interface ConfigLocations {
   readonly configFile: string | null;
   readonly hbaFile: string | null;
   readonly identFile: string | null;
+  /** Absent where PostgreSQL has no `hosts_file`. */
+  readonly hostsFile?: string | null | undefined;
 }

@@ -1,11 +1,13 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BackupError, fileError } from '../errors.js';
-import { crc32c } from '../io/crc32c.js';
+import { crc32c } from '../common/crc32c.js';
+import { BackupError, fileError } from '../common/errors.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { readWholeFile } from '../io/whole-file.js';
-import { type Limits, readLimits } from './limits.js';
-import { isSegmentSize } from './segment-size.js';
+import { type Limits, readLimits } from './config/limits.js';
+import { type ControlLayout, unsupported, VERSIONS } from './versions.js';
+import { isSegmentSize } from './wal/lsn.js';
+import { CHECKPOINT } from './wal/record.js';
 
 export const CONTROL_FILE_PATH = 'global/pg_control';
 
@@ -15,12 +17,10 @@ const PAGE_SIZES = [1024, 2048, 4096, 8192, 16384, 32768];
 const READ_ATTEMPTS_MAX = 20;
 const REREAD_DELAY_MS = 50;
 
-/** Where the CRC lies, by layout version. The fields read here have the same place in all of them. */
-const CRC_OFFSETS = new Map([
-  [1300, 288],
-  [1700, 288],
-  [1800, 292],
-]);
+/** What has the same place in every layout. */
+const HEAD = { versionAt: 8, catalogVersionAt: 12, stateAt: 16, timeAt: 24, checkpointLsnAt: 32, checkpointAt: 40 };
+/** PG_CONTROL_MAX_SAFE_SIZE: every layout ends within one sector. */
+const LAYOUT_BYTES_MAX = 512;
 
 /** In the order of PostgreSQL's DBState, in the words of pg_controldata. */
 const STATES = [
@@ -38,6 +38,7 @@ const WAL_LEVELS = ['minimal', 'replica', 'logical'] as const;
 export interface ControlFile {
   /** The very bytes that passed the CRC. */
   readonly bytes: Buffer;
+  readonly layout: ControlLayout;
   readonly systemId: string;
   readonly catalogVersion: number;
   readonly state: (typeof STATES)[number] | 'in an unknown state';
@@ -75,55 +76,80 @@ export async function readControlFile(dir: string, io: IoChoice = 'auto'): Promi
     const bytes = await readWholeFile(path, { maxBytes: CONTROL_FILE_MAX_BYTES, io }).catch((error: unknown) => {
       throw fileError(error, `read ${path}`);
     });
-    const control = parseControlFile(bytes);
+    const control = parseControlFile(bytes, path);
     if (control) return control;
     if (previous?.equals(bytes)) break;
     previous = bytes;
     await sleep(REREAD_DELAY_MS);
   }
-  throw new BackupError('CONTROL_FILE_DAMAGED', `${path} is damaged, or is not from PostgreSQL 13 to 18`, {
+  throw new BackupError('CONTROL_FILE_DAMAGED', `${path} is damaged`, {
     hint: 'look at it with pg_controldata, and check the disk; PostgreSQL cannot start from a damaged one',
   });
 }
 
 /** The bytes of `control` after a further shutdown checkpoint, whose record at `lsn` has `checkpoint` as its data. */
-export function withCheckpoint({ bytes }: ControlFile, lsn: bigint, checkpoint: Buffer): Buffer {
+export function withCheckpoint({ bytes, layout }: ControlFile, lsn: bigint, checkpoint: Buffer): Buffer {
   const changed = Buffer.from(bytes);
-  changed.writeBigUInt64LE(lsn, 32);
-  checkpoint.copy(changed, 40);
-  const crcOffset = CRC_OFFSETS.get(bytes.readUInt32LE(8)) as number;
-  changed.writeUInt32LE(crc32c(changed.subarray(0, crcOffset)), crcOffset);
-  return changed;
+  changed.writeBigUInt64LE(lsn, HEAD.checkpointLsnAt);
+  checkpoint.copy(changed, HEAD.checkpointAt);
+  return withCrc(changed, layout);
 }
 
-/** Null unless the bytes have a known layout, pass their CRC and hold sizes that PostgreSQL can have. */
-export function parseControlFile(bytes: Buffer): ControlFile | null {
-  const crcOffset = bytes.length >= 12 ? CRC_OFFSETS.get(bytes.readUInt32LE(8)) : undefined;
-  if (crcOffset === undefined || bytes.length < crcOffset + 4) return null;
-  if (crc32c(bytes.subarray(0, crcOffset)) !== bytes.readUInt32LE(crcOffset)) return null;
-  const checkpointTimeline = bytes.readUInt32LE(48);
+/** The bytes of `control` in the state that a server gives it on beginning to replay a backup that starts there. */
+export function inArchiveRecovery({ bytes, layout }: ControlFile, startLsn: bigint, timeline: number): Buffer {
+  const changed = Buffer.from(bytes);
+  changed.writeUInt32LE(STATES.indexOf('in archive recovery'), HEAD.stateAt);
+  changed.writeBigUInt64LE(startLsn, layout.minRecoveryLsnAt);
+  changed.writeUInt32LE(timeline, layout.minRecoveryTimelineAt);
+  return withCrc(changed, layout);
+}
+
+function withCrc(bytes: Buffer, { crcAt }: ControlLayout): Buffer {
+  bytes.writeUInt32LE(crc32c(bytes.subarray(0, crcAt)), crcAt);
+  return bytes;
+}
+
+/**
+ * Null unless the bytes pass their CRC and hold sizes that PostgreSQL can have. Throws for a sound file of a layout that
+ * no supported version has, calling it `name`.
+ */
+export function parseControlFile(bytes: Buffer, name = CONTROL_FILE_PATH): ControlFile | null {
+  if (bytes.length < HEAD.checkpointAt) return null;
+  const word = (at: number): number => bytes.readUInt32LE(at);
+  const time = (at: number): Date => new Date(Number(bytes.readBigInt64LE(at)) * 1000);
+  const hasCrcAt = (at: number): boolean => at + 4 <= bytes.length && crc32c(bytes.subarray(0, at)) === word(at);
+  const version = word(HEAD.versionAt);
+  const layout = [...VERSIONS.values()].find(({ control }) => control.version === version)?.control;
+  if (!layout) {
+    for (let at = HEAD.checkpointAt; at < LAYOUT_BYTES_MAX; at += 4)
+      if (hasCrcAt(at)) throw unsupported(`${name} has layout version ${version}, which is not supported`);
+    return null;
+  }
+  if (!hasCrcAt(layout.crcAt)) return null;
+  const checkpointTimeline = word(HEAD.checkpointAt + CHECKPOINT.timelineAt);
   const control: ControlFile = {
     bytes,
+    layout,
     systemId: bytes.readBigUInt64LE(0).toString(),
-    catalogVersion: bytes.readUInt32LE(12),
-    state: STATES[bytes.readUInt32LE(16)] ?? 'in an unknown state',
-    modifiedAt: new Date(Number(bytes.readBigInt64LE(24)) * 1000),
-    checkpointLsn: bytes.readBigUInt64LE(32),
-    checkpointAt: new Date(Number(bytes.readBigInt64LE(104)) * 1000),
-    redoLsn: bytes.readBigUInt64LE(40),
+    catalogVersion: word(HEAD.catalogVersionAt),
+    state: STATES[word(HEAD.stateAt)] ?? 'in an unknown state',
+    modifiedAt: time(HEAD.timeAt),
+    checkpointLsn: bytes.readBigUInt64LE(HEAD.checkpointLsnAt),
+    checkpointAt: time(HEAD.checkpointAt + layout.checkpoint.timeAt),
+    redoLsn: bytes.readBigUInt64LE(HEAD.checkpointAt + CHECKPOINT.redoAt),
     checkpointTimeline,
-    nextXid: bytes.readBigUInt64LE(64),
-    minRecoveryLsn: bytes.readBigUInt64LE(136),
-    timeline: Math.max(checkpointTimeline, bytes.readUInt32LE(144)),
-    isRestoring: bytes.readBigUInt64LE(152) !== 0n,
-    pageSize: bytes.readUInt32LE(216),
-    blocksPerSegment: bytes.readUInt32LE(220),
-    walSegmentSize: bytes.readUInt32LE(228),
-    checksums: bytes.readUInt32LE(252) !== 0,
-    walLevel: WAL_LEVELS[bytes.readUInt32LE(172)] ?? 'logical',
-    logsHints: bytes[176] !== 0,
-    tracksCommitTimes: bytes[200] !== 0,
-    limits: readLimits((offset) => bytes.readUInt32LE(180 + offset)),
+    nextXid: bytes.readBigUInt64LE(HEAD.checkpointAt + layout.checkpoint.nextXidAt),
+    minRecoveryLsn: bytes.readBigUInt64LE(layout.minRecoveryLsnAt),
+    timeline: Math.max(checkpointTimeline, word(layout.minRecoveryTimelineAt)),
+    isRestoring: bytes.readBigUInt64LE(layout.backupStartLsnAt) !== 0n,
+    pageSize: word(layout.pageSizeAt),
+    blocksPerSegment: word(layout.blocksPerSegmentAt),
+    walSegmentSize: word(layout.walSegmentSizeAt),
+    checksums: word(layout.checksumsAt) !== 0,
+    walLevel: WAL_LEVELS[word(layout.walLevelAt)] ?? 'logical',
+    logsHints: bytes[layout.logsHintsAt] !== 0,
+    tracksCommitTimes: bytes[layout.tracksCommitTimesAt] !== 0,
+    limits: readLimits((offset) => word(layout.limitsAt + offset)),
   };
   const { pageSize, blocksPerSegment, walSegmentSize, modifiedAt, checkpointAt } = control;
   const hasSizes = PAGE_SIZES.includes(pageSize) && blocksPerSegment > 0 && isSegmentSize(walSegmentSize);

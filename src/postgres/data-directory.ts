@@ -1,11 +1,14 @@
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
-import { BackupError } from '../errors.js';
+import { BackupError } from '../common/errors.js';
+import { exists, readIfPresent } from '../common/optional-file.js';
+import { encodePath } from '../common/paths.js';
 import type { IoChoice } from '../io/direct-file.js';
-import { exists, readIfPresent } from '../io/optional-file.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from './control-file.js';
+import { unsupported, VERSIONS } from './versions.js';
 
-const VERSION_MIN = 13;
-const VERSION_MAX = 18;
+const PRIVATE = { directory: 0o700, file: 0o600 };
+const GROUP_ACCESS = { directory: 0o750, file: 0o640 };
 
 export interface DataDirectory {
   /** Real and absolute. */
@@ -24,24 +27,29 @@ export async function inspectDataDirectory(dir: string, io: IoChoice = 'auto'): 
   if (versionText === null && !hasControl) return null;
   if (versionText === null || !hasControl) {
     const [present, missing] = hasControl ? [CONTROL_FILE_PATH, 'PG_VERSION'] : ['PG_VERSION', CONTROL_FILE_PATH];
-    throw new BackupError(
-      'CONTROL_FILE_DAMAGED',
-      `${dir} looks like a damaged cluster: it has ${present} but no ${missing}`,
-      {
-        hint: 'name the whole data directory (SHOW data_directory), and check that no restore or upgrade was left unfinished',
-      },
-    );
+    const message = `${dir} looks like a damaged cluster: it has ${present} but no ${missing}`;
+    throw new BackupError('CONTROL_FILE_DAMAGED', message, {
+      hint: 'name the whole data directory (SHOW data_directory), and check that no restore or upgrade was left unfinished',
+    });
   }
   const version = Number(versionText);
-  if (!Number.isInteger(version) || version < VERSION_MIN || version > VERSION_MAX) {
+  const facts = VERSIONS.get(version);
+  if (!facts) {
     const found = JSON.stringify(versionText.trim().slice(0, 20));
-    throw new BackupError(
-      'POSTGRES_UNSUPPORTED',
-      `PG_VERSION in ${dir} says ${found}, which is not a supported version`,
-      {
-        hint: `PostgreSQL ${VERSION_MIN} to ${VERSION_MAX} can be backed up; use pg_basebackup for others`,
-      },
+    throw unsupported(`PG_VERSION in ${dir} says ${found}, which is not a supported version`);
+  }
+  const control = await readControlFile(dir, io);
+  if (control.layout.version !== facts.control.version) {
+    throw unsupported(
+      `${join(dir, CONTROL_FILE_PATH)} has layout version ${control.layout.version}, ` +
+        `but that of PostgreSQL ${version} is ${facts.control.version}`,
     );
   }
-  return { dir, version, control: await readControlFile(dir, io), io };
+  return { dir, version, control, io };
+}
+
+/** The modes that the server gives to what it makes in the data directory `dir`, by the server's own rule. */
+export function clusterModes(dir: string): { readonly directory: number; readonly file: number } {
+  const { mode } = statSync(encodePath(dir));
+  return (mode & GROUP_ACCESS.directory) === GROUP_ACCESS.directory ? GROUP_ACCESS : PRIVATE;
 }

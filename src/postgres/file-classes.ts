@@ -13,11 +13,11 @@ const EMPTIED_DIRECTORIES = new Set([
   'pg_wal/summaries',
 ]);
 
-/** These describe the running server or an earlier restore, and would mislead the restored one. */
 /** What a restore keeps in the data directory while it replays, or while the server does. */
 export const REPLAY_DIRECTORY = 'direct-backup.replay';
 export const RECOVERY_PLAN_FILE = 'direct-backup.recovery';
 
+/** These describe the running server or an earlier restore, and would mislead the restored one. */
 const SKIPPED_AT_TOP = new Set([
   REPLAY_DIRECTORY,
   RECOVERY_PLAN_FILE,
@@ -86,3 +86,11 @@ function withoutUnloggedData(names: string[]): string[] {
     return !relation || relation[2] === 'init' || !initForks.has(`${relation[1]}_init`);
   });
 }
+
+// What a cluster's backup keeps of its host, beside PostgreSQL's configuration. Neither is ever taken from the disk.
+
+/** direct-backup's own configuration and units are at this path followed by their own. */
+export const SAVED_SETTINGS_DIRECTORY = 'direct-backup.settings';
+/** A restore's notes on the cluster that was backed up. */
+export const ORIGINAL_FILE = 'direct-backup.original';
+export const UNIT_DIRECTORY = '/etc/systemd/system';

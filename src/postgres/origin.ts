@@ -1,11 +1,11 @@
 import { join } from 'node:path';
-import { linkStatus } from '../io/live-files.js';
+import { linkStatus } from '../common/live-files.js';
 import type { Origin } from './cluster-info.js';
+import { readSeal } from './config/seal.js';
 import { CONTROL_FILE_PATH } from './control-file.js';
 import type { DataDirectory } from './data-directory.js';
-import { formatLsn } from './lsn.js';
-import { readSeal } from './seal.js';
-import { type Ancestor, historyName } from './timeline-history.js';
+import { formatLsn } from './wal/lsn.js';
+import { type Ancestor, historyName } from './wal/timeline-history.js';
 
 /** Which copy of its cluster a data directory is. `control` is as of the backup's checkpoint. */
 export async function readOrigin(

@@ -1,6 +1,6 @@
 import { join, resolve } from 'node:path';
-import { readIfPresent } from '../io/optional-file.js';
-import { processExists } from '../io/process-stat.js';
+import { readIfPresent } from '../common/optional-file.js';
+import { processExists } from '../linux/process-stat.js';
 
 /** What a server says about itself in postmaster.pid. It fills the lines in while it starts, so any can be missing. */
 export interface Postmaster {

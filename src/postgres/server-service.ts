@@ -1,6 +1,7 @@
 // The systemd service in which a cluster's server runs.
-import { readKernelFile } from '../io/kernel-file.js';
-import { realPathOf } from '../io/real-path.js';
+
+import { realPathOf } from '../common/paths.js';
+import { readKernelFile } from '../linux/kernel-file.js';
 import { readPostmaster } from './postmaster-pid.js';
 
 export const SERVICE_NAME = /^\w[\w:.\\-]{0,120}(@[\w:.\\-]{1,120})?\.service$/;

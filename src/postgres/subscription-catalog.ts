@@ -1,7 +1,7 @@
 // Whether a cluster has subscriptions, from the file of pg_subscription. Its server is not asked, and need not run.
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { encodePath } from '../io/path-bytes.js';
+import { encodePath } from '../common/paths.js';
 
 const PG_SUBSCRIPTION_OID = 6100;
 const RELATION_MAP = { path: 'global/pg_filenode.map', countAt: 4, pairsAt: 8, pairBytes: 8 };

@@ -1,12 +1,12 @@
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BackupError } from '../errors.js';
-import { linkStatus, linkTarget, listNames, realPath } from '../io/live-files.js';
+import { BackupError } from '../common/errors.js';
+import { linkStatus, linkTarget, listNames, realPath } from '../common/live-files.js';
 import type { Tablespace } from './cluster-info.js';
 import type { DataDirectory } from './data-directory.js';
 import { tablespaceOid } from './file-classes.js';
 
-/** DROP TABLESPACE removes the version directory a moment before the link. */
+/** DROP TABLESPACE removes the version directory just before the link. */
 const DROP_GRACE_MS = 1000;
 
 /** The links in pg_tblspc now, each with the location that it spells, which may itself be a link. */

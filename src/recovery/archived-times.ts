@@ -1,12 +1,13 @@
 // When the WAL in the archive was written.
+
+import type { ClusterBackup, ClusterHistory } from '../archive/cluster-history.js';
+import type { NamedSegment } from '../archive/gaps.js';
+import type { Lineage } from '../archive/lineage.js';
+import { timestampOf } from '../common/time.js';
 import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
-import { historyName } from '../postgres/timeline-history.js';
-import { type WalRecord, WalRecordList, walkSegment } from '../postgres/wal-record-list.js';
-import { onlyDamage } from '../repository/damage.js';
-import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
-import type { NamedSegment } from '../wal/gaps.js';
-import type { Lineage } from '../wal/lineage.js';
-import { momentOf } from '../wal/moments.js';
+import { type WalRecord, WalRecordList, walkSegment } from '../postgres/wal/record-list.js';
+import { historyName } from '../postgres/wal/timeline-history.js';
+import { onlyDamage } from '../repository/format/damage.js';
 
 /** The commits and aborts in some WAL. */
 export interface Commits {
@@ -35,7 +36,7 @@ export class ArchivedTimes {
       .filter(({ startLsn }) => startLsn + BigInt(walSegmentSize) > fromLsn && startLsn < (untilLsn ?? startLsn + 1n));
   }
 
-  /** A moment by which an archived timeline existed. Infinite where the archive shows none. */
+  /** A time by which an archived timeline existed. Infinite where the archive shows none. */
   birthOf(timeline: number): Promise<number> {
     const birth = this.#births.get(timeline) ?? this.#findBirth(timeline);
     this.#births.set(timeline, birth);
@@ -63,7 +64,7 @@ export class ArchivedTimes {
 
   async #commitsIn(segment: NamedSegment, fromLsn: bigint, untilLsn?: bigint): Promise<Commits | null> {
     const { version, walSegmentSize } = this.#cluster;
-    const { firstCommitUs, lastCommitUs, xids } = await this.history.timelines.summaryOf(segment, this.#cluster);
+    const { firstCommitUs, lastCommitUs, xids } = await this.history.timelines.digestOf(segment, this.#cluster);
     if (lastCommitUs === null) return null;
     const endLsn = segment.startLsn + BigInt(walSegmentSize);
     if (fromLsn <= segment.startLsn && endLsn <= (untilLsn ?? endLsn))
@@ -82,7 +83,7 @@ export class ArchivedTimes {
     const { timelines } = this.history;
     const name = historyName(timeline);
     const archivedAt = timelines.has(name) ? (await timelines.findings.infoIfSound(name))?.archivedAt : undefined;
-    const bornUs = archivedAt ? momentOf(archivedAt) : Infinity;
+    const bornUs = archivedAt ? timestampOf(archivedAt) : Infinity;
     const lineage = timelines.lineage(timeline);
     const [first, ...later] = this.segments(lineage, lineage.forkLsn).filter((one) => one.timeline === timeline);
     const records = first && (await this.#recordsOf(first).catch((error: unknown) => void onlyDamage(error)));

@@ -1,20 +1,20 @@
-import { BackupError, hasCode } from '../errors.js';
-import { parseLsn } from '../postgres/lsn.js';
-import { historyName, parseHistory } from '../postgres/timeline-history.js';
-import { segmentName } from '../postgres/wal-segment.js';
-import type { ClusterBackup } from '../wal/cluster-history.js';
-import { describeGap } from '../wal/gaps.js';
-import { Lineage } from '../wal/lineage.js';
-import { momentOf } from '../wal/moments.js';
-import { isForeignTo } from '../wal/wal-mark.js';
-import { type Attempt, noBackupBefore, type Request, ranOut } from './refusals.js';
-import { stopAtTime } from './stop-at-time.js';
-import { findStop, type Stop } from './stops.js';
-import { type CarriedWal, Way } from './way.js';
+import type { ClusterBackup } from '../archive/cluster-history.js';
+import { isForeignTo } from '../archive/fingerprint.js';
+import { describeGap } from '../archive/gaps.js';
+import { Lineage } from '../archive/lineage.js';
+import { BackupError, hasCode } from '../common/errors.js';
+import { timestampOf } from '../common/time.js';
+import { parseLsn } from '../postgres/wal/lsn.js';
+import { segmentName } from '../postgres/wal/segment.js';
+import { historyName, parseHistory } from '../postgres/wal/timeline-history.js';
+import { type Attempt, noBackupBefore, type ReplayGoal, ranOut } from './refusals.js';
+import { stopAtTime } from './stops/stop-at-time.js';
+import { findStop, type Stop } from './stops/stops.js';
+import { type CarriedWal, WalPath } from './wal-path.js';
 
 const WAL_FAULTS = ['WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED'];
 
-export interface Search extends Request {
+export interface Search extends ReplayGoal {
   readonly lineage: Lineage;
   /** The timeline was not asked for, but is the one that was live at the target. */
   readonly isLive: boolean;
@@ -25,20 +25,22 @@ export interface Search extends Request {
   readonly isOfOtherCopy: boolean;
   carriedBy(backup: ClusterBackup): Promise<CarriedWal>;
   /** What is known to be wrong with the packs of a backup, or null. */
-  flawOf?(backup: ClusterBackup): Promise<string | null>;
+  faultOf?(backup: ClusterBackup): Promise<string | null>;
   warn(warning: string): void;
 }
 
+type Success = Attempt & { readonly stop: Stop };
+
 /** The newest backup from which the target can be reached, or the named one, and where replay from it ends. */
-export async function chooseBackup(search: Search): Promise<Attempt & { readonly stop: Stop }> {
+export async function chooseBackup(search: Search): Promise<Success> {
   const { lineage, named, target } = search;
   const candidates = search.candidates.filter(({ cluster }) => {
-    if (target.kind === 'time' && momentOf(cluster.stopTime) > target.timeUs) return false;
+    if (target.kind === 'time' && timestampOf(cluster.stopTime) > target.timeUs) return false;
     return lineage.includes(cluster) && !(target.kind === 'lsn' && parseLsn(cluster.stopLsn) > target.lsn);
   });
   const sounder = await trySounder(search, candidates);
   if (sounder) return sounder;
-  // A time or an LSN lies after the newest candidate, so an older one would only come the same way.
+  // A time or an LSN lies after the newest candidate, so an older one would only need the same WAL.
   const mayLieEarlier = target.kind === 'name' || 'xid' in target;
   let attempt: Attempt | undefined;
   let fault: unknown;
@@ -58,32 +60,30 @@ export async function chooseBackup(search: Search): Promise<Attempt & { readonly
   throw fault ?? (await (attempt ? ranOut(search, attempt) : noBackupBefore(search, named)));
 }
 
-/** If the newest is known to be flawed: the newest that is not, provided that its WAL reaches as far. */
-async function trySounder(
-  search: Search,
-  candidates: readonly ClusterBackup[],
-): Promise<(Attempt & { readonly stop: Stop }) | null> {
+/** If the newest is known to have a fault: the newest that has none, provided that its WAL reaches as far. */
+async function trySounder(search: Search, candidates: readonly ClusterBackup[]): Promise<Success | null> {
   const { history, target, warn } = search;
   const [newest, ...older] = candidates.toReversed();
   if (!newest || older.length === 0) return null;
   const stopLsn = parseLsn(newest.cluster.stopLsn);
   const hasWal = history.timelines.files.length > 0 && target.kind !== 'backup-end';
   const mayReach = older.filter(({ cluster }) => hasWal || parseLsn(cluster.stopLsn) >= stopLsn);
-  const flawOf = async (backup: ClusterBackup): Promise<string | null> =>
-    backup.summary.damagedPages > 0 ? 'it has pages with a bad checksum' : ((await search.flawOf?.(backup)) ?? null);
-  const flaw = mayReach.length > 0 && (await flawOf(newest));
-  if (!flaw) return null;
+  const faultOf = async (backup: ClusterBackup): Promise<string | null> =>
+    backup.summary.damagedPages > 0 ? 'it has pages with a bad checksum' : ((await search.faultOf?.(backup)) ?? null);
+  const fault = mayReach.length > 0 && (await faultOf(newest));
+  if (!fault) return null;
   for (const backup of mayReach) {
-    if (await flawOf(backup)) continue;
+    if (await faultOf(backup)) continue;
     const attempt = await tryBackup(search, backup).catch((error: unknown) =>
       hasCode(error, ...WAL_FAULTS) ? null : Promise.reject(error),
     );
     if (!attempt) continue;
-    const { stop, way, isForeign } = attempt;
+    const { stop, walPath, isForeign } = attempt;
     const isShort = !stop || (target.kind !== 'time' && stop.record.endLsn < stopLsn);
-    // An earlier one would have to come the same way.
-    if (isShort || isForeign || (target.kind === 'end' && way.gap && way.gap.first.startLsn < stopLsn)) return null;
-    warn(`backup ${newest.id} is passed over, as ${flaw}; backup ${backup.id} is sound and reaches as far`);
+    // An earlier one would need the same WAL.
+    if (isShort || isForeign || (target.kind === 'end' && walPath.gap && walPath.gap.first.startLsn < stopLsn))
+      return null;
+    warn(`backup ${newest.id} is passed over, as ${fault}; backup ${backup.id} is sound and reaches as far`);
     return { ...attempt, stop };
   }
   return null;
@@ -91,20 +91,23 @@ async function trySounder(
 
 async function tryBackup(search: Search, backup: ClusterBackup): Promise<Attempt> {
   const { target } = search;
-  const { way, isForeign } = await layWay(search, backup);
-  const failed = (why: Attempt['why']): Attempt => ({ backup, way, isForeign, stop: null, why });
-  const backupEnd = await way.backupEnd();
-  const stop = await (target.kind === 'time' ? stopAtCertainTime(search, way, target.timeUs) : findStop(way, target));
+  const { walPath, isForeign } = await layPath(search, backup);
+  const failed = (why: Attempt['why']): Attempt => ({ backup, walPath, isForeign, stop: null, why });
+  const backupEnd = await walPath.backupEnd();
+  const stop = await (target.kind === 'time'
+    ? stopAtCertainTime(search, walPath, target.timeUs)
+    : findStop(walPath, target));
   if (stop && stop.record.lsn < backupEnd.record.lsn) return failed('inside');
-  if (way.carried.control.walLevel === 'minimal' && stop?.record.lsn !== backupEnd.record.lsn) return failed('minimal');
-  for (const leg of way.legs.slice(0, stop ? stop.leg + 1 : undefined).keys()) {
-    const lsn = parseLsn((await way.summary(leg)).minimalLsn ?? '0/0');
+  if (walPath.carried.control.walLevel === 'minimal' && stop?.record.lsn !== backupEnd.record.lsn)
+    return failed('minimal');
+  for (const index of walPath.segments.slice(0, stop ? stop.index + 1 : undefined).keys()) {
+    const lsn = parseLsn((await walPath.digest(index)).minimalLsn ?? '0/0');
     if (lsn >= parseLsn(backup.cluster.startLsn) && lsn <= (stop?.record.lsn ?? lsn)) return failed('minimal');
   }
   return { ...failed('ran out'), stop };
 }
 
-async function layWay(search: Search, backup: ClusterBackup): Promise<Pick<Attempt, 'way' | 'isForeign'>> {
+async function layPath(search: Search, backup: ClusterBackup): Promise<Pick<Attempt, 'walPath' | 'isForeign'>> {
   const { history, target } = search;
   const { timelines } = history;
   const { id, cluster } = backup;
@@ -132,7 +135,7 @@ async function layWay(search: Search, backup: ClusterBackup): Promise<Pick<Attem
   const name = historyName(lineage.timeline);
   if ((isForeign || !timelines.has(name)) && carried.names.includes(name))
     lineage = new Lineage(lineage.timeline, parseHistory(name, String(await carried.read(name))));
-  return { way: await Way.of({ timelines, backup: cluster, carried, lineage }, { segments, gap }), isForeign };
+  return { walPath: await WalPath.of({ timelines, backup: cluster, carried, lineage }, { segments, gap }), isForeign };
 }
 
 /** No segment that begins after this can matter, so a recent target costs no more in a long archive than in a short one. */
@@ -144,7 +147,7 @@ function boundOf(search: Search, { cluster }: ClusterBackup): bigint | undefined
     lineage.includes(later) &&
     parseLsn(later.stopLsn) >= parseLsn(cluster.stopLsn) &&
     (target.kind === 'time'
-      ? momentOf(later.stopTime) > target.timeUs
+      ? timestampOf(later.stopTime) > target.timeUs
       : target.kind === 'lsn' && parseLsn(later.startLsn) > target.lsn);
   const later = history.backups.find(isPast);
   // Commits can come between the end of a backup and the time that is noted for it.
@@ -152,36 +155,33 @@ function boundOf(search: Search, { cluster }: ClusterBackup): bigint | undefined
 }
 
 /** Null if commits up to that time may be missing. */
-async function stopAtCertainTime(search: Search, way: Way, timeUs: number): Promise<Stop | null> {
+async function stopAtCertainTime(search: Search, walPath: WalPath, timeUs: number): Promise<Stop | null> {
   const { history, lineage, isLive } = search;
-  const { isCertain, warning, ...place } = await stopAtTime(way, timeUs);
-  const endLsn = isCertain ? 0n : (await way.last()).record.endLsn;
+  const { isCertain, warning, ...found } = await stopAtTime(walPath, timeUs);
+  const endLsn = isCertain ? 0n : (await walPath.last()).record.endLsn;
   const vouches = ({ cluster }: ClusterBackup): boolean =>
     cluster.role === 'primary' &&
     lineage.includes(cluster) &&
-    momentOf(cluster.stopTime) >= timeUs &&
+    timestampOf(cluster.stopTime) >= timeUs &&
     parseLsn(cluster.stopLsn) <= endLsn;
   // A failover: the next timeline went on from after this commit, and began after that time.
   const takesOver = (timeline: number): boolean => {
     const next = history.timelines.lineage(timeline);
     const { forkLsn } = next;
-    const size = way.backup.walSegmentSize;
+    const size = walPath.backup.walSegmentSize;
     const first = segmentName({ timeline, startLsn: forkLsn - (forkLsn % BigInt(size)) }, size);
-    const isFromHere = next.endOf(lineage.timeline) === forkLsn && place.record.endLsn <= forkLsn && forkLsn <= endLsn;
+    const isFromHere = next.endOf(lineage.timeline) === forkLsn && found.record.endLsn <= forkLsn && forkLsn <= endLsn;
     return isFromHere && history.timelines.has(first);
   };
   const isVouchedFor = isCertain || history.backups.some(vouches);
-  if (!isVouchedFor && !(isLive && !way.gap && history.timelines.numbers([]).some(takesOver))) return null;
+  if (!isVouchedFor && !(isLive && !walPath.gap && history.timelines.numbers([]).some(takesOver))) return null;
   if (warning) search.warn(warning);
-  return isVouchedFor ? { ...place, timeUs } : place;
+  return isVouchedFor ? { ...found, timeUs } : found;
 }
 
 function whichCopy({ id }: ClusterBackup): BackupError {
-  return new BackupError(
-    'BACKUP_AMBIGUOUS',
-    `the newest backup, ${id}, is of another copy of the cluster than the archived WAL`,
-    {
-      hint: 'choose with --backup (`direct-backup list` shows where each came from), and give clones their own --source',
-    },
-  );
+  const message = `the newest backup, ${id}, is of another copy of the cluster than the archived WAL`;
+  return new BackupError('BACKUP_AMBIGUOUS', message, {
+    hint: 'choose with --backup (`direct-backup list` shows where each came from), and give clones their own --source',
+  });
 }

@@ -1,27 +1,27 @@
-import { parseLsn } from '../postgres/lsn.js';
-import { formatTime } from '../time-text.js';
-import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
-import { describeGap } from '../wal/gaps.js';
-import type { Timelines } from '../wal/timelines.js';
+import type { ClusterBackup, ClusterHistory } from '../archive/cluster-history.js';
+import { describeGap } from '../archive/gaps.js';
+import type { Timelines } from '../archive/timelines.js';
+import { formatTime } from '../common/time.js';
+import { parseLsn } from '../postgres/wal/lsn.js';
 import { chooseBackup, type Search } from './choose-backup.js';
-import { chooseHistory } from './choose-history.js';
-import { backupsOf } from './histories.js';
+import { chooseHistory } from './histories/choose-history.js';
+import { backupsOf } from './histories/histories.js';
 import { lacksHistory, stopsAtGap } from './refusals.js';
-import { type Replayed, surveyReplay } from './replayed.js';
+import { type Replayed, scanReplay } from './replayed.js';
 import type { RecoveryOptions, Target } from './target.js';
-import type { Place, Way } from './way.js';
+import type { PathRecord, WalPath } from './wal-path.js';
 
 /** A target, resolved: which backup to restore, which WAL to replay on it, and the very record at which to end. */
 export interface Replay extends Omit<Replayed, 'lastCommitUs'> {
   readonly backup: ClusterBackup;
-  /** The last that it chose among, which may have been passed over for a flaw. */
+  /** The last that it chose among, which may have been passed over for a fault. */
   readonly latest: ClusterBackup;
   readonly timelines: Timelines;
   readonly target: Target;
   /** The one that is followed. */
   readonly timeline: number;
-  readonly way: Way;
-  readonly end: Place;
+  readonly walPath: WalPath;
+  readonly end: PathRecord;
   /** The timeline of that record, which is an ancestor of `timeline` if replay ends before that began. */
   readonly endTimeline: number;
   /** Of all that the repository knows, from WAL or from a backup. */
@@ -35,7 +35,7 @@ export interface Replay extends Omit<Replayed, 'lastCommitUs'> {
   readonly reachesUs: number;
 }
 
-export interface PlanRequest extends Pick<Search, 'carriedBy' | 'flawOf' | 'warn'> {
+export interface PlanRequest extends Pick<Search, 'carriedBy' | 'faultOf' | 'warn'> {
   readonly history: ClusterHistory;
   readonly target: Target;
   /** The backup that was asked for, or else the newest. */
@@ -43,16 +43,15 @@ export interface PlanRequest extends Pick<Search, 'carriedBy' | 'flawOf' | 'warn
   readonly options: RecoveryOptions & { readonly backup?: string | undefined };
 }
 
-/** Finds a way to the target, or explains why there is none. */
+/** Finds the backup and the WAL that lead to the target, or explains why none do. */
 export async function planReplay(request: PlanRequest): Promise<Replay> {
   const { history, options, warn } = request;
   const { timelines, backups } = history;
   const target = effectiveTarget(request);
   const search = await frameSearch(request, target);
   const { timeline } = search;
-  const attempt = await chooseBackup(search);
-  const { backup, way, stop, isForeign } = attempt;
-  const { lastCommitUs, ...replayed } = await surveyReplay(way, stop);
+  const { backup, walPath, stop, isForeign } = await chooseBackup(search);
+  const { lastCommitUs, ...replayed } = await scanReplay(walPath, stop);
 
   if (isForeign) {
     warn(
@@ -62,10 +61,10 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
   }
   const [missingHistory] =
     options.timeline === undefined && !isForeign ? timelines.historiesMissingAbove(timeline) : [];
-  const lacking = way.gap ? describeGap(way.gap) : missingHistory;
+  const lacking = walPath.gap ? describeGap(walPath.gap) : missingHistory;
   if (lacking && target.kind === 'end') {
     if (!options.allowGap)
-      throw way.gap ? stopsAtGap(backup, way.gap, lastCommitUs) : lacksHistory(backup, lacking, timeline);
+      throw walPath.gap ? stopsAtGap(backup, walPath.gap, lastCommitUs) : lacksHistory(backup, lacking, timeline);
     warn(`recovery will stop where the archive lacks ${lacking}; all later changes are left out`);
   }
   if (request.target.kind === 'end' && timelines.trimmed.has(backup.cluster)) {
@@ -77,9 +76,9 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
   }
 
   const { startLsn, stopLsn, walSegmentSize } = backup.cluster;
-  const fetched = way.legs
-    .slice(0, stop.leg + 1)
-    .filter((leg) => !leg.isCarried && leg.startLsn + BigInt(walSegmentSize) > parseLsn(stopLsn));
+  const fetched = walPath.segments
+    .slice(0, stop.index + 1)
+    .filter((segment) => !segment.isCarried && segment.startLsn + BigInt(walSegmentSize) > parseLsn(stopLsn));
   const hasRecords = stop.record.lsn > parseLsn(startLsn);
   return {
     ...replayed,
@@ -88,9 +87,9 @@ export async function planReplay(request: PlanRequest): Promise<Replay> {
     timelines,
     target,
     timeline,
-    way,
+    walPath,
     end: stop,
-    endTimeline: Math.max(way.lineage.timelineOfSegment(stop.record.endLsn), backup.cluster.timeline),
+    endTimeline: Math.max(walPath.lineage.timelineOfSegment(stop.record.endLsn), backup.cluster.timeline),
     highestTimeline: Math.max(
       ...timelines.numbers(backups.map(({ cluster }) => cluster)),
       ...timelines.forgotten,
@@ -112,26 +111,18 @@ async function frameSearch(request: PlanRequest, target: Target): Promise<Search
   const isLive = options.timeline === undefined;
   const replaysNothing =
     isLive && target.value === null && (target.kind === 'backup-end' || timelines.files.length === 0);
-  const line =
+  const branch =
     given && replaysNothing
       ? null
       : await chooseHistory({ history, target, timeline: options.timeline, named: given, carriedBy, warn });
-  const onLine = line ? backupsOf(line) : [];
-  const named = given ?? (options.backup === 'latest' ? (onLine.at(-1) ?? null) : null);
-  const last = named ?? onLine.at(-1);
-  const timeline = (replaysNothing ? last?.cluster : undefined)?.timeline ?? line?.lineage.timeline ?? 1;
-  const isOfOtherCopy = line?.hasArchive === false && timelines.numbers([]).includes(timeline);
-  const candidates = named ? [named] : onLine;
-  return {
-    ...request,
-    target,
-    timeline,
-    lineage: timelines.lineage(timeline),
-    isLive,
-    named,
-    candidates,
-    isOfOtherCopy,
-  };
+  const onBranch = branch ? backupsOf(branch) : [];
+  const named = given ?? (options.backup === 'latest' ? (onBranch.at(-1) ?? null) : null);
+  const last = named ?? onBranch.at(-1);
+  const timeline = (replaysNothing ? last?.cluster : undefined)?.timeline ?? branch?.lineage.timeline ?? 1;
+  const isOfOtherCopy = branch?.hasArchive === false && timelines.numbers([]).includes(timeline);
+  const candidates = named ? [named] : onBranch;
+  const lineage = timelines.lineage(timeline);
+  return { ...request, target, timeline, lineage, isLive, named, candidates, isOfOtherCopy };
 }
 
 /** A named backup whose later WAL has been pruned recovers to its own end, unless more is asked for in so many words. */

@@ -1,14 +1,14 @@
 // A plan, as a server has to be told it.
-import { formatLsn } from '../postgres/lsn.js';
-import { segmentName } from '../postgres/wal-segment.js';
+import { formatLsn } from '../postgres/wal/lsn.js';
+import { segmentName } from '../postgres/wal/segment.js';
 import type { Replay } from './plan.js';
-import type { Leg } from './way.js';
+import type { PathSegment } from './wal-path.js';
 
 /** One segment of a replay. */
 export interface PlannedSegment {
   /** What the server calls it. */
   readonly name: string;
-  readonly leg: Leg;
+  readonly stored: PathSegment;
   /** The server is to see nothing from here on. */
   readonly cutLsn: bigint | null;
 }
@@ -18,17 +18,20 @@ export interface PlannedSegment {
  * would name a parent that it never reached. Its last segment may therefore need another name, and to be cut.
  */
 export function plannedSegments(replay: Replay, isStandby: boolean): PlannedSegment[] {
-  const { way, end, endTimeline, backup } = replay;
-  return way.legs.slice(0, end.leg + 1).map((leg, index) => {
-    const isOutOfView = leg.timeline > followedTimeline(replay, isStandby);
+  const { walPath, end, endTimeline, backup } = replay;
+  return walPath.segments.slice(0, end.index + 1).map((stored, index) => {
+    const isOutOfView = stored.timeline > followedTimeline(replay, isStandby);
     // With no record to replay there is no target either, and only the end of the WAL stops the server.
     const isCut =
-      index === end.leg && (isOutOfView || (!isStandby && (leg.standIn !== undefined || !replay.hasRecords)));
+      index === end.index && (isOutOfView || (!isStandby && (stored.standIn !== undefined || !replay.hasRecords)));
     // A timeline that only shares this WAL is none that the server would look on.
-    const shared = Math.min(leg.timeline, way.lineage.timelineOfSegment(leg.standIn?.untilLsn ?? leg.startLsn + 1n));
-    const timeline = isCut ? endTimeline : leg.standIn?.untilLsn ? shared : leg.timeline;
-    const name = segmentName({ timeline, startLsn: leg.startLsn }, backup.cluster.walSegmentSize);
-    return { name, leg, cutLsn: isCut ? end.record.endLsn : null };
+    const shared = Math.min(
+      stored.timeline,
+      walPath.lineage.timelineOfSegment(stored.standIn?.untilLsn ?? stored.startLsn + 1n),
+    );
+    const timeline = isCut ? endTimeline : stored.standIn?.untilLsn ? shared : stored.timeline;
+    const name = segmentName({ timeline, startLsn: stored.startLsn }, backup.cluster.walSegmentSize);
+    return { name, stored, cutLsn: isCut ? end.record.endLsn : null };
   });
 }
 
@@ -41,13 +44,13 @@ export function followedTimeline({ target, timeline, endTimeline }: Replay, isSt
 }
 
 /** Whether the archive has it just as the server is to get it. Any other has to be in pg_wal. */
-export function isFetched({ leg, cutLsn }: PlannedSegment): boolean {
-  return !leg.isCarried && !leg.standIn && cutLsn === null;
+export function isFetched({ stored, cutLsn }: PlannedSegment): boolean {
+  return !stored.isCarried && !stored.standIn && cutLsn === null;
 }
 
-export async function contentOf({ way }: Replay, { leg, cutLsn }: PlannedSegment): Promise<Buffer> {
-  const content = await way.content(leg);
-  return cutLsn === null ? content : content.fill(0, Number(cutLsn - leg.startLsn));
+export async function contentOf({ walPath }: Replay, { stored, cutLsn }: PlannedSegment): Promise<Buffer> {
+  const content = await walPath.content(stored);
+  return cutLsn === null ? content : content.fill(0, Number(cutLsn - stored.startLsn));
 }
 
 /** With these, a server that runs out of WAL too soon stops, and does not take that for the end. */

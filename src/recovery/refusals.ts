@@ -1,13 +1,12 @@
-import { BackupError, type ErrorCode } from '../errors.js';
-import { formatLsn, parseLsn } from '../postgres/lsn.js';
-import { formatTime } from '../time-text.js';
-import type { ClusterBackup, ClusterHistory } from '../wal/cluster-history.js';
-import { describeGap, type Gap, type GapCause } from '../wal/gaps.js';
-import { describeMoment } from '../wal/moments.js';
-import { recoverableStretches } from '../wal/recoverable.js';
-import { restorePointsOn, type Stop } from './stops.js';
+import type { ClusterBackup, ClusterHistory } from '../archive/cluster-history.js';
+import { describeGap, type Gap, type GapCause } from '../archive/gaps.js';
+import { recoverableRanges } from '../archive/recoverable.js';
+import { BackupError, type ErrorCode } from '../common/errors.js';
+import { describeTimestamp, formatTime } from '../common/time.js';
+import { formatLsn, parseLsn } from '../postgres/wal/lsn.js';
+import { restorePointsOn, type Stop } from './stops/stops.js';
 import { describeTarget, type Target } from './target.js';
-import type { Way } from './way.js';
+import type { WalPath } from './wal-path.js';
 
 const NAMES_SHOWN_MAX = 10;
 const GAP_CODES: Partial<Record<GapCause, ErrorCode>> = { damaged: 'OBJECT_DAMAGED', minimal: 'TARGET_UNREACHABLE' };
@@ -15,7 +14,7 @@ const GAP_CODES: Partial<Record<GapCause, ErrorCode>> = { damaged: 'OBJECT_DAMAG
 /** A backup that was tried, and what replay from it would meet. */
 export interface Attempt {
   readonly backup: ClusterBackup;
-  readonly way: Way;
+  readonly walPath: WalPath;
   /** The archive's WAL is another copy's, and must not be replayed on this backup. */
   readonly isForeign: boolean;
   readonly stop: Stop | null;
@@ -23,7 +22,7 @@ export interface Attempt {
   readonly why: 'ran out' | 'inside' | 'minimal';
 }
 
-export interface Request {
+export interface ReplayGoal {
   readonly history: ClusterHistory;
   readonly target: Target;
   readonly timeline: number;
@@ -44,7 +43,7 @@ export function stopsAtGap(backup: ClusterBackup, gap: Gap, reachedUs: number): 
   const fetching = gap.cause === 'offline' ? "bring that WAL back with the store's own tools, " : '';
   return new BackupError(
     GAP_CODES[gap.cause] ?? 'WAL_GAP',
-    `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${describeMoment(reachedUs)} and lose what follows`,
+    `the archive lacks ${describeGap(gap)}, so recovery from backup ${backup.id} would stop at ${describeTimestamp(reachedUs)} and lose what follows`,
     {
       hint: gap.isPruned
         ? 'this backup has kept only its own WAL: restore it with --to-backup-end, or use a later backup'
@@ -54,17 +53,17 @@ export function stopsAtGap(backup: ClusterBackup, gap: Gap, reachedUs: number): 
 }
 
 /** No backup on the timeline ended early enough. */
-export function noBackupBefore(request: Request, named: ClusterBackup | null): Promise<BackupError> {
+export function noBackupBefore(goal: ReplayGoal, named: ClusterBackup | null): Promise<BackupError> {
   const ending =
     named &&
     `backup ${named.id} ended at ${formatTime(named.cluster.stopTime)} (LSN ${named.cluster.stopLsn}) on timeline ${named.cluster.timeline}`;
-  return unreachable(request, ending ? `${ending}, which is not on the way there` : 'no backup ended before it', null);
+  return unreachable(goal, ending ? `${ending}, which is not on the way there` : 'no backup ended before it', null);
 }
 
-export function ranOut(request: Request, attempt: Attempt): Promise<BackupError> {
-  const { backup, way } = attempt;
-  const { gap } = way;
-  const { kind } = request.target;
+export function ranOut(goal: ReplayGoal, attempt: Attempt): Promise<BackupError> {
+  const { backup, walPath } = attempt;
+  const { gap } = walPath;
+  const { kind } = goal.target;
   let why = `the archive has no such ${kind === 'name' ? 'restore point' : 'commit or abort'} after backup ${backup.id}`;
   if (kind === 'time') why = 'the archive has no commit after it, so commits before it may still be missing';
   if (kind === 'lsn') why = 'the archive has no record at or after it';
@@ -73,50 +72,51 @@ export function ranOut(request: Request, attempt: Attempt): Promise<BackupError>
   if (attempt.why === 'inside') why = `it lies inside backup ${backup.id}, and no earlier backup leads there`;
   if (attempt.why === 'minimal')
     why = `after backup ${backup.id} the server ran with wal_level = minimal, which cannot be replayed`;
-  return unreachable(request, why, way);
+  return unreachable(goal, why, walPath);
 }
 
-async function unreachable(request: Request, why: string, way: Way | null): Promise<BackupError> {
-  const { target, timeline } = request;
-  const ways = [
-    ...(await nearest(request, way)),
+async function unreachable(goal: ReplayGoal, why: string, walPath: WalPath | null): Promise<BackupError> {
+  const { target, timeline } = goal;
+  const hints = [
+    ...(await nearest(goal, walPath)),
     ...(target.kind === 'end' ? [] : ['--to-end replays all that is archived']),
     'if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL',
   ];
   const code = 'TARGET_UNREACHABLE';
   return new BackupError(code, `cannot recover to ${describeTarget(target)} on timeline ${timeline}: ${why}`, {
-    hint: ways.join('; '),
+    hint: hints.join('; '),
   });
 }
 
-async function nearest({ history, target, timeline }: Request, way: Way | null): Promise<string[]> {
-  if (target.kind === 'name' && way) {
-    const points = (await restorePointsOn(way)).slice(-NAMES_SHOWN_MAX);
+async function nearest({ history, target, timeline }: ReplayGoal, walPath: WalPath | null): Promise<string[]> {
+  if (target.kind === 'name' && walPath) {
+    const points = (await restorePointsOn(walPath)).slice(-NAMES_SHOWN_MAX);
     const names = points.map(({ name, lsn }) => `${JSON.stringify(name)} at ${lsn}`);
     if (names.length > 0) return [`the restore points there are ${names.join(', ')}`];
   }
   const clusters = history.backups.map(({ cluster }) => cluster);
   if (target.kind === 'lsn') {
     const later = clusters.find(({ stopLsn, timeline: its }) => its <= timeline && parseLsn(stopLsn) > target.lsn);
+    const last = walPath && formatLsn((await walPath.last()).record.lsn);
     return [
-      ...(way ? [`the last LSN before it that can be reached is ${formatLsn((await way.last()).record.lsn)}`] : []),
+      ...(last ? [`the last LSN before it that can be reached is ${last}`] : []),
       ...(later ? [`the first after it is ${later.stopLsn}`] : []),
     ];
   }
-  const stretches = await recoverableStretches(history.timelines, clusters);
-  const own = stretches.filter((stretch) => stretch.timeline === timeline);
-  // Where a target that was not found lies is unknown, so no moment can be said to come before it.
+  const ranges = await recoverableRanges(history.timelines, clusters);
+  const own = ranges.filter((range) => range.timeline === timeline);
+  // Where a target that was not found lies is unknown, so no time can be said to come before it.
   if (target.kind !== 'time')
-    return own.slice(-1).map(({ toUs }) => `what can be recovered ends at ${describeMoment(toUs)}`);
+    return own.slice(-1).map(({ toUs }) => `what can be recovered ends at ${describeTimestamp(toUs)}`);
   const { timeUs } = target;
   const before = own.findLast(({ toUs }) => toUs < timeUs);
   const after = own.find(({ fromUs }) => fromUs > timeUs);
-  const elsewhere = stretches.findLast(
+  const elsewhere = ranges.findLast(
     (other) => other.timeline !== timeline && other.fromUs <= timeUs && timeUs < other.toUs,
   );
   return [
-    ...(before ? [`the nearest moment before it that can be recovered is ${describeMoment(before.toUs)}`] : []),
-    ...(after ? [`the nearest after it is ${describeMoment(after.fromUs)}`] : []),
+    ...(before ? [`the nearest moment before it that can be recovered is ${describeTimestamp(before.toUs)}`] : []),
+    ...(after ? [`the nearest after it is ${describeTimestamp(after.fromUs)}`] : []),
     ...(elsewhere ? [`--timeline ${elsewhere.timeline} covers it`] : []),
   ];
 }

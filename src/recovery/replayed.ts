@@ -1,16 +1,16 @@
+import { timestampOf } from '../common/time.js';
 import type { Tablespace } from '../postgres/cluster-info.js';
+import { highestLimits, type Limits } from '../postgres/config/limits.js';
 import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
-import { highestLimits, type Limits } from '../postgres/limits.js';
-import { parseLsn } from '../postgres/lsn.js';
-import { momentOf } from '../wal/moments.js';
-import type { Place, Way } from './way.js';
+import { parseLsn } from '../postgres/wal/lsn.js';
+import type { PathRecord, WalPath } from './wal-path.js';
 
 /** A CREATE TABLESPACE that replay applies. */
 export interface CreatedTablespace extends Tablespace {
   readonly lsn: bigint;
 }
 
-/** What replay up to a place does that has to be known beforehand. */
+/** What replay up to a record does that has to be known beforehand. */
 export interface Replayed {
   /** The time of its last commit, or of the backup's end if none follows that. */
   readonly lastCommitUs: number;
@@ -21,35 +21,35 @@ export interface Replayed {
   readonly knowsLimits: boolean;
 }
 
-export async function surveyReplay(way: Way, end: Place): Promise<Replayed> {
-  const { version, stopTime } = way.backup;
-  const { checkpointAt } = way.carried.control;
-  const [startLsn, stopLsn] = [parseLsn(way.backup.startLsn), parseLsn(way.backup.stopLsn)];
+export async function scanReplay(walPath: WalPath, end: PathRecord): Promise<Replayed> {
+  const { version, stopTime } = walPath.backup;
+  const { checkpointAt } = walPath.carried.control;
+  const [startLsn, stopLsn] = [parseLsn(walPath.backup.startLsn), parseLsn(walPath.backup.stopLsn)];
   const isReplayed = (lsn: bigint): boolean => lsn >= startLsn && lsn <= end.record.lsn;
-  const backupEndLeg = (await way.backupEnd()).leg;
+  const backupEndIndex = (await walPath.backupEnd()).index;
   const tablespaces: CreatedTablespace[] = [];
-  let { limits } = way.carried.control;
+  let { limits } = walPath.carried.control;
   let knowsLimits = true;
   // A standby's backup need not hold all that it had replayed, so only its WAL tells what time it has.
-  const { isOfStandby } = way;
+  const { isOfStandby } = walPath;
   const checkpointUs = checkpointAt.getTime() * 1000;
   let lastCommitUs = Math.min(
-    momentOf(stopTime),
+    timestampOf(stopTime),
     isOfStandby ? checkpointUs + CONTROL_TIME_RESOLUTION_MS * 1000 : Infinity,
   );
-  for (let leg = 0; leg <= end.leg; leg++) {
-    const summary = await way.summary(leg);
-    for (const { oid, location, lsn } of summary.newTablespaces)
+  for (let index = 0; index <= end.index; index++) {
+    const digest = await walPath.digest(index);
+    for (const { oid, location, lsn } of digest.newTablespaces)
       if (isReplayed(parseLsn(lsn))) tablespaces.push({ oid, location, lsn: parseLsn(lsn) });
-    knowsLimits &&= summary.seam !== undefined;
-    // A summary also covers what lies before the backup's start or end, or after the last record.
-    if (leg !== backupEndLeg && leg !== end.leg && !(leg === 0 && summary.limits)) {
-      limits = highestLimits(limits, summary.limits);
-      if (leg > backupEndLeg || isOfStandby) lastCommitUs = summary.lastCommitUs ?? lastCommitUs;
+    knowsLimits &&= digest.seam !== undefined;
+    // A digest also covers what lies before the backup's start or end, or after the last record.
+    if (index !== backupEndIndex && index !== end.index && !(index === 0 && digest.limits)) {
+      limits = highestLimits(limits, digest.limits);
+      if (index > backupEndIndex || isOfStandby) lastCommitUs = digest.lastCommitUs ?? lastCommitUs;
       continue;
     }
     let latestUs = 0;
-    for (const record of (await way.records(leg)).forwards()) {
+    for (const record of (await walPath.records(index)).forwards()) {
       const event = record.event(version);
       if (!event || !isReplayed(record.lsn)) continue;
       if (event.kind === 'parameters') limits = highestLimits(limits, event.limits);

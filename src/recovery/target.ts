@@ -1,7 +1,6 @@
-import { BackupError } from '../errors.js';
-import { formatLsn, parseLsn } from '../postgres/lsn.js';
-import { formatTime } from '../time-text.js';
-import { parseMoment } from '../wal/moments.js';
+import { usageError } from '../common/errors.js';
+import { formatTime, parseTimestamp } from '../common/time.js';
+import { formatLsn, parseLsn } from '../postgres/wal/lsn.js';
 
 /** PostgreSQL's limit for a restore point's name. In some encodings every letter takes one. */
 const NAME_BYTES_MAX = 63;
@@ -16,7 +15,7 @@ export type TimeInZones = (zones: readonly string[] | null) => string;
 
 /** At most one target. With none, all archived WAL is replayed. */
 export interface RecoveryOptions {
-  /** The last moment whose commits are kept: a Date, or ISO 8601 with an offset and up to microseconds. */
+  /** The last time whose commits are kept: a Date, or ISO 8601 with an offset and up to microseconds. */
   readonly toTime?: Date | string | TimeInZones | undefined;
   /** Such as `0/2000028`. The first record at or after it is the last one replayed. */
   readonly toLsn?: string | undefined;
@@ -82,7 +81,7 @@ export function describeTarget({ kind, value }: Target): string {
 
 function timeTarget(time: Date | string): Target {
   const timeUs =
-    parseMoment(time) ??
+    parseTimestamp(time) ??
     refuse(`${JSON.stringify(time)} is not a time with an offset`, 'write it like 2026-10-18T02:30:00+08:00');
   return { kind: 'time', value: typeof time === 'string' ? time : time.toISOString(), timeUs };
 }
@@ -109,5 +108,5 @@ function xidTarget(kind: 'xid' | 'before-xid', text: string): Target {
 }
 
 function refuse(message: string, hint: string): never {
-  throw new BackupError('USAGE', message, { hint });
+  throw usageError(message, hint);
 }

@@ -2,17 +2,18 @@ import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, isAbsolute, join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
-import { BackupError } from '../errors.js';
-import { ownHome } from '../io/accounts.js';
-import { placeOf } from '../storage/storage-url.js';
+import { BackupError, usageError } from '../common/errors.js';
+import { ownHome } from '../linux/accounts.js';
+import { placeOf } from '../storage/drivers.js';
 
 /** Where backups go when no repository is named. */
 export function defaultRepositoryPath(): string {
   const path = findDefaultRepository();
   if (path) return path;
-  throw new BackupError('USAGE', 'no repository was given, and this user has no home to hold the default one', {
-    hint: 'add --repo URL, or set HOME',
-  });
+  throw usageError(
+    'no repository was given, and this user has no home to hold the default one',
+    'add --repo URL, or set HOME',
+  );
 }
 
 /** Null for a user who has no home. */
@@ -40,9 +41,10 @@ export async function rememberUse(url: string): Promise<void> {
 export function hostStatePath(kind: string, key: string): string {
   const directory = stateDirectory();
   if (!directory) {
-    throw new BackupError('USAGE', 'this user has no home, and XDG_STATE_HOME is not set', {
-      hint: 'set HOME or XDG_STATE_HOME to a directory that lasts',
-    });
+    throw usageError(
+      'this user has no home, and XDG_STATE_HOME is not set',
+      'set HOME or XDG_STATE_HOME to a directory that lasts',
+    );
   }
   return join(directory, kind, hash128(Buffer.from(key)).toString('hex'));
 }

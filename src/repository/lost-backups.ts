@@ -1,6 +1,6 @@
-import { DamageError } from './damage.js';
-import { manifestName } from './layout.js';
-import { listMarks } from './marks.js';
+import { DamageError } from './format/damage.js';
+import { manifestName } from './format/layout.js';
+import { listMarks } from './records/marks.js';
 import type { Repository } from './repository.js';
 
 export interface LostBackup {

@@ -1,19 +1,14 @@
 import assert from 'node:assert';
 import type { MasterKey } from '../codec/cipher.js';
-import { BackupError } from '../errors.js';
+import { BackupError } from '../common/errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
 import type { Storage } from '../storage/storage.js';
-import { Allowance } from './allowance.js';
 import { byOrderTaken } from './backup-order.js';
-import { mustExist } from './damage.js';
-import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './envelope.js';
-import type { Extent } from './fields.js';
-import { type Entry, readFileList } from './file-list.js';
-import { FrameFetcher, type PackStorage } from './frame-fetcher.js';
-import { Gate } from './gate.js';
-import { guardedStorage } from './guarded-storage.js';
-import { findDefaultRepository } from './host-state.js';
-import { BACKUPS_PREFIX, manifestName } from './layout.js';
+import { BackupReader } from './backup-reader.js';
+import { mustExist } from './format/damage.js';
+import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './format/envelope.js';
+import type { Extent } from './format/json.js';
+import { BACKUPS_PREFIX, manifestName } from './format/layout.js';
 import {
   decodeManifest,
   decodeSummary,
@@ -21,10 +16,14 @@ import {
   MANIFEST_BYTES_MAX,
   type Manifest,
   type Summary,
-} from './manifest.js';
-import { inTheirPlaces } from './outline.js';
-import type { Secret } from './secret.js';
-import { firstFrameEnd } from './whole-object.js';
+} from './format/manifest.js';
+import { firstFrameEnd } from './format/whole-object.js';
+import { findDefaultRepository } from './host-state.js';
+import type { Secret } from './keys/secret.js';
+import { MemoryBudget } from './memory-budget.js';
+import { FrameFetcher, type PackStorage } from './packs/frame-fetcher.js';
+import { type Entry, readFileList } from './spans/file-list.js';
+import { guardedStorage, Unlocker } from './unlock.js';
 
 /** Enough for the summary of a cluster with hundreds of tablespaces; a longer one takes a second request. */
 const SUMMARY_BYTES_USUAL = 16 * 1024;
@@ -47,27 +46,30 @@ export class Repository {
   readonly storage: Storage;
   readonly signal: AbortSignal;
   readonly secret: Secret | null;
-  readonly gate: Gate;
-  readonly #call: { readonly signal: AbortSignal };
-  readonly #summaries = new Allowance();
+  readonly unlocker: Unlocker;
+  readonly #summaries = new MemoryBudget();
 
   constructor(storage: Storage, signal: AbortSignal, secret: Secret | null = null, warn = (_: string): void => {}) {
-    this.gate = new Gate(storage, signal, secret, warn);
-    this.storage = guardedStorage(storage, () => this.gate.isOpen);
+    this.unlocker = new Unlocker(storage, signal, secret, warn);
+    this.storage = guardedStorage(storage, () => this.isOpen);
     this.secret = secret;
     this.signal = signal;
-    this.#call = { signal };
+  }
+
+  /** Its marker and key have been checked, so it may be written. */
+  get isOpen(): boolean {
+    return this.unlocker.isOpen;
   }
 
   /** Null for a plain repository. With a secret, it is known only once `exists` or `create` has succeeded. */
   get key(): MasterKey | null {
-    assert(this.gate.unlocked || !this.secret, 'the repository has not been unlocked');
-    return this.gate.unlocked?.key ?? null;
+    assert(this.unlocker.unlocked || !this.secret, 'the repository has not been unlocked');
+    return this.unlocker.unlocked?.key ?? null;
   }
 
   /** Throws unless the repository is absent, or there, in a format that we read, and opened by what was given. */
   exists(): Promise<boolean> {
-    return this.gate.open();
+    return this.unlocker.open();
   }
 
   async mustExist(): Promise<void> {
@@ -81,14 +83,14 @@ export class Repository {
 
   async create(): Promise<void> {
     // Another job may make it first, which is as good if our key opens it.
-    if (!(await this.gate.create())) await this.mustExist();
+    if (!(await this.unlocker.create())) await this.mustExist();
   }
 
   /** Oldest first. */
   async listBackups(ofSource?: string): Promise<ListedBackup[]> {
     const prefix = ofSource === undefined ? BACKUPS_PREFIX : manifestName(ofSource, '');
     const backups: ListedBackup[] = [];
-    for await (const { name, bytes, modifiedAt } of this.storage.list(prefix, this.#call)) {
+    for await (const { name, bytes, modifiedAt } of this.storage.list(prefix, { signal: this.signal })) {
       const [, source, id] = MANIFEST_NAME.exec(name.slice(BACKUPS_PREFIX.length)) ?? [];
       if (source && id) backups.push({ source, id, name, bytes, committedAt: modifiedAt });
     }
@@ -104,7 +106,7 @@ export class Repository {
   }
 
   async readManifest({ name }: ListedBackup): Promise<Manifest> {
-    const object = this.storage.get(name, { ...this.#call, maxBytes: MANIFEST_BYTES_MAX });
+    const object = this.storage.get(name, { signal: this.signal, maxBytes: MANIFEST_BYTES_MAX });
     return decodeManifest(name, this.key, await mustExist(name, object));
   }
 
@@ -113,10 +115,8 @@ export class Repository {
   }
 
   /** Everything in a backup, each directory before its contents. */
-  entriesOf({ summary, contents }: Manifest): AsyncGenerator<Entry> {
-    const { id, source, postgres } = summary;
-    const entries = this.readList(source.id, [...contents.tree, ...contents.closing]);
-    return inTheirPlaces(entries, manifestName(source.id, id), postgres);
+  entriesOf(manifest: Manifest): AsyncGenerator<Entry> {
+    return new BackupReader(manifest, this.fetcherOf(manifest.summary.source.id)).entries();
   }
 
   readList(
@@ -131,17 +131,17 @@ export class Repository {
   fetcherOf(source: string, wrap = (storage: PackStorage): PackStorage => storage): FrameFetcher {
     const buffers = new BufferPool({ capacity: 2, bufferBytes: STORED_FRAME_BYTES_MAX });
     const readInto: Storage['readInto'] = (name, offset, target) =>
-      this.storage.readInto(name, offset, target, this.#call);
+      this.storage.readInto(name, offset, target, { signal: this.signal });
     return new FrameFetcher(wrap({ readInto, key: this.key }), source, buffers);
   }
 
-  /** Makes the backup exist. An interrupted write leaves the outcome unknown, so an abort gives it a moment more. */
+  /** Makes the backup exist. An interrupted write leaves the outcome unknown, so an abort gives it a little longer. */
   async commit(manifest: Manifest): Promise<number> {
     const name = manifestName(manifest.summary.source.id, manifest.summary.id);
     const object = encodeManifest(manifest, this.key);
     // Never commit what could not be read back.
     decodeManifest(name, this.key, object);
-    const { signal } = this.#call;
+    const { signal } = this;
     signal.throwIfAborted();
     const late = new AbortController();
     let timer: NodeJS.Timeout | undefined;
@@ -161,7 +161,7 @@ export class Repository {
   /** The first bytes of an object that must exist. */
   async readStart(name: string, bytes: number): Promise<Buffer> {
     const start = Buffer.alloc(bytes);
-    if (bytes > 0) await mustExist(name, this.storage.readInto(name, 0, start, this.#call));
+    if (bytes > 0) await mustExist(name, this.storage.readInto(name, 0, start, { signal: this.signal }));
     return start;
   }
 }

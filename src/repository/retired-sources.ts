@@ -1,7 +1,7 @@
 // pg_upgrade gives a cluster a new system identifier, and so makes a new source of it. Its name joins the two.
 import { timeMsOf } from './backup-order.js';
+import { isClusterSource } from './format/source-identity.js';
 import type { ListedBackup } from './repository.js';
-import { isClusterSource } from './source-identity.js';
 
 type Named = Pick<ListedBackup, 'source' | 'id'>;
 

@@ -1,7 +1,7 @@
-import { BackupError } from '../errors.js';
+import { BackupError } from '../common/errors.js';
+import { matchSources } from './format/source-identity.js';
 import type { ListedBackup } from './repository.js';
 import { retiredSources } from './retired-sources.js';
-import { matchSources } from './source-identity.js';
 
 /** The backups of the sources that `source` picks by name or identifier; all of them without it. */
 export function ofSource(backups: readonly ListedBackup[], source: string | undefined): readonly ListedBackup[] {

@@ -1,6 +1,6 @@
-import { DamageError, OfflineError } from './damage.js';
-import { PACK_KINDS, packIdOf, packName, packPrefix } from './layout.js';
-import type { Manifest } from './manifest.js';
+import { DamageError, OfflineError } from './format/damage.js';
+import { PACK_KINDS, packIdOf, packName, packPrefix } from './format/layout.js';
+import type { Manifest } from './format/manifest.js';
 import type { Repository } from './repository.js';
 
 /** The size of each of a source's packs, by object name. */
@@ -50,7 +50,23 @@ export function faultOfPack(name: string, bytes: number, stored: StoredPacks): D
   return stored.offline?.has(name) ? new OfflineError(name, stored.offline.get(name)) : null;
 }
 
-/** Those of a backup's `present` packs whose ids are among the `marked`. */
-export function markedPacks({ summary }: Manifest, present: readonly string[], marked: ReadonlySet<string>): string[] {
-  return present.filter((name) => marked.has(packIdOf(name, summary.source.id) ?? ''));
+/** The packs of a backup that a listing shows to be lost or marked as damaged, and those that are only offline. `marked` has ids. */
+export function unusablePacks(
+  manifest: Manifest,
+  stored: StoredPacks,
+  marked: ReadonlySet<string>,
+): { damaged: DamageError[]; offline: DamageError[] } {
+  const { present, lost } = checkPacks(manifest, stored);
+  const isOffline = (fault: DamageError): boolean => fault instanceof OfflineError;
+  const found = present
+    .filter((name) => marked.has(packIdOf(name, manifest.summary.source.id) ?? ''))
+    .map((name) => new DamageError(name, 'a check has found and marked that'));
+  return { damaged: [...lost.filter((fault) => !isOffline(fault)), ...found], offline: lost.filter(isOffline) };
+}
+
+/** The same in a few words, or null if there are none. */
+export function packFaultOf(manifest: Manifest, stored: StoredPacks, marked: ReadonlySet<string>): string | null {
+  const { damaged, offline } = unusablePacks(manifest, stored, marked);
+  if (damaged.length > 0) return 'some of its packs are missing or damaged';
+  return offline.length > 0 ? 'some of its packs are in an archive storage class' : null;
 }

@@ -1,4 +1,4 @@
-import { BackupError } from '../errors.js';
+import { BackupError } from '../common/errors.js';
 
 const LINES_SHOWN = 6;
 /** What PostgreSQL says when this host is at fault, each with its cure. */

@@ -1,9 +1,10 @@
 // The configuration of a supervised server. It is made from nothing, and borrows from the original's only by name, since
 // no list of the settings that could reach production would stay complete.
-import { usableMemoryBytes } from '../io/vcpus.js';
-import { isOff } from '../postgres/config-syntax.js';
+import { usableMemoryBytes } from '../linux/resources.js';
+import { highestLimits, type Limits } from '../postgres/config/limits.js';
+import { isOff } from '../postgres/config/syntax.js';
 import type { ControlFile } from '../postgres/control-file.js';
-import { highestLimits, LIMIT_DEFAULTS, type Limits } from '../postgres/limits.js';
+import { factsOf } from '../postgres/versions.js';
 import type { Programs } from './programs.js';
 
 export const PORT = 5432;
@@ -69,8 +70,9 @@ export function isolate(original: Original, programs: Programs, isScratch: boole
     borrowed.push(['shared_buffers', String(Math.floor(bytes / control.pageSize))]);
   }
   const ample = (name: string): string => String(Math.max(AMPLE_SLOTS, Number(given.get(name)) || 0));
+  const facts = factsOf(programs.version);
   const own = {
-    ...recordedSettings(original),
+    ...recordedSettings(original, facts.limitDefaults),
     ...ALWAYS,
     cluster_name: `direct-backup ${isScratch ? 'scratch' : 'restore'}`,
     fsync: isScratch ? 'off' : 'on',
@@ -79,8 +81,8 @@ export function isolate(original: Original, programs: Programs, isScratch: boole
     max_wal_size: walMib('max_wal_size', 1024 * MIB),
     max_replication_slots: ample('max_replication_slots'),
     ...(programs.hasInPlaceTablespaces && { allow_in_place_tablespaces: 'on' }),
-    ...(programs.version >= 17 && { event_triggers: 'off' }),
-    ...(programs.version >= 18 && { max_active_replication_origins: ample('max_active_replication_origins') }),
+    ...(facts.hasEventTriggersSetting && { event_triggers: 'off' }),
+    ...(facts.hasOriginsLimit && { max_active_replication_origins: ample('max_active_replication_origins') }),
   };
   return {
     settings: new Map([...borrowed, ...Object.entries(own)]),
@@ -95,8 +97,8 @@ export function isolate(original: Original, programs: Programs, isScratch: boole
  * The server writes these into its WAL. Higher limits than the cluster's own would stop its standbys, and with the others
  * off it would lose its commit timestamps, and pg_rewind and logical decoding their footing.
  */
-function recordedSettings({ settings, control, limits }: Original): Record<string, string> {
-  const given = Object.entries(LIMIT_DEFAULTS).map(([name, usual]) => [name, Number(settings.get(name) ?? usual) || 0]);
+function recordedSettings({ settings, control, limits }: Original, defaults: Limits): Record<string, string> {
+  const given = Object.entries(defaults).map(([name, usual]) => [name, Number(settings.get(name) ?? usual) || 0]);
   const isOn = (name: string, wasOn: boolean): string => (wasOn || !isOff(settings.get(name) ?? 'off') ? 'on' : 'off');
   const isLogical = control.walLevel === 'logical' || settings.get('wal_level')?.toLowerCase() === 'logical';
   return {

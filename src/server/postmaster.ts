@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Duplex, Readable, Writable } from 'node:stream';
-import { runAs } from '../io/run-as.js';
+import { runAs } from '../linux/accounts.js';
 import { type Account, environmentFor } from './programs.js';
 
 /** However this process ends, descriptor 3 closes, and the server is told to quit. A line calls the watch off. */
@@ -14,7 +14,7 @@ const TELLING = /terminated by|invalid|incorrect|unexpected|record with|contreco
 const ROUTINE = /^(LOG|WARNING|NOTICE):|^$/;
 
 /** One run of a server, which cannot outlive this process. */
-export class Postmaster {
+export class PostmasterProcess {
   /** What its log said that could explain a failure. */
   readonly complaints: string[] = [];
   /** Whether it got past its settings and libraries. */

@@ -1,12 +1,10 @@
 import { spawn } from 'node:child_process';
 import { existsSync, realpathSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join, resolve } from 'node:path';
-import { accountHome } from '../io/accounts.js';
-import { runAs } from '../io/run-as.js';
+import { accountHome, runAs } from '../linux/accounts.js';
+import { factsOf } from '../postgres/versions.js';
 
 const OUTPUT_CHARACTERS_MAX = 64 * 1024;
-/** The minor releases that brought in-place tablespaces to the majors that began without them. */
-const IN_PLACE_SINCE_MINOR: Readonly<Record<number, number>> = { 13: 8, 14: 5 };
 
 export interface Account {
   readonly uid: number;
@@ -30,12 +28,8 @@ interface Wanted {
 }
 
 /** The programs of a major version, or why there are none. */
-export async function findPrograms({
-  version,
-  pgBin,
-  others = [],
-  signal,
-}: Wanted): Promise<Programs | { why: string }> {
+export async function findPrograms(wanted: Wanted): Promise<Programs | { why: string }> {
+  const { version, pgBin, others = [], signal } = wanted;
   const usual = [
     ...(process.env.PATH ?? '').split(delimiter).filter(isAbsolute),
     `/usr/lib/postgresql/${version}/bin`,
@@ -50,7 +44,7 @@ export async function findPrograms({
     if (Number(major) !== version) continue;
     const missing = others.find((name) => !existsSync(join(dir, name)));
     if (missing === undefined)
-      return { dir, version, hasInPlaceTablespaces: Number(minor) >= (IN_PLACE_SINCE_MINOR[version] ?? 0) };
+      return { dir, version, hasInPlaceTablespaces: Number(minor) >= factsOf(version).inPlaceTablespacesSinceMinor };
     why = `${dir} has no ${missing}`;
   }
   return { why };

@@ -1,16 +1,16 @@
 import { chown, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { encodePath } from '../io/path-bytes.js';
-import type { Job } from '../pipeline/job.js';
-import { formatSetting } from '../postgres/config-syntax.js';
+import { encodePath } from '../common/paths.js';
+import type { Job } from '../job/job.js';
+import { formatSetting } from '../postgres/config/syntax.js';
 import { readControlFile } from '../postgres/control-file.js';
 import { ServerFailure } from './failure.js';
 import { type Isolation, PREPARED_LIMIT } from './isolation.js';
-import { Postmaster } from './postmaster.js';
+import { PostmasterProcess } from './postmaster.js';
 import { type Account, type Programs, runProgram } from './programs.js';
 
 /** Where, and as whom, a supervised server runs. */
-export interface ServerSite {
+export interface ServerContext {
   readonly programs: Programs;
   readonly dataDir: string;
   /** For its configuration. It exists, and `owner` can read it. */
@@ -25,13 +25,13 @@ export interface ServerSite {
 
 /** PostgreSQL on a restored cluster, cut off from all that the original was tied to. It ends with the job. */
 export class SupervisedServer {
-  readonly site: ServerSite;
+  readonly context: ServerContext;
   readonly isolation: Isolation;
   readonly #job: Job;
-  #postmaster: Postmaster | null = null;
+  #postmaster: PostmasterProcess | null = null;
 
-  constructor(job: Job, site: ServerSite, isolation: Isolation) {
-    this.site = site;
+  constructor(job: Job, context: ServerContext, isolation: Isolation) {
+    this.context = context;
     this.isolation = isolation;
     this.#job = job;
     job.signal.addEventListener('abort', () => this.#postmaster?.stop('SIGQUIT'), { once: true });
@@ -44,11 +44,11 @@ export class SupervisedServer {
     more: Readonly<Record<string, string>> = {},
     answer: (request: string) => Promise<string> = async () => '',
   ): Promise<void> {
-    const { programs, owner } = this.site;
+    const { programs, owner } = this.context;
     for (;;) {
       const args = await this.#configure(more);
       this.#job.signal.throwIfAborted();
-      const postmaster = new Postmaster(join(programs.dir, 'postgres'), args, owner, answer);
+      const postmaster = new PostmasterProcess(join(programs.dir, 'postgres'), args, owner, answer);
       this.#postmaster = postmaster;
       if (await postmaster.ready) return;
       this.#job.signal.throwIfAborted();
@@ -64,24 +64,21 @@ export class SupervisedServer {
     this.#job.signal.throwIfAborted();
     if (!isClean) throw new ServerFailure('the server did not shut down', postmaster.complaints.join('\n'));
     // `pg_ctl restart` would take our options from it.
-    await rm(encodePath(join(this.site.dataDir, 'postmaster.opts')), { force: true });
+    await rm(encodePath(join(this.context.dataDir, 'postmaster.opts')), { force: true });
   }
 
   /** Runs SQL while it is stopped, which takes no role and no right to log in. Each line is a statement. */
   async runAlone(failure: string, input: string): Promise<void> {
-    const { programs, owner } = this.site;
+    const { programs, owner } = this.context;
     const args = ['--single', ...(await this.#configure({ exit_on_error: 'on' })), 'template1'];
-    const { ok, output } = await runProgram(join(programs.dir, 'postgres'), args, {
-      owner,
-      signal: this.#job.signal,
-      input,
-    });
+    const { signal } = this.#job;
+    const { ok, output } = await runProgram(join(programs.dir, 'postgres'), args, { owner, signal, input });
     if (!ok) throw new ServerFailure(failure, output);
   }
 
   /** Writes its files, and returns its arguments. */
   async #configure(more: Readonly<Record<string, string>>): Promise<string[]> {
-    const { dataDir, socketDir, admits } = this.site;
+    const { dataDir, socketDir, admits } = this.context;
     const settings = {
       ...Object.fromEntries(this.isolation.settings),
       ...more,
@@ -98,7 +95,7 @@ export class SupervisedServer {
   }
 
   async #write(name: string, text: string): Promise<string> {
-    const { workDir, owner } = this.site;
+    const { workDir, owner } = this.context;
     const path = join(workDir, name);
     await rm(encodePath(path), { force: true });
     await writeFile(encodePath(path), encodePath(text), { mode: 0o600, flag: 'wx' });
@@ -110,7 +107,7 @@ export class SupervisedServer {
   async #mend(said: string, hasStarted: boolean): Promise<boolean> {
     const { settings, borrowed, libraries } = this.isolation;
     if (said.includes('maximum number of prepared transactions reached')) {
-      const needed = (await readControlFile(this.site.dataDir)).limits[PREPARED_LIMIT] ?? 0;
+      const needed = (await readControlFile(this.context.dataDir)).limits[PREPARED_LIMIT] ?? 0;
       return needed > Number(settings.get(PREPARED_LIMIT)) && Boolean(settings.set(PREPARED_LIMIT, String(needed)));
     }
     if (hasStarted) return false;

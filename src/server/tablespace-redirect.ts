@@ -3,13 +3,13 @@
 // emptied, and finds a link of ours. The record is put back afterwards, since its segment may yet be archived.
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { listNames } from '../io/live-files.js';
-import { encodePath } from '../io/path-bytes.js';
-import { PAGE_HEADER } from '../postgres/wal-page-header.js';
-import { mainDataAt, RECORD_HEADER, recordCrc } from '../postgres/wal-record.js';
-import { parseSegmentName } from '../postgres/wal-segment.js';
+import { listNames } from '../common/live-files.js';
+import { encodePath } from '../common/paths.js';
+import { PAGE_HEADER } from '../postgres/wal/page-header.js';
+import { mainDataAt, RECORD_HEADER, recordCrc } from '../postgres/wal/record.js';
+import { parseSegmentName } from '../postgres/wal/segment.js';
 import type { CreatedTablespace } from '../recovery/replayed.js';
-import type { Place, Way } from '../recovery/way.js';
+import type { PathRecord, WalPath } from '../recovery/wal-path.js';
 
 const OID_BYTES = 4;
 
@@ -20,10 +20,10 @@ export interface WalEdit {
   readonly to: number;
 }
 
-export async function editsToRedirect(way: Way, tablespaces: readonly CreatedTablespace[]): Promise<WalEdit[]> {
+export async function editsToRedirect(walPath: WalPath, tablespaces: readonly CreatedTablespace[]): Promise<WalEdit[]> {
   const edits: WalEdit[] = [];
   for (const { lsn } of tablespaces) {
-    const { record } = (await way.recordFrom(lsn)) as Place;
+    const { record } = (await walPath.recordFrom(lsn)) as PathRecord;
     const [before, after] = [record.bytes(), record.bytes()];
     after[mainDataAt(record.read) + OID_BYTES] = 0;
     after.writeUInt32LE(recordCrc(after), RECORD_HEADER.crcAt);

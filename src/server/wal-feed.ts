@@ -2,45 +2,48 @@
 import { chown } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { encodePath } from '../io/path-bytes.js';
+import { deliver } from '../archive/deliver.js';
+import { segmentsAhead, segmentsInFlight } from '../archive/prefetch-limits.js';
+import { encodePath } from '../common/paths.js';
+import { formatTimestamp } from '../common/time.js';
 import { freeBytes } from '../io/raw-bytes.js';
-import type { Job } from '../pipeline/job.js';
-import { isHistoryName } from '../postgres/wal-segment.js';
+import type { Job } from '../job/job.js';
+import { isHistoryName } from '../postgres/wal/segment.js';
 import type { Replay } from '../recovery/plan.js';
 import { isFetched, type PlannedSegment, plannedSegments } from '../recovery/planned-wal.js';
-import { deliver } from '../wal/fetch-outcome.js';
-import { formatMoment } from '../wal/moments.js';
-import { PREFETCH_DEFAULT, PREFETCH_IN_FLIGHT, segmentsWithin } from '../wal/prefetch-limits.js';
-import type { ServerSite } from './supervised-server.js';
+import type { ServerContext } from './supervised-server.js';
 import { redirect, type WalEdit } from './tablespace-redirect.js';
 
-export interface FeedOrders {
+export interface FeedOptions {
   readonly replay: Replay;
+  /** For the tablespaces that replay creates elsewhere than its WAL says. */
   readonly edits: readonly WalEdit[];
-  /** Hold one segment at a time. */
+  /** There is a cap on memory, so it holds one segment at a time. */
   readonly sparesMemory: boolean;
 }
 
 export class WalFeed {
   readonly #job: Job;
-  readonly #site: ServerSite;
+  readonly #context: ServerContext;
   readonly #replay: Replay;
   readonly #edits: readonly WalEdit[];
   readonly #segments: readonly PlannedSegment[];
+  readonly #segmentBytes: number;
   readonly #indexOf: ReadonlyMap<string, number>;
   readonly #inTurn: LimitFunction;
   /** By index: those that are in the work directory, or on their way there. */
   readonly #spooled = new Map<number, Promise<void>>();
   #furthest = 0;
 
-  constructor(job: Job, site: ServerSite, { replay, edits, sparesMemory }: FeedOrders) {
+  constructor(job: Job, context: ServerContext, { replay, edits, sparesMemory }: FeedOptions) {
     this.#job = job;
-    this.#site = site;
+    this.#context = context;
     this.#replay = replay;
     this.#edits = edits;
     this.#segments = plannedSegments(replay, false);
+    this.#segmentBytes = replay.backup.cluster.walSegmentSize;
     this.#indexOf = new Map(this.#segments.map(({ name }, index) => [name, index]));
-    this.#inTurn = pLimit(sparesMemory ? 1 : segmentsWithin(PREFETCH_IN_FLIGHT, this.#segmentBytes));
+    this.#inTurn = pLimit(sparesMemory ? 1 : segmentsInFlight(this.#segmentBytes));
     job.restartProgress(this.#segments.length * this.#segmentBytes);
     job.defer(() => this.settle());
     this.#fetchFrom(0);
@@ -48,7 +51,7 @@ export class WalFeed {
 
   /** Any code above 125 stops the server, as it must if this process has gone. */
   get restoreCommand(): string {
-    const take = `mv -f ${relative(this.#site.dataDir, this.#site.workDir)}/%f "%p" && exit`;
+    const take = `mv -f ${relative(this.#context.dataDir, this.#context.workDir)}/%f "%p" && exit`;
     return `echo %f >&4 && read -r answer <&4 && case $answer in ready) ${take};; absent) exit 1;; esac; exit 126`;
   }
 
@@ -67,15 +70,11 @@ export class WalFeed {
     await Promise.allSettled(this.#spooled.values());
   }
 
-  get #segmentBytes(): number {
-    return this.#replay.backup.cluster.walSegmentSize;
-  }
-
   /** Those of ancestors, and any that has been archived since the plan was made, whose number is then taken. */
   async #history(name: string): Promise<boolean> {
-    const { timelines, way, endTimeline, highestTimeline, isForeign } = this.#replay;
+    const { timelines, walPath, endTimeline, highestTimeline, isForeign } = this.#replay;
     const timeline = Number.parseInt(name, 16);
-    const isAncestor = timeline < endTimeline && way.lineage.endOf(timeline) !== undefined && !isForeign;
+    const isAncestor = timeline < endTimeline && walPath.lineage.endOf(timeline) !== undefined && !isForeign;
     if (isAncestor ? !timelines.has(name) : timeline <= highestTimeline || timelines.files.length === 0) return false;
     const content = await timelines.findings.archive.read(name);
     if (content) await this.#put(name, content);
@@ -87,8 +86,7 @@ export class WalFeed {
     if (index === undefined) return false;
     await this.#report(index);
     this.#fetchFrom(index);
-    const spooling = this.#spooled.get(index);
-    await spooling;
+    await this.#spooled.get(index);
     return this.#spooled.delete(index);
   }
 
@@ -97,20 +95,18 @@ export class WalFeed {
     if (index !== this.#furthest + 1) return;
     this.#furthest = index;
     this.#job.advance(this.#segmentBytes);
-    const { lastCommitUs } = await this.#replay.way.summary(index - 1);
-    if (lastCommitUs !== null) this.#job.reachedTime = formatMoment(lastCommitUs);
+    const { lastCommitUs } = await this.#replay.walPath.digest(index - 1);
+    if (lastCommitUs !== null) this.#job.reachedTime = formatTimestamp(lastCommitUs);
   }
 
   #fetchFrom(from: number): void {
-    const ahead = this.#segments.slice(from, from + 1 + segmentsWithin(PREFETCH_DEFAULT, this.#segmentBytes));
+    const ahead = this.#segments.slice(from, from + 1 + segmentsAhead(this.#segmentBytes));
     for (const [distance, segment] of ahead.entries()) {
       if (!isFetched(segment) || this.#spooled.has(from + distance)) continue;
       const spooling = this.#inTurn(async () => {
         this.#job.signal.throwIfAborted();
-        await this.#put(
-          segment.name,
-          redirect(await this.#replay.way.content(segment.leg), segment.leg.startLsn, this.#edits),
-        );
+        const content = await this.#replay.walPath.content(segment.stored);
+        await this.#put(segment.name, redirect(content, segment.stored.startLsn, this.#edits));
       });
       spooling.catch(() => {}); // It matters once replay gets that far.
       this.#spooled.set(from + distance, spooling);
@@ -118,7 +114,7 @@ export class WalFeed {
   }
 
   async #put(name: string, content: Buffer): Promise<void> {
-    const { dataDir, workDir, owner } = this.#site;
+    const { dataDir, workDir, owner } = this.#context;
     const path = join(workDir, name);
     await deliver(content, path, dataDir);
     freeBytes(content);

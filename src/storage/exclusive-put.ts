@@ -1,6 +1,6 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BackupError, hasCode } from '../errors.js';
+import { BackupError, hasCode } from '../common/errors.js';
 import { INTERNAL_PREFIX, objectExists } from './objects.js';
 import type { Storage, StoredObject } from './storage.js';
 
@@ -13,7 +13,7 @@ const WRITER_ID = randomUUID();
  * Runs `write` unless the name is taken, where the store cannot refuse an overwrite by itself. Each writer leaves a
  * claim and then lists the claims: of two that overlap, at least one sees the other and steps back.
  */
-export async function putUnderClaim(put: Put, claims: Claims, write: () => Promise<void>): Promise<void> {
+export async function putUnderClaim(put: Put, claims: PutClaims, write: () => Promise<void>): Promise<void> {
   const prefix = `${INTERNAL_PREFIX}claim-${digest(put.name)}-`;
   const deadline = performance.now() + 2 * CLAIM_LIFETIME_MS;
   // The same put, tried again, takes over the claim that its failure left behind.
@@ -32,13 +32,10 @@ export async function putUnderClaim(put: Put, claims: Claims, write: () => Promi
     }
     await sleep(Math.random() * Math.min(50 * 2 ** attempt, BACK_OFF_MAX_MS), undefined, { signal: put.signal });
   }
-  throw new BackupError(
-    'STORAGE_UNAVAILABLE',
-    `cannot write ${put.name} to ${put.storage.url}: others keep claiming it`,
-    {
-      hint: 'let the other jobs on this repository finish, then run it again',
-    },
-  );
+  const message = `cannot write ${put.name} to ${put.storage.url}: others keep claiming it`;
+  throw new BackupError('STORAGE_UNAVAILABLE', message, {
+    hint: 'let the other jobs on this repository finish, then run it again',
+  });
 }
 
 export interface Put {
@@ -49,7 +46,7 @@ export interface Put {
 }
 
 /** Empty objects at the top of the storage. */
-export interface Claims {
+export interface PutClaims {
   add(name: string): Promise<unknown>;
   list(namePrefix: string): Promise<readonly StoredObject[]>;
   remove(name: string): Promise<unknown>;

@@ -1,4 +1,4 @@
-import { BackupError } from '../errors.js';
+import { BackupError, usageError } from '../common/errors.js';
 
 // What every storage agrees on about objects: their names, and how their failures read.
 
@@ -13,15 +13,13 @@ export function isInternal(name: string): boolean {
 export function checkName(name: string): string {
   const isValid = (part: string): boolean => /^[\w.-]{1,255}$/.test(part) && part !== '.' && part !== '..';
   if (name.split('/').every(isValid) && !isInternal(name)) return name;
-  throw new BackupError('USAGE', `${JSON.stringify(name)} is not an object name`, {
-    hint: 'use letters, digits and ._- joined by /',
-  });
+  throw usageError(`${JSON.stringify(name)} is not an object name`, 'use letters, digits and ._- joined by /');
 }
 
 export function checkPrefix(prefix: string): string {
   if (prefix === '') return prefix;
   if (prefix.endsWith('/')) return `${checkName(prefix.slice(0, -1))}/`;
-  throw new BackupError('USAGE', `${JSON.stringify(prefix)} is not a prefix`, { hint: 'end it with /' });
+  throw usageError(`${JSON.stringify(prefix)} is not a prefix`, 'end it with /');
 }
 
 const VERIFY_HINT = 'run `direct-backup verify` to see which backups are affected';

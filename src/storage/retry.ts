@@ -1,7 +1,34 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BackupError, toBackupError } from '../errors.js';
-import type { ReadsInParts } from './capped-reads.js';
+import { BackupError, toBackupError } from '../common/errors.js';
+import type { ReadsInParts } from './rate-limit.js';
 import type { CallOptions, Storage, StoredObject } from './storage.js';
+import { wrapStorage } from './wrap.js';
+
+/** How long each kind of command waits for a store. The others are changes to `default`. */
+export const RETRY_POLICIES = {
+  default: { retryBudgetMs: 5 * 60_000, retryDelayMs: 200, stallTimeoutMs: 30_000 },
+  /** Another repository may answer in this one's place, or somebody is waiting for a report. */
+  brief: { retryBudgetMs: 5000, stallTimeoutMs: 15_000 },
+  /** PostgreSQL waits for wal-push and wal-fetch, also when it is asked to shut down. The next three change this. */
+  wal: { retryBudgetMs: 10_000, stallTimeoutMs: 15_000 },
+  /** An optional repository beside a required one gets a second and a third try, and no more. */
+  walOptional: { retryBudgetMs: 200, retryDelayMs: 100 },
+  /** A standby can stream from its primary instead, and asks again. */
+  walStandby: { retryBudgetMs: 2000 },
+  /** What is not fetched ahead, wal-fetch fetches itself. */
+  walPrefetch: { retryBudgetMs: 1000 },
+  /** Choosing which node of a cluster takes the backup. */
+  election: { retryBudgetMs: 30_000 },
+} as const satisfies Record<string, RetryPolicy>;
+
+export interface RetryPolicy {
+  /** How long a call is tried again after its first failure. */
+  readonly retryBudgetMs?: number | undefined;
+  /** The longest wait before the first retry. It doubles with each one. */
+  readonly retryDelayMs?: number | undefined;
+  /** How long a request may go without a byte moving in either direction. */
+  readonly stallTimeoutMs?: number | undefined;
+}
 
 /** A store that has never answered is more likely a wrong address than an outage. */
 const FIRST_CONTACT_BUDGET_MS = 2_000;
@@ -9,7 +36,9 @@ const DELAY_MAX_MS = 15_000;
 const WARNING_INTERVAL_MS = 30_000;
 
 /** Repeats calls that fail as `STORAGE_UNAVAILABLE`, until it is closed. */
-export function retrier(policy: RetryPolicy): Retrier {
+export function retrier(policy: RetryPolicy, { hasAnswered, warn }: RetryContext): Retrier {
+  const budgetMs = policy.retryBudgetMs ?? RETRY_POLICIES.default.retryBudgetMs;
+  const firstDelayMs = policy.retryDelayMs ?? RETRY_POLICIES.default.retryDelayMs;
   const closing = new AbortController();
   let warnedAtMs = Number.NEGATIVE_INFINITY;
 
@@ -28,16 +57,16 @@ export function retrier(policy: RetryPolicy): Retrier {
         if (stop?.aborted || error.code !== 'STORAGE_UNAVAILABLE') throw error;
         const nowMs = performance.now();
         failedAtMs ??= nowMs;
-        const answered = policy.hasAnswered();
+        const answered = hasAnswered();
         const leftMs = answered
-          ? failedAtMs + policy.budgetMs - nowMs
-          : startedAtMs + Math.min(policy.budgetMs, FIRST_CONTACT_BUDGET_MS) - nowMs;
+          ? failedAtMs + budgetMs - nowMs
+          : startedAtMs + Math.min(budgetMs, FIRST_CONTACT_BUDGET_MS) - nowMs;
         if (leftMs <= 0) throw answered ? gaveUp(error, attempt, nowMs - startedAtMs) : error;
         if (answered && nowMs - warnedAtMs >= WARNING_INTERVAL_MS) {
           warnedAtMs = nowMs;
-          policy.warn(`${error.message}; trying again for up to ${Math.ceil(leftMs / 1000)} s`);
+          warn(`${error.message}; trying again for up to ${Math.ceil(leftMs / 1000)} s`);
         }
-        const ceilingMs = Math.min(policy.firstDelayMs * 2 ** (attempt - 1), DELAY_MAX_MS);
+        const ceilingMs = Math.min(firstDelayMs * 2 ** (attempt - 1), DELAY_MAX_MS);
         const signal = AbortSignal.any(options?.signal ? [options.signal, closing.signal] : [closing.signal]);
         // An abort ends the wait, and the next turn reports it.
         await sleep(Math.min((ceilingMs * (1 + Math.random())) / 2, leftMs), undefined, { signal }).catch(() => {});
@@ -54,16 +83,13 @@ interface Retrier {
 }
 
 /** Makes a storage of a store whose calls are tried once. */
-export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & ReadsInParts {
-  const { retry, close } = retrier(policy);
+export function withRetry(store: PagedStore, policy: RetryPolicy, context: RetryContext): Storage & ReadsInParts {
+  const { retry, close } = retrier(policy, context);
   return {
-    url: store.url,
-    prepare: (options) => retry(options, () => store.prepare(options)),
-    put: (name, data, options) => retry(options, () => store.put(name, data, options)),
-    get: (name, options) => retry(options, () => store.get(name, options)),
+    // Its own `list` and `delete` are missing, and are supplied below.
+    ...wrapStorage(store as PagedStore & Storage, (_method, options, call) => retry(options, call)),
     readBytesMax: Number.POSITIVE_INFINITY,
     getStart: (name, bytes, options) => retry(options, () => store.getStart(name, bytes, options)),
-    readInto: (name, offset, target, options) => retry(options, () => store.readInto(name, offset, target, options)),
     async *list(prefix, options) {
       let token: string | undefined;
       do {
@@ -81,7 +107,6 @@ export function withRetry(store: PagedStore, policy: RetryPolicy): Storage & Rea
         await retry(options, () => store.deletePending(pending, options));
       }
     },
-    keepsDeleted: (options) => retry(options, async () => (await store.keepsDeleted?.(options)) ?? false),
     close() {
       close();
       return store.close();
@@ -103,9 +128,7 @@ export interface ListPage {
   readonly nextToken: string | undefined;
 }
 
-export interface RetryPolicy {
-  readonly budgetMs: number;
-  readonly firstDelayMs: number;
+interface RetryContext {
   hasAnswered(): boolean;
   warn(warning: string): void;
 }

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { expect } from 'vitest';
 import { list, status, verify, type WalGap } from '../../src/index.js';
-import type { Story } from '../replay/story.js';
+import type { Story } from '../server/story.js';
 
 /** Every command that judges the archive finds this one gap, and a restore to the end is refused. */
 export async function expectGap({ repo, restoreTo }: Story, name: string, cause: WalGap['cause']): Promise<void> {

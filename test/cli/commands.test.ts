@@ -32,7 +32,9 @@ test('a plain directory goes to the default repository and comes back, with no o
 
   const listed = await runCli(['list'], { env });
   expect(listed.stdout).toMatch(
-    new RegExp(`^ID +SOURCE .*\n${id} .* 1\\.00 MiB .* directory\n\nA restore of .*\n  from backup ${id},`),
+    new RegExp(
+      `^dir-\\w+: directory, from .*\n  ID +KIND .*\n  ${id} .* 1\\.00 MiB\n\nA restore of .*\n  from backup ${id},`,
+    ),
   );
   const verified = await runCli(['verify'], { env });
   expect(verified).toMatchObject({ status: 0, stdout: expect.stringContaining('no damage found') });

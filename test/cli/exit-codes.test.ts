@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { EXIT, exitCodeOfError } from '../../src/cli/exit-codes.js';
-import { BackupError } from '../../src/errors.js';
+import { BackupError } from '../../src/common/errors.js';
 import { runCli } from '../support/cli.js';
 import { startCluster } from '../support/cluster.js';
 import { homeVariables } from '../support/servers/environment.js';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { intendedCommand } from '../../src/cli/intended-command.js';
+import { intendedCommand } from '../../src/cli/commands/index.js';
 
 // The answer decides where export's summary goes, and which exit codes PostgreSQL sees.
 test.each([

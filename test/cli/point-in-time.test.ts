@@ -40,7 +40,7 @@ test('a cluster that archives comes back as it was at a local time between two c
   await vi.waitFor(async () => expect(await cluster.sql(archiver)).toEqual([{ last, failures: 0 }]), PATIENTLY);
 
   const listed = await succeed('list');
-  const span = /RECOVERABLE FROM +TO\n\S+ +1 {2}(\S+ \S+) +(\d\S+ \S+)\n\nA restore/.exec(listed.stdout);
+  const span = /TIMELINE +FROM +TO\n +1 {2}(\S+ \S+) +(\d\S+ \S+)\n\nA restore/.exec(listed.stdout);
   expect(span, listed.stdout).not.toBeNull();
   expect((await succeed('verify')).stdout).toMatch(/Checked 1 backup and \d+ WAL files .*no damage found/);
 

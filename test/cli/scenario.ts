@@ -6,7 +6,7 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { Transform } from 'node:stream';
 import { expect } from 'vitest';
-import { shellWord } from '../../src/cli/escape.js';
+import { shellWord } from '../../src/cli/output/escape.js';
 import { cleanUpLater } from '../support/cleanup.js';
 import { LAUNCHER_PATH, runCli } from '../support/cli.js';
 import { type Outcome, outcomeOf, stopProcess } from '../support/servers/processes.js';

@@ -6,34 +6,35 @@ import { CLI_PATH } from '../support/cli.js';
 import { outcomeOf, stopProcess } from '../support/servers/processes.js';
 import { tempDir } from '../support/temp.js';
 
-const WAL_MODULES = { 'wal-push': 'dist/wal/wal-push.js', 'wal-fetch': 'dist/wal/wal-fetch.js' };
+const WAL_MODULES = {
+  'wal-push': 'dist/operations/wal-push/wal-push.js',
+  'wal-fetch': 'dist/operations/wal-fetch/wal-fetch.js',
+};
+/** All that may be loaded before those. */
+const BEFORE_A_WAL_COMMAND = [
+  'dist/cli',
+  'dist/common',
+  'dist/operations/backpressure/control/policy.js',
+  'dist/linux/accounts.js',
+  'dist/linux/kernel-file.js',
+  'dist/repository/format/layout.js',
+  'dist/operations/setup/option-names.js',
+  'dist/operations/status/report.js',
+  'package.json',
+];
 
 /** Starts the built command, without the launcher, on top of a library whose whole text is `library`. */
 export async function startOver(library: string, args: string[], { env = {}, withPackages = true } = {}) {
   const root = await tempDir();
   const project = join(dirname(CLI_PATH), '../..');
-  for (const path of [
-    'dist/cli',
-    'dist/backpressure/policy.js',
-    'dist/duration.js',
-    'dist/errors.js',
-    'dist/io/accounts.js',
-    'dist/io/kernel-file.js',
-    'dist/io/shell-word.js',
-    'dist/io/unprintable.js',
-    'dist/repository/layout.js',
-    'dist/secrets.js',
-    'dist/setup/option-names.js',
-    'dist/status/ages.js',
-    'dist/time-text.js',
-    'package.json',
-  ]) {
+  for (const path of args[0] in WAL_MODULES ? BEFORE_A_WAL_COMMAND : ['dist', 'package.json']) {
     await cp(join(project, path), join(root, path), { recursive: true });
   }
   if (withPackages) await symlink(join(project, 'node_modules'), join(root, 'node_modules'));
-  await mkdir(join(root, 'dist/wal'));
+  const stub = join(root, WAL_MODULES[args[0]] ?? 'dist/index.js');
+  await mkdir(dirname(stub), { recursive: true });
   // The WAL commands get no index.js, so they fail if they load it.
-  await writeFile(join(root, WAL_MODULES[args[0]] ?? 'dist/index.js'), library);
+  await writeFile(stub, library);
   const child = spawn(process.execPath, [join(root, 'dist/cli/main.js'), ...args], { env: { ...process.env, ...env } });
   cleanUpLater(() => stopProcess(child, 'SIGKILL'));
   return Object.assign(child, { outcome: outcomeOf(child) });

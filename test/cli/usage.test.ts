@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { expect, test } from 'vitest';
 import { COMMANDS } from '../../src/cli/commands/index.js';
-import { flagName, OPTIONS } from '../../src/cli/options.js';
-import { parseCommandLine } from '../../src/cli/parse-command-line.js';
+import { parseCommandLine } from '../../src/cli/options/command-line.js';
+import { flagName, OPTIONS } from '../../src/cli/options/options.js';
 import { runCli } from '../support/cli.js';
 import { runJson } from './scenario.js';
 
@@ -17,7 +17,7 @@ test.each(COMMANDS)('the help of $name has its options, and examples that parse'
   // A secret has no flag.
   const flags = command.options.filter((name) => !('secret' in OPTIONS[name])).map(flagName);
   for (const text of [...flags, '--json', ...command.examples]) {
-    expect(lines.join('\n')).toContain(text);
+    expect(lines.join('\n').replace(/ \\\n +/g, ' ')).toContain(text);
   }
   // From a pipe or a redirection on, the words are the shell's.
   for (const [example] of command.examples.map((line) => line.split(/ [|>] /))) {
@@ -33,7 +33,7 @@ test.each(COMMANDS)('the help of $name has its options, and examples that parse'
 test.each([
   [
     '',
-    'name a command: push, restore, adopt, list, verify, drill, status, doctor, prune, forget, pin, unpin, copy, export, init, key, wal-push, wal-fetch, backpressure, setup, bench, completion',
+    'name a command: push, restore, adopt, list, verify, drill, status, doctor, prune, forget, pin, unpin, copy, export, init, key, wal-push, wal-fetch, patroni-bootstrap, backpressure, setup, bench, completion',
     'start with direct-backup push DIR, or see direct-backup --help',
   ],
   ['psuh dir', "unknown command 'psuh'", 'did you mean push?'],
@@ -58,7 +58,7 @@ test.each([
   ],
   [
     'push dir --if-role stanby',
-    'cannot use "stanby" for --if-role: the choices are primary, standby',
+    'cannot use "stanby" for --if-role: the choices are primary, standby, prefer-standby',
     'did you mean standby?',
   ],
   ['list --repo=', 'cannot use "" for --repo: it is empty', 'check that the shell variable behind it is set'],

@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { hash128, hashPages } from '../../src/codec/hash.js';
-import { findUnsoundPages } from '../../src/codec/page-checksum.js';
-import { crc32c, crc32cCombine } from '../../src/io/crc32c.js';
+import { crc32c, crc32cCombine } from '../../src/common/crc32c.js';
+import { findUnsoundPages } from '../../src/operations/push/worker/page-check.js';
 import { startCluster } from '../support/cluster.js';
 import { noise } from '../support/trees.js';
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { Codec, FrameCodec } from '../../src/codec/frame-codec.js';
-import { pageTransform, TRANSFORMED_BYTES_MAX } from '../../src/codec/page-transform.js';
+import { pageTransform, TRANSFORMED_BYTES_MAX } from '../../src/codec/page-codec.js';
 import { untransform as untransformAsSpecified } from '../format/reader/page-transform.js';
 import { POSTGRES_VERSIONS } from '../support/cluster.js';
 import { useOptimiser } from '../support/optimiser.js';
@@ -27,9 +27,9 @@ function transform(frame: Buffer, prefixBytes: number) {
   return result && out.subarray(0, result.sections.at(-2));
 }
 
-/** Encodes a frame as a lane would, checks that it comes back, and says how it was stored. */
+/** Encodes a frame as a worker would, checks that it comes back, and says how it was stored. */
 function roundTrip(frame: Buffer, warn = (warning: string): void => expect.unreachable(warning)) {
-  const payload = Buffer.alloc(FrameCodec.roomFor(frame.length));
+  const payload = Buffer.alloc(FrameCodec.maxEncodedBytes(frame.length));
   const { codec, bytes } = new FrameCodec({ transform: { warn } }).encode(frame, payload);
   const decoded = Buffer.alloc(frame.length, 0xa5);
   new FrameCodec().decode(codec, payload.subarray(0, bytes), decoded);

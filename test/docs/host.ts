@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { expect, inject } from 'vitest';
 import { cleanUpLater } from '../support/cleanup.js';
 import { LAUNCHER_PATH } from '../support/cli.js';
-import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { DEFAULT_VERSION } from '../support/cluster.js';
 import { copyDataDirectory, SUPERUSER } from '../support/servers/data-directory.js';
 import { homeVariables } from '../support/servers/environment.js';
 import { outcomeOf } from '../support/servers/processes.js';
@@ -15,7 +15,7 @@ import { tempDir } from '../support/temp.js';
 
 export type Host = Awaited<ReturnType<typeof newHost>>;
 
-const VERSION = Math.max(...POSTGRES_VERSIONS);
+const VERSION = DEFAULT_VERSION;
 
 /**
  * The shell of PostgreSQL's user on a host whose /pg is a scratch directory. Servers listen only on a socket in

@@ -40,7 +40,7 @@ export function relativeLinksOf(markdown: string): string[] {
   return [...prose.matchAll(/\]\(([^)\s]+)\)/g)].map(([, target]) => target).filter((target) => !/^\w+:/.test(target));
 }
 
-/** The anchors that GitHub gives to a page's headings. */
+/** The anchors that GitHub gives to a page's headings, and those that the page sets itself. */
 export function anchorsOf(markdown: string): string[] {
   const slugs = [...markdown.replace(FENCED, '').matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
     heading
@@ -48,8 +48,9 @@ export function anchorsOf(markdown: string): string[] {
       .replace(/[^\p{L}\p{N}_ -]/gu, '')
       .replaceAll(' ', '-'),
   );
-  return slugs.map((slug, index) => {
+  const headings = slugs.map((slug, index) => {
     const earlier = slugs.slice(0, index).filter((other) => other === slug).length;
     return earlier > 0 ? `${slug}-${earlier}` : slug;
   });
+  return [...headings, ...[...markdown.matchAll(/<a id="([^"]+)">/g)].map(([, id]) => id)];
 }

@@ -1,10 +1,10 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { parseCommandLine } from '../../src/cli/parse-command-line.js';
+import { parseCommandLine } from '../../src/cli/options/command-line.js';
 import { anchorsOf, commandsOf, ROOT, readPage, relativeLinksOf } from './markdown.js';
 
-const DOCS = readdirSync(join(ROOT, 'docs'))
+const DOCS = readdirSync(join(ROOT, 'docs'), { recursive: true, encoding: 'utf8' })
   .filter((name) => name.endsWith('.md'))
   .map((name) => `docs/${name}`);
 const PAGES = ['README.md', 'CHANGELOG.md', ...DOCS];

@@ -1,19 +1,28 @@
 import { expect, test } from 'vitest';
+import { wrap } from '../../src/cli/output/wrap.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { newHost, substitute } from './host.js';
 import { commandsOf, readPage } from './markdown.js';
 
 /** They would rebuild or reinstall the code under test. */
-const NOT_RUN = ['npm run build && npm link', 'npm start -- push /pg/data', 'npm test', 'npm run demo'];
+const NOT_RUN = [
+  'npm run build && npm link',
+  'npm start -- push /pg/data',
+  'npm run demo',
+  'npm run test:quick',
+  'npm test',
+];
+/** It would change the host. test/operations/setup/install covers `--install` under a private /etc. */
+const SETUP = 'sudo -E direct-backup setup /pg/data --repo s3://backups/main --keep-within 14d --install --restart';
 
 const commands = commandsOf(readPage('README.md'));
 
 test('the commands that cannot be run here are the listed ones, and name scripts that exist', () => {
   const notRun = commands.filter(({ output }) => output === undefined).map(({ text }) => text.replace(/ +#.*/, ''));
-  expect(notRun).toEqual(NOT_RUN);
+  expect(notRun).toEqual([...NOT_RUN, SETUP]);
   const { scripts } = JSON.parse(readPage('package.json'));
-  for (const text of notRun) expect(scripts).toHaveProperty(/^npm (?:run )?(\w+)/.exec(text)[1]);
+  for (const text of NOT_RUN) expect(scripts).toHaveProperty(/^npm (?:run )?([\w:]+)/.exec(text)[1]);
 });
 
 test("the README's commands print what it shows, and bring the rows back", async () => {
@@ -25,7 +34,9 @@ test("the README's commands print what it shows, and bring the rows back", async
 
   for (const { text, output } of commands.filter((command) => command.output !== undefined)) {
     const printed = await host.shell(substitute(text, paths));
-    expect(masked(substitute(printed, { [host.root]: '/pg', [shared]: '/mnt' }))).toBe(masked(output));
+    // Lines break by the length of the paths, so that is done once they are the README's.
+    const lines = substitute(printed, { [host.root]: '/pg', [shared]: '/mnt' }).split('\n');
+    expect(masked(lines.flatMap((line) => wrap(line)).join('\n'))).toBe(masked(output));
   }
 
   await host.crash();

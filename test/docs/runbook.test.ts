@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test, vi } from 'vitest';
-import { readSeal } from '../../src/postgres/seal.js';
+import { readSeal } from '../../src/postgres/config/seal.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { type Host, newHost, substitute } from './host.js';
@@ -14,7 +14,8 @@ const EXAMPLE_TIME = '2026-10-18 02:30:00+00';
 const EXAMPLE_BACKUP = '20261018T0100';
 const EXAMPLE_PRIMARY = 'host=db1 user=replicator';
 
-const commands = commandsOf(readPage('docs/runbook.md'));
+// debian.test.ts follows that one.
+const commands = commandsOf(readPage('docs/runbook.md')).filter(({ section }) => section !== 'A Debian host is lost');
 const followed = new Set<string>();
 let storiesTold = 0;
 

@@ -2,8 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { restore } from '../../src/index.js';
-import { newPath } from '../cluster/scenario.js';
-import { keyFileOf } from '../keys/story.js';
+import { newPath } from '../operations/push/scenario.js';
+import { keyFileOf } from '../repository/keys/story.js';
 import { Repository } from './reader/repository.js';
 
 export const FIXTURES = join(import.meta.dirname, 'fixtures/1');

@@ -3,9 +3,9 @@ import { appendFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
 import { copy, keyList, list, pin, prune, push, status, verify, walFetch } from '../../src/index.js';
-import { expectNumbers, newPath, waitUntil } from '../cluster/scenario.js';
-import { keyFileOf } from '../keys/story.js';
+import { expectNumbers, newPath, waitUntil } from '../operations/push/scenario.js';
 import { notesIn } from '../recovery/story.js';
+import { keyFileOf } from '../repository/keys/story.js';
 import { POSTGRES_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { contentsOfBackup, contentsOnDisk, digestOf } from './contents.js';
 import {

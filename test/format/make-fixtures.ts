@@ -11,7 +11,7 @@ import os from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { drill, init, keyAdd, pin, prune, push, verify } from '../../dist/index.js';
-import { openStorage } from '../../dist/storage/open-storage.js';
+import { openStorage } from '../../dist/storage/open.js';
 import { initDataDirectory } from '../support/servers/data-directory.js';
 import { isolateEnvironment } from '../support/servers/environment.js';
 import { PostgresServer } from '../support/servers/postgres-server.js';

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { createNumbers, expectNumbers, newPath, waitUntil } from '../cluster/scenario.js';
+import { createNumbers, expectNumbers, newPath, waitUntil } from '../operations/push/scenario.js';
 import { archived, archivingCluster, note, notesIn } from '../recovery/story.js';
 import { startClusterAt } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';

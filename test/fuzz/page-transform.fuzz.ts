@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { pageTransform, TRANSFORMED_BYTES_MAX } from '../../src/codec/page-transform.js';
+import { pageTransform, TRANSFORMED_BYTES_MAX } from '../../src/codec/page-codec.js';
 import { realPages } from '../codec/real-pages.js';
 import { tempDir } from '../support/temp.js';
 

@@ -1,8 +1,9 @@
+import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { mkdir, mkdtemp, readdir, readlink, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import { onTestFinished } from 'vitest';
-import { evictOwnFile } from '../../src/io/page-cache.js';
 import { tempDir } from '../support/temp.js';
 
 export const KIB = 1024;
@@ -15,6 +16,12 @@ export async function coldFile(bytes: number, dir?: string, name = 'file') {
   await writeFile(path, content);
   await evictOwnFile(path);
   return { path, content };
+}
+
+/** Drops a file from the page cache. The kernel would keep its dirty pages, so they are written first. */
+export async function evictOwnFile(path: string) {
+  await promisify(execFile)('sync', [path]);
+  await promisify(execFile)('dd', [`if=${path}`, 'iflag=nocache', 'count=0']);
 }
 
 export async function tmpfsDir() {

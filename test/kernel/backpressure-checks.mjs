@@ -3,10 +3,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, rmSync, utimesSync, writeFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { Service } from '../../dist/backpressure/service.js';
-import { readKernelFile } from '../../dist/io/kernel-file.js';
-import { run } from './guest.mjs';
+import { readKernelFile } from '../../dist/linux/kernel-file.js';
+import { Service } from '../../dist/operations/backpressure/cgroups/service.js';
+import { PATIENCE_MS, run, until } from './guest.mjs';
 
 const DIR = '/data/cluster';
 const STATUS = `${DIR}/pg_wal/archive_status`;
@@ -15,7 +14,6 @@ const CGROUP = `/sys/fs/cgroup${UNIT}`;
 const [THROTTLED, IMMUNE] = ['direct-backup-throttled', 'direct-backup-immune'];
 const NOBODY = { uid: 65534, gid: 65534 };
 const POLICY = ['--baseline=100MB/s', '--tiers=10:80%,20:50%,30:20%', '--interval=1s'];
-const PATIENCE_MS = 90_000;
 const BIN = process.env.POSTGRES_BIN;
 
 export const backpressureChecks = {
@@ -206,12 +204,6 @@ function groupsByTitle() {
 
 function untilCapped(bytesPerSecond) {
   return until(() => readKernelFile(`${CGROUP}/${THROTTLED}/io.max`) === ioMax(bytesPerSecond));
-}
-
-async function until(holds) {
-  for (const startedAtMs = performance.now(); !holds(); await sleep(200)) {
-    assert(performance.now() - startedAtMs < PATIENCE_MS, `it never came to hold: ${holds}`);
-  }
 }
 
 function ioMax(bytesPerSecond) {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { totalmem } from 'node:os';
-import { cachedBytes, evictOwnFile } from '../../dist/io/page-cache.js';
-import { MIB, run, writeColdFile } from './guest.mjs';
+import { cachedBytes } from '../../dist/io/page-cache.js';
+import { evictOwnFile, MIB, run, writeColdFile } from './guest.mjs';
 
 const SOURCE = '/data/source';
 const COLD_FILES = [1, 2, 3].map((n) => `${SOURCE}/cold-${n}`);
@@ -31,7 +31,7 @@ async function pushAfterWarming(repository, ...options) {
   if (!existsSync(SOURCE)) await writeSource();
   for (const path of [WARM_INSIDE, WARM_OUTSIDE]) {
     // Read exactly once, so that both pushes find the pages equally young.
-    await evictOwnFile(path);
+    evictOwnFile(path);
     readFileSync(path);
     assert.equal(await cachedShare([path]), 1);
   }

@@ -1,13 +1,13 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
-import { findCgroup } from '../../dist/host/cgroup.js';
 import { openDirect } from '../../dist/io/direct-file.js';
 import { createDirectReadStream } from '../../dist/io/direct-read-stream.js';
 import { planReads } from '../../dist/io/read-plan.js';
-import { detectStripe } from '../../dist/io/stripe.js';
-import { usableMemoryBytes, usableVcpus } from '../../dist/io/vcpus.js';
-import { timeReads } from '../../dist/maintain/read-bench-run.js';
+import { findCgroup } from '../../dist/linux/cgroups/cgroup.js';
+import { usableMemoryBytes, usableVcpus } from '../../dist/linux/resources.js';
+import { detectStripe } from '../../dist/linux/stripe.js';
+import { timeReads } from '../../dist/operations/bench/run.js';
 import { MIB, mounted, run, writeColdFile } from './guest.mjs';
 
 export const deviceChecks = {

@@ -2,8 +2,8 @@ import assert from 'node:assert/strict';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { push, restore } from '../../dist/index.js';
-import { cachedBytes, evictOwnFile } from '../../dist/io/page-cache.js';
-import { MIB, mounted, run } from './guest.mjs';
+import { cachedBytes } from '../../dist/io/page-cache.js';
+import { evictOwnFile, MIB, mounted, run } from './guest.mjs';
 
 const FILE_SIZES = [0, 3, 512, 8193];
 const PAGE_BYTES = 8192;
@@ -38,7 +38,7 @@ async function roundTrip(dir, mode, files = makeCluster(`${dir}/source`)) {
   const [source, copy] = [`${dir}/source`, `${dir}/copy`];
   const largest = [...files.keys()].at(-1);
   run('sync', '--file-system', source);
-  await evictOwnFile(`${source}/${largest}`);
+  evictOwnFile(`${source}/${largest}`);
   // A push refuses a path at which it has seen a repository that is now gone.
   const repo = `${dir}/repository-${randomUUID()}`;
   const options = { readers: 1, pace: 'off' };

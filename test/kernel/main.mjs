@@ -6,6 +6,7 @@ import { cacheChecks } from './cache-checks.mjs';
 import { confineChecks } from './confine-checks.mjs';
 import { deviceChecks } from './device-checks.mjs';
 import { fileSystemChecks } from './file-system-checks.mjs';
+import { installChecks } from './install-checks.mjs';
 
 assert(existsSync('/run/vm/init'), 'these checks format drives, so they run only in the guest: npm run test:kernel');
 
@@ -16,6 +17,7 @@ const checks = Object.entries({
   ...cacheChecks,
   ...confineChecks,
   ...backpressureChecks,
+  ...installChecks,
 }).filter(([title]) => filters.length === 0 || filters.some((filter) => title.includes(filter)));
 let failed = 0;
 for (const [title, check] of checks) {

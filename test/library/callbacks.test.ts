@@ -1,7 +1,7 @@
 import { expect, test, vi } from 'vitest';
 import { BackupError, benchReads, list, push, restore } from '../../src/index.js';
-import { runJob } from '../../src/pipeline/job.js';
-import { newPath } from '../cluster/scenario.js';
+import { runJob } from '../../src/job/job.js';
+import { newPath } from '../operations/push/scenario.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { KIB, noise, treeOf } from '../support/trees.js';
 

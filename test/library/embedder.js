@@ -24,7 +24,7 @@ const calls = {
   'push of a cluster': (options) => push({ dir: clusterDir, repos: [`${scratch}/cluster`], ...options }),
 };
 
-// All of pacing runs but the drop to the idle class, in which lanes would get no CPU beside the other tests.
+// All of pacing runs but the drop to the idle class, in which workers would get no CPU beside the other tests.
 const { dlopen } = process;
 process.dlopen = (module, ...rest) => {
   dlopen(module, ...rest);

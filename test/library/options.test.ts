@@ -60,10 +60,12 @@ test.each([
 ])('%s names what was meant', (call, hint) => expect(call()).rejects.toMatchObject(usage('', hint)));
 
 test("a command's options are its call's, but for those that it translates", () => {
-  const calls = { export: 'exportBackup', bench: 'benchReads', key: 'keyAdd' };
+  const calls = { export: 'exportBackup', bench: 'benchReads', key: 'keyAdd', 'patroni-bootstrap': 'restore' };
   const translated = {
     drill: ['dbname'],
     status: ['prometheus'],
+    'patroni-bootstrap': ['cloneFrom'],
+    setup: ['install', 'yes', 'dryRun', 'restart', 'backpressure', 'force'],
     backpressure: ['exemptUser', 'release', 'trace'],
   };
   for (const { name, options } of COMMANDS.filter((command) => command.options.length > 0)) {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { list, prune, push, restore } from '../../src/index.js';
-import { catchUp, newPath, valueIn } from '../cluster/scenario.js';
+import { catchUp, newPath, valueIn } from '../operations/push/scenario.js';
 import { archived } from '../recovery/story.js';
 import { startClusterAt } from '../support/cluster.js';
 import { BIG } from './changes.js';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { verify } from '../../src/index.js';
-import { POSTGRES_VERSIONS } from '../support/cluster.js';
+import { DEFAULT_VERSION } from '../support/cluster.js';
 import { Dice } from '../support/dice.js';
 import { SEEDS, sized, tally } from '../support/soak.js';
 import { CHANGES, type ChangeName } from './changes.js';
@@ -23,7 +23,7 @@ const DECK: ((world: World) => Promise<void>)[] = [
 ];
 
 const STEPS = Number(process.env.DIRECT_BACKUP_TEST_STEPS || sized({ slice: DECK.length, soak: 200 }));
-const VERSION = Math.max(...POSTGRES_VERSIONS);
+const VERSION = DEFAULT_VERSION;
 const STEP_TIMEOUT_MS = 10_000;
 const JOURNAL_LINES = 80;
 

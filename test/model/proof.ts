@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { expect } from 'vitest';
 import { restore } from '../../src/index.js';
-import { newPath, restoreAndStart, valueIn } from '../cluster/scenario.js';
+import { newPath, restoreAndStart, valueIn } from '../operations/push/scenario.js';
 import { type Cluster, startClusterAt } from '../support/cluster.js';
 import { digestsIn, expectedDigests, recovered, sqlIn } from './contents.js';
 import { type Backup, discard, drawPace, type World } from './world.js';

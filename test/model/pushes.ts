@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { type PushResult, push } from '../../src/index.js';
-import { catchUp } from '../cluster/scenario.js';
+import { catchUp } from '../operations/push/scenario.js';
 import type { Cluster } from '../support/cluster.js';
 import { CHANGES, type ChangeName } from './changes.js';
 import { prove } from './proof.js';

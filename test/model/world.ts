@@ -1,7 +1,7 @@
 import { readdir, realpath, rm } from 'node:fs/promises';
 import type { PushResult } from '../../src/index.js';
-import { parseLsn } from '../../src/postgres/lsn.js';
-import { newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
+import { parseLsn } from '../../src/postgres/wal/lsn.js';
+import { newRepository, startArchiving, walPush } from '../operations/push/source/wal/archive-push-scenario.js';
 import type { Cluster } from '../support/cluster.js';
 import type { Dice } from '../support/dice.js';
 import { BIG, CHANGES, type ChangeName, INHERITED, TABLESPACES } from './changes.js';

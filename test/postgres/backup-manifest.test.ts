@@ -1,11 +1,11 @@
 import { readdir, readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { crc32c } from '../../src/io/crc32c.js';
-import { encodePath } from '../../src/io/path-bytes.js';
+import { crc32c } from '../../src/common/crc32c.js';
+import { encodePath } from '../../src/common/paths.js';
 import { BackupManifestEncoder } from '../../src/postgres/backup-manifest.js';
 import type { ClusterInfo } from '../../src/postgres/cluster-info.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { CLIENT_VERSIONS, startCluster } from '../support/cluster.js';
 import { writeFiles } from './config-files.js';
 
 const ODD_FILES = { 'quote" back\\slash\nnewline': 'a', 'é😀': '', 'latin1-\udce9': 'b' };
@@ -22,7 +22,7 @@ async function writeManifest(dir: string, paths: string[], cluster: Partial<Clus
   await writeFile(join(dir, 'backup_manifest'), text + encoder.end());
 }
 
-test.each(POSTGRES_VERSIONS)('pg_verifybackup %i accepts the manifest, and notices a change by it', async (version) => {
+test.each(CLIENT_VERSIONS)('pg_verifybackup %i accepts the manifest, and notices a change by it', async (version) => {
   const cluster = await startCluster({ version });
   const dir = await cluster.ownedDir();
   await cluster.run('pg_basebackup', ['--pgdata', dir, '--checkpoint=fast', '--no-sync']);
@@ -34,9 +34,9 @@ test.each(POSTGRES_VERSIONS)('pg_verifybackup %i accepts the manifest, and notic
 
   for (const stopLsn of [range['End-LSN'], info.startLsn]) {
     await writeManifest(dir, paths, { ...info, stopLsn });
-    expect((await cluster.run('pg_verifybackup', [dir])).stdout).toContain('successfully verified');
+    expect((await cluster.verifyBackup(dir)).stdout).toContain('successfully verified');
   }
 
   await writeFiles(dir, { 'latin1-\udce9': 'c' });
-  await expect(cluster.run('pg_verifybackup', [dir])).rejects.toThrow('checksum mismatch for file "latin1-');
+  await expect(cluster.verifyBackup(dir)).rejects.toThrow('checksum mismatch for file "latin1-');
 });

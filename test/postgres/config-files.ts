@@ -1,6 +1,6 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { encodePath } from '../../src/io/path-bytes.js';
+import { encodePath } from '../../src/common/paths.js';
 
 /** Writes each text, in the encoding of `decodePath`, to its path below `root`. */
 export async function writeFiles(root: string, files: Record<string, string>) {

@@ -2,12 +2,12 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parseControlFile, readControlFile } from '../../src/postgres/control-file.js';
-import { formatLsn } from '../../src/postgres/lsn.js';
-import { POSTGRES_VERSIONS, startCluster } from '../support/cluster.js';
+import { formatLsn } from '../../src/postgres/wal/lsn.js';
+import { CLIENT_VERSIONS, startCluster } from '../support/cluster.js';
 
 const initdbArgs = ['--wal-segsize=1'];
 
-test.each(POSTGRES_VERSIONS)('pg_control of PostgreSQL %i reads as pg_controldata reads it', async (version) => {
+test.each(CLIENT_VERSIONS)('pg_control of PostgreSQL %i reads as pg_controldata reads it', async (version) => {
   const cluster = await startCluster({ version, initdbArgs });
   await cluster.stop();
   const { stdout } = await cluster.run('pg_controldata', [cluster.dir]);
@@ -31,7 +31,7 @@ test.each(POSTGRES_VERSIONS)('pg_control of PostgreSQL %i reads as pg_controldat
     'max_locks_per_xact setting': `${control.limits.max_locks_per_transaction}`,
     'Data page checksum version': `${Number(control.checksums)}`,
   });
-  for (let at = 0; at < 292; at++) {
+  for (let at = 0; at < control.layout.crcAt + 4; at++) {
     const flipped = Buffer.from(control.bytes);
     flipped[at] ^= 1 << (at % 8);
     expect(parseControlFile(flipped)).toBeNull();

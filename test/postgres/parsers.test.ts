@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { parseConninfo } from '../../src/postgres/conninfo.js';
+import { findPassword } from '../../src/postgres/client/connect.js';
+import { parseConninfo } from '../../src/postgres/client/conninfo.js';
 import { firstBlockOf, namesToBackUp } from '../../src/postgres/file-classes.js';
-import { formatLsn, parseLsn } from '../../src/postgres/lsn.js';
-import { findPassword } from '../../src/postgres/password-file.js';
 import { parsePostmaster } from '../../src/postgres/postmaster-pid.js';
-import { parseSegmentName, segmentName, segmentsBetween } from '../../src/postgres/wal-segment.js';
+import { formatLsn, parseLsn } from '../../src/postgres/wal/lsn.js';
+import { parseSegmentName, segmentName, segmentsBetween } from '../../src/postgres/wal/segment.js';
 
 fc.configureGlobal({ seed: 20_240_611, numRuns: 300 });
 

@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
-import { crc32c } from '../../src/io/crc32c.js';
+import { crc32c } from '../../src/common/crc32c.js';
 import { readWholeFile } from '../../src/io/whole-file.js';
-import { checkPages } from '../../src/pipeline/page-check.js';
+import { checkPages } from '../../src/operations/push/worker/page-check.js';
 import { parseControlFile, readControlFile } from '../../src/postgres/control-file.js';
-import { valueIn } from '../cluster/scenario.js';
+import { valueIn } from '../operations/push/scenario.js';
 import { startCluster } from '../support/cluster.js';
 
 vi.mock('../../src/io/whole-file.js', { spy: true });
@@ -43,7 +43,7 @@ describe('pg_control', () => {
       const bytes = Buffer.from(control);
       bytes.writeUInt32LE(layout, 8);
       bytes.writeUInt32LE(crc32c(bytes.subarray(0, crcAt)), crcAt);
-      expect(parseControlFile(bytes)).toBeNull();
+      expect(() => parseControlFile(bytes)).toThrow(expect.objectContaining({ code: 'POSTGRES_UNSUPPORTED' }));
     }
   });
 });

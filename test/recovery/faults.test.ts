@@ -1,10 +1,9 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
+import { formatTime, parseTimestamp } from '../../src/common/time.js';
 import { list, restore, verify } from '../../src/index.js';
-import { formatTime } from '../../src/time-text.js';
-import { parseMoment } from '../../src/wal/moments.js';
-import { newPath, waitUntil } from '../cluster/scenario.js';
+import { newPath, waitUntil } from '../operations/push/scenario.js';
 import { startClusterAt } from '../support/cluster.js';
 import { startFaultProxy } from '../support/fault-proxy.js';
 import { s3Bucket } from '../support/s3.js';
@@ -38,7 +37,7 @@ test('a gap is shown by list, named by verify, and stops a restore unless it is 
     },
   ]);
   expect(recoverable).toMatchObject([{ from: first.postgres.stopTime }, { from: second.postgres.stopTime }]);
-  expect(parseMoment(recoverable[0].to)).toBeLessThanOrEqual(parseMoment(steps[0].time));
+  expect(parseTimestamp(recoverable[0].to)).toBeLessThanOrEqual(parseTimestamp(steps[0].time));
   expect(await verify({ repo, quick: true })).toMatchObject({
     ok: false,
     backups: [{ ok: true }, { ok: true }],

@@ -2,13 +2,13 @@ import { chmodSync, chownSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { drill, restore } from '../../src/index.js';
-import { newPath } from '../cluster/scenario.js';
+import { newPath } from '../operations/push/scenario.js';
 import { tempDir } from '../support/temp.js';
 import { archived, archivingCluster, note } from './story.js';
 
 const added = vi.hoisted(() => ({ groups: '' }));
-vi.mock('../../src/io/kernel-file.js', async (original) => {
-  const real = await original<typeof import('../../src/io/kernel-file.js')>();
+vi.mock('../../src/linux/kernel-file.js', async (original) => {
+  const real = await original<typeof import('../../src/linux/kernel-file.js')>();
   const readKernelFile = (path: string) => real.readKernelFile(path) + (path === '/etc/group' ? added.groups : '');
   return { ...real, readKernelFile };
 });

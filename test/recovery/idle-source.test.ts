@@ -1,11 +1,16 @@
 import { rmSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { push } from '../../src/index.js';
-import { parseLsn } from '../../src/postgres/lsn.js';
-import { archiveSegment, newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
-import { afterCopying } from '../cluster/interruptions.js';
-import { catchUp, createNumbers, expectNumbers, restoreAndStart, valueIn } from '../cluster/scenario.js';
-import { insertLsn, padUntil, SEGMENT_BYTES } from '../postgres/wal-samples.js';
+import { parseLsn } from '../../src/postgres/wal/lsn.js';
+import { afterCopying } from '../operations/push/interruptions.js';
+import { catchUp, createNumbers, expectNumbers, restoreAndStart, valueIn } from '../operations/push/scenario.js';
+import {
+  archiveSegment,
+  newRepository,
+  startArchiving,
+  walPush,
+} from '../operations/push/source/wal/archive-push-scenario.js';
+import { insertLsn, padUntil, SEGMENT_BYTES } from '../postgres/wal/samples.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 
 const BACKUP_END_RECORD_BYTES = 40;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { valueIn } from '../cluster/scenario.js';
+import { valueIn } from '../operations/push/scenario.js';
 import { startClusterAt } from '../support/cluster.js';
 import { archived, archivingCluster, note } from './story.js';
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
+import { parseTimestamp } from '../../src/common/time.js';
 import { list, status, verify } from '../../src/index.js';
-import { parseMoment } from '../../src/wal/moments.js';
 import { archived, archivingCluster, note } from './story.js';
 
 test('a spell at wal_level = minimal is a gap to every command, until there is a new backup', async () => {
@@ -21,7 +21,7 @@ test('a spell at wal_level = minimal is a gap to every command, until there is a
   await expect(dryRun()).rejects.toMatchObject({ message: expect.stringContaining('wal_level = minimal') });
   const { gaps, recoverable } = await list({ repo });
   expect(gaps).toMatchObject([{ cause: 'minimal' }]);
-  expect(parseMoment(recoverable[0].to)).toBeLessThan(parseMoment(time));
+  expect(parseTimestamp(recoverable[0].to)).toBeLessThan(parseTimestamp(time));
   expect((await status({ repo })).problems).toMatchObject([{ check: 'wal-gap' }]);
   expect((await verify({ repo, quick: true })).ok).toBe(false);
   for (const more of [{ allowGap: true }, { toTime: recoverable[0].to, noRecover: true }])

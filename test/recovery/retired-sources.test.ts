@@ -2,8 +2,13 @@ import { expect, test } from 'vitest';
 import { prune, push, restore, status } from '../../src/index.js';
 import { retiredSources } from '../../src/repository/retired-sources.js';
 import { ofSource, selectBackup } from '../../src/repository/select-backup.js';
-import { archiveSegment, newRepository, startArchiving, walPush } from '../cluster/archive-push-scenario.js';
-import { newPath } from '../cluster/scenario.js';
+import { newPath } from '../operations/push/scenario.js';
+import {
+  archiveSegment,
+  newRepository,
+  startArchiving,
+  walPush,
+} from '../operations/push/source/wal/archive-push-scenario.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 
 /** One backup a day in March, of each of these sources in turn. */

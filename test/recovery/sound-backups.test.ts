@@ -2,7 +2,7 @@ import { closeSync, openSync, readdirSync, rmSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { forget, prune, push } from '../../src/index.js';
-import { valueIn } from '../cluster/scenario.js';
+import { valueIn } from '../operations/push/scenario.js';
 import { archived, archivingCluster, note } from './story.js';
 
 test('a backup with a lost pack or a bad page gives way to a sound one, which prune and forget keep', async () => {

@@ -4,9 +4,9 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { adopt, forget, list, pin, prune, restore } from '../../src/index.js';
-import { decodeManifest, encodeManifest } from '../../src/repository/manifest.js';
-import { archivedFiles, ownedDir } from '../cluster/archive-push-scenario.js';
-import { catchUp, newPath } from '../cluster/scenario.js';
+import { decodeManifest, encodeManifest } from '../../src/repository/format/manifest.js';
+import { catchUp, newPath } from '../operations/push/scenario.js';
+import { archivedFiles, ownedDir } from '../operations/push/source/wal/archive-push-scenario.js';
 import { type Cluster, startClusterAt } from '../support/cluster.js';
 import { archived, archivingCluster, note } from './story.js';
 
@@ -57,7 +57,7 @@ test('with no archive, a pushed test copy never takes the place of production, a
 
   // On the same host, the copy's push sees the commit before production's does.
   await note(production, 'production');
-  const witness = await backUp(copy);
+  const observer = await backUp(copy);
   await expect(dryRun()).rejects.toMatchObject({ code: 'TIMELINE_AMBIGUOUS' });
   const second = await backUp();
   const stray = await backUp(copy);
@@ -72,7 +72,7 @@ test('with no archive, a pushed test copy never takes the place of production, a
   expect((await dryRun({ timeline: 2 })).id).toBe(stray.id);
 
   const { removed, warnings } = await prune({ repo, keepDaily: 1 });
-  expect(removed.map(({ id }) => id)).toEqual([first.id, idle.id, early.id, witness.id]);
+  expect(removed.map(({ id }) => id)).toEqual([first.id, idle.id, early.id, observer.id]);
   expect(warnings).toEqual([expect.stringContaining('2 histories')]);
 
   await forget({ repo, timeline: 2 });

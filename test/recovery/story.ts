@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { init, push, restore } from '../../src/index.js';
-import { newPath, valueIn, waitUntil } from '../cluster/scenario.js';
+import { newPath, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { type Cluster, startCluster, startClusterAt } from '../support/cluster.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';

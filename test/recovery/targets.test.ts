@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { formatTime, parseTimestamp } from '../../src/common/time.js';
 import { list, restore, verify } from '../../src/index.js';
-import { formatTime } from '../../src/time-text.js';
-import { parseMoment } from '../../src/wal/moments.js';
-import { newPath, valueIn } from '../cluster/scenario.js';
+import { newPath, valueIn } from '../operations/push/scenario.js';
 import { SAMPLED_VERSIONS } from '../support/cluster.js';
 import { archived, archivingCluster, note } from './story.js';
 
@@ -51,14 +50,14 @@ describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
     expect((await story.recover({ backup: ids[0], toBackupEnd: true })).notes).toEqual(['a']);
     const { dir, postgres } = await restore({ dir: await newPath(), repo: story.repo, noRecover: true });
     expect(postgres.archivedUntilLsn).not.toBeNull();
-    expect((await story.cluster.run('pg_verifybackup', [dir])).stdout).toContain('successfully verified');
+    expect((await story.cluster.verifyBackup(dir)).stdout).toContain('successfully verified');
   });
 
   test('list gives one span, from the first backup to the last commit, and verify reads the WAL', async () => {
     const { backups, recoverable, gaps } = await list({ repo: story.repo });
     expect(recoverable).toMatchObject([{ timeline: 1, from: backups[0].postgres.stopTime }]);
-    expect(parseMoment(recoverable[0].to)).toBeGreaterThan(parseMoment(at.d.time));
-    expect(parseMoment(recoverable[0].to)).toBeLessThanOrEqual(parseMoment(at.e.time));
+    expect(parseTimestamp(recoverable[0].to)).toBeGreaterThan(parseTimestamp(at.d.time));
+    expect(parseTimestamp(recoverable[0].to)).toBeLessThanOrEqual(parseTimestamp(at.e.time));
     expect(gaps).toEqual([]);
     const { ok, walFiles } = await verify({ repo: story.repo });
     expect(ok).toBe(true);

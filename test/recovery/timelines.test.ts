@@ -1,9 +1,9 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { list } from '../../src/index.js';
-import { catchUp, valueIn, waitUntil } from '../cluster/scenario.js';
+import { catchUp, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { startClusterAt } from '../support/cluster.js';
 import { archived, archivingCluster, note, notesIn } from './story.js';
 
@@ -178,13 +178,16 @@ test('segments that only the history file tells of are a gap', async () => {
   await primary.sql("ALTER SYSTEM SET archive_command = 'false'");
   await primary.sql('SELECT pg_reload_conf()');
   await waitUntil(primary, "current_setting('archive_command') = 'false'");
+  const unarchived = [];
   for (const text of ['a', 'b']) {
     await note(primary, text);
-    await primary.sql('SELECT pg_switch_wal()');
+    unarchived.push(await valueIn(primary, 'pg_walfile_name(pg_switch_wal())'));
   }
   await note(primary, 'c');
   await catchUp(standby, primary);
   await primary.stop('immediate');
+  // As a restartpoint would have. What the standby still holds is archived at its promotion.
+  for (const name of unarchived) rmSync(join(standby.dir, 'pg_wal', name));
   await standby.sql('SELECT pg_promote()');
   await waitUntil(standby, "pg_stat_file('pg_wal/archive_status/00000002.history.done', true) IS DISTINCT FROM NULL");
   await standby.stop('immediate');

@@ -3,10 +3,10 @@ import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { FrameCodec } from '../../src/codec/frame-codec.js';
 import { BufferPool } from '../../src/io/buffer-pool.js';
-import { FRAME_OVERHEAD_BYTES, STORED_FRAME_BYTES_MAX } from '../../src/repository/envelope.js';
-import { readFileList } from '../../src/repository/file-list.js';
-import { MergeRooms } from '../../src/repository/merge-rooms.js';
-import { SpanReader } from '../../src/repository/span-reader.js';
+import { FRAME_OVERHEAD_BYTES, STORED_FRAME_BYTES_MAX } from '../../src/repository/format/envelope.js';
+import { readFileList } from '../../src/repository/spans/file-list.js';
+import { MergeBufferPool } from '../../src/repository/spans/merge-buffers.js';
+import { SpanReader } from '../../src/repository/spans/span-reader.js';
 import { MIB, noise } from '../support/trees.js';
 import { workbench } from './workbench.js';
 
@@ -43,7 +43,7 @@ async function piecesOf(reader, spans, findPresent = undefined) {
 }
 
 function tightReader({ fetcher }, layers) {
-  const rooms = new MergeRooms({ capacity: 1, layers, patchBytes: STORED_FRAME_BYTES_MAX });
+  const rooms = new MergeBufferPool({ capacity: 1, layers, patchBytes: STORED_FRAME_BYTES_MAX });
   return new SpanReader(fetcher, new BufferPool({ capacity: 2, bufferBytes: MIB }), new FrameCodec(), rooms);
 }
 

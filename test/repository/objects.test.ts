@@ -2,11 +2,11 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { FrameCodec } from '../../src/codec/frame-codec.js';
 import { hash128 } from '../../src/codec/hash.js';
-import { decodePath, encodePath } from '../../src/io/path-bytes.js';
-import { DamageError } from '../../src/repository/damage.js';
-import { decodeLayerIndex, encodeLayerIndex } from '../../src/repository/layer-index.js';
-import { checkMarker, newMarker } from '../../src/repository/marker.js';
-import { decodeObject, encodeObject } from '../../src/repository/whole-object.js';
+import { decodePath, encodePath } from '../../src/common/paths.js';
+import { DamageError } from '../../src/repository/format/damage.js';
+import { decodeLayerIndex, encodeLayerIndex } from '../../src/repository/format/layer-index.js';
+import { checkMarker, newMarker } from '../../src/repository/format/marker.js';
+import { decodeObject, encodeObject } from '../../src/repository/format/whole-object.js';
 import { MIB, noise } from '../support/trees.js';
 
 const codec = new FrameCodec();

@@ -1,12 +1,11 @@
 import { FrameCodec } from '../../src/codec/frame-codec.js';
 import { BufferPool } from '../../src/io/buffer-pool.js';
-import { MERGE_ROOMS } from '../../src/pipeline/budget.js';
-import { FileListWriter } from '../../src/repository/file-list.js';
-import { FrameFetcher } from '../../src/repository/frame-fetcher.js';
-import { LayerWriter } from '../../src/repository/layer-writer.js';
-import { MergeRooms } from '../../src/repository/merge-rooms.js';
-import { PackWriter } from '../../src/repository/pack-writer.js';
-import { SpanReader } from '../../src/repository/span-reader.js';
+import { FrameFetcher } from '../../src/repository/packs/frame-fetcher.js';
+import { PackWriter } from '../../src/repository/packs/pack-writer.js';
+import { FileListWriter } from '../../src/repository/spans/file-list.js';
+import { LayerWriter } from '../../src/repository/spans/layer-writer.js';
+import { MERGE_BUFFERS, MergeBufferPool } from '../../src/repository/spans/merge-buffers.js';
+import { SpanReader } from '../../src/repository/spans/span-reader.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { MIB } from '../support/trees.js';
 
@@ -31,7 +30,7 @@ export function workbench(storage = new MemoryStorage(), source = 's') {
     fetcher,
     layers: { add: writer.add.bind(writer), finish },
     list: new FileListWriter(packs.meta),
-    reader: new SpanReader(fetcher, pool(), new FrameCodec(), new MergeRooms(MERGE_ROOMS)),
+    reader: new SpanReader(fetcher, pool(), new FrameCodec(), new MergeBufferPool(MERGE_BUFFERS)),
     flush: () => Promise.all([packs.data.flush(), packs.meta.flush()]),
   };
 }

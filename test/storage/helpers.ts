@@ -1,5 +1,5 @@
 import { onTestFinished } from 'vitest';
-import { openStorage, type StorageDescription } from '../../src/storage/open-storage.js';
+import { openStorage, type StorageDescription } from '../../src/storage/open.js';
 import type { Storage } from '../../src/storage/storage.js';
 import { startFaultProxy } from '../support/fault-proxy.js';
 import { s3Bucket } from '../support/s3.js';

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { BackupError } from '../../src/errors.js';
+import { BackupError } from '../../src/common/errors.js';
 import { withRetry } from '../../src/storage/retry.js';
 
 const waitsMs = vi.hoisted(() => []);
@@ -9,8 +9,8 @@ test('waits between tries grow to a limit, and differ so that clients do not com
   const put = async () => {
     if (waitsMs.length < 20) throw new BackupError('STORAGE_UNAVAILABLE', 'busy', { hint: 'wait' });
   };
-  const policy = { firstDelayMs: 100, budgetMs: 300_000, hasAnswered: () => true, warn: () => {} };
-  await withRetry({ url: 'busy://', put }, policy).put('a', Buffer.of(1));
+  const policy = { retryDelayMs: 100, retryBudgetMs: 300_000 };
+  await withRetry({ url: 'busy://', put }, policy, { hasAnswered: () => true, warn: () => {} }).put('a', Buffer.of(1));
 
   const longest = waitsMs.slice(10);
   expect(waitsMs[0]).toBeLessThanOrEqual(100);

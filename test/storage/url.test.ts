@@ -2,9 +2,10 @@ import { writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { localDirectoryOf } from '../../src/storage/open-storage.js';
-import { resolveS3Settings } from '../../src/storage/s3-settings.js';
-import { formatS3Url, parseStorageUrl, type S3Location } from '../../src/storage/storage-url.js';
+import { formatStorageUrl, parseStorageUrl } from '../../src/storage/drivers.js';
+import { localDirectoryOf } from '../../src/storage/open.js';
+import { resolveS3Settings } from '../../src/storage/s3/settings.js';
+import type { S3Location } from '../../src/storage/s3/url.js';
 import { tempDir } from '../support/temp.js';
 
 const settingsOf = (url: string, env = {}) =>
@@ -31,6 +32,8 @@ test.each([
   ['gs://bucket', 'gs:// is not supported'],
   ['https://host/bucket', 'names a server'],
   ['s3:/bucket', 'mistyped'],
+  [' S3//bucket', 'mistyped'],
+  ['file:/backups', 'mistyped'],
   ['file://relative/path', 'three slashes'],
   ['s3://', 'bucket name'],
   ['s3://localhost:9000/bucket', 'a server goes in ?endpoint='],
@@ -70,7 +73,7 @@ test('a location survives being written as a URL', () => {
   const roundTrip = fc.property(fc.array(text, { maxLength: 3 }), text, (segments, profile) => {
     const prefix = segments.map((segment) => `${segment}/`).join('');
     const location = { kind: 's3', bucket: 'b', prefix, settings: { profile } } as const;
-    expect(parseStorageUrl(formatS3Url(location))).toEqual(location);
+    expect(parseStorageUrl(formatStorageUrl(location))).toEqual(location);
   });
   fc.assert(roundTrip, { seed: 1 });
 });

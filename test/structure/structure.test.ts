@@ -12,8 +12,8 @@ describe('in this tree', () => {
   const tree = readTree();
   const modules = modulesOf(tree);
 
-  test('imports run only down the table in docs/architecture.md', () => {
-    expect(importsAgainstTheTable(modules, readPage('docs/architecture.md'))).toEqual([]);
+  test('imports run only down the table in docs/internals/architecture.md', () => {
+    expect(importsAgainstTheTable(modules, readPage('docs/internals/architecture.md'))).toEqual([]);
   });
 
   test('every export is imported', () => {
@@ -24,7 +24,8 @@ describe('in this tree', () => {
     const programs = tree['scripts/bundle.mjs'].match(/(?<=: ')src\/[^']+/g);
     const texts = [...Object.values(tree), ...LAUNCHERS.map(readPage)].join('\n').replace(/from '[^']+'/g, '');
     const named = new Set(texts.match(/(?<![\w.-])[\w.-]+(?=\.(?:ts|m?js)\b)/g));
-    const isRun = (path) => /\.(test|fuzz|config)\.ts$/.test(path) || named.has(basename(path).replace(/\.\w+$/, ''));
+    const isRun = (path) =>
+      /\.(test|fuzz|patroni|config)\.ts$/.test(path) || named.has(basename(path).replace(/\.\w+$/, ''));
     const others = Object.keys(tree).filter((path) => !path.startsWith('src/') && isRun(path));
 
     expect(unusedFiles(modules, ['src/index.ts', ...programs, ...others])).toEqual([]);
@@ -44,7 +45,13 @@ describe('in this tree', () => {
 describe('the checks find', () => {
   const TABLE = '| `src/top/` | |\n| `src/left/`, `src/right/` | |\n| `src/errors.ts` | |\n';
   const against = (files) => {
-    const tree = { 'src/top/a.ts': '', 'src/left/a.ts': '', 'src/right/a.ts': '', 'src/errors.ts': '', ...files };
+    const tree = {
+      'src/top/a.ts': '',
+      'src/left/a.ts': '',
+      'src/right/a.ts': '',
+      'src/errors.ts': '',
+      ...files,
+    };
     return importsAgainstTheTable(modulesOf(tree), TABLE);
   };
 

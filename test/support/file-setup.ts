@@ -9,8 +9,8 @@ afterAll(cleanUpFile);
 
 // They also keep every CPU busy, so a job would yield to the other tests. Those about pacing ask for it.
 process.env.DIRECT_BACKUP_PACE = 'off';
-vi.mock('../../src/pipeline/pacer.js', async (original) => {
-  const { Pacer } = await original<typeof import('../../src/pipeline/pacer.js')>();
+vi.mock('../../src/job/pacer.js', async (original) => {
+  const { Pacer } = await original<typeof import('../../src/job/pacer.js')>();
   return {
     Pacer: class extends Pacer {
       constructor(job, options) {

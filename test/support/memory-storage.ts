@@ -1,4 +1,4 @@
-import { toBackupError } from '../../src/errors.js';
+import { toBackupError } from '../../src/common/errors.js';
 import {
   checkName,
   checkPrefix,

@@ -1,5 +1,5 @@
 import type { Command } from '../command.js';
-import { parseChoice, parseFrom } from '../parse-values.js';
+import { parseChoice, parseFrom } from '../options/values.js';
 
 const SHELLS = ['bash', 'zsh', 'fish'] as const;
 
@@ -20,6 +20,6 @@ export const completionCommand: Command = {
     const shell = parseFrom('SHELL', typed, (text) => parseChoice(text, SHELLS));
     const { completionScript } = await import('../completion/script.js');
     const script = completionScript(shell, commands);
-    return { result: { shell, script: `${script}\n` }, lines: script.split('\n') };
+    return { result: { shell, script: `${script}\n` }, lines: script.split('\n'), verbatim: true };
   },
 };

@@ -1,5 +1,5 @@
 import type { Command } from '../command.js';
-import { COMMON_OPTIONS, flagName, OPTIONS, type OptionName, type OptionSpec } from '../options.js';
+import { COMMON_OPTIONS, flagName, type OptionName, specOf } from '../options/options.js';
 
 /** What the shells are told about each command, from the tables that parse it. */
 export function grammarOf(commands: readonly Command[]): CommandGrammar[] {
@@ -51,7 +51,7 @@ function describeCommand({ name, summary, options, arguments: args }: Command): 
 
 function describeFlags(names: readonly OptionName[]): Flag[] {
   return names.flatMap((name) => {
-    const { secret, help, value }: OptionSpec = OPTIONS[name];
+    const { secret, help, value } = specOf(name);
     return secret ? [] : [{ name: flagName(name), help, value: value ? valueFor(value) : null }];
   });
 }

@@ -1,4 +1,4 @@
-import { shellWord } from '../../io/shell-word.js';
+import { shellWord } from '../../common/text.js';
 import { type CommandGrammar, type Flag, PROGRAM_FLAGS, type Value } from './grammar.js';
 
 const ACTIONS = { file: '_files', directory: '_files -/', text: ' ' } as const;

@@ -1,9 +1,11 @@
-import { locationOf, NO_KEY, resolveRepository } from '../../pipeline/repository-input.js';
-import { formatS3Url, placeOf } from '../../storage/storage-url.js';
+import { isDeepStrictEqual } from 'node:util';
+import { usageError } from '../../common/errors.js';
+import type { ConfiguredSettings, SetupConfiguration } from '../../operations/setup/setup-options.js';
+import { locationOf, NO_KEY, resolveRepository } from '../../repository/input.js';
+import { formatStorageUrl, placeOf } from '../../storage/drivers.js';
 import type { Command, Origins } from '../command.js';
-import { OUTPUT_OPTIONS, type Settings } from '../options.js';
-import { parseFrom } from '../parse-values.js';
-import { usageError } from '../usage-error.js';
+import { OUTPUT_OPTIONS, type Settings } from '../options/options.js';
+import { parseFrom } from '../options/values.js';
 import { type NamedRepository, withKeyOf, withoutKeyFile } from './named-repository.js';
 import { findNamed, readConfig } from './read-config.js';
 
@@ -58,10 +60,7 @@ export function applyConfig(command: Command, origins: Origins): Configured {
 
 /** A named repository has its rules when it is given by its URL too, and its key unless another is given. */
 function byUrl(url: string, repositories: readonly NamedRepository[], hasKey: boolean): Chosen {
-  const where = (text: string): string => {
-    const location = locationOf(text);
-    return location.kind === 'directory' ? location.path : placeOf(formatS3Url(location));
-  };
+  const where = (text: string): string => placeOf(formatStorageUrl(locationOf(text)));
   const named = repositories.find((one) => where(one.url) === where(url));
   return named ? { url: hasKey ? url : withKeyOf(named, url), rules: named.rules } : { url };
 }
@@ -78,3 +77,35 @@ function destinationKey({ keyFile, passphrase }: Settings, to: Chosen, sources: 
 }
 
 type Chosen = Pick<NamedRepository, 'url'> & Partial<NamedRepository>;
+
+/** Parts what setup has to pass on as flags from what the other commands will find in the files themselves. */
+export function splitForSetup(origins: Origins): { own: Settings; configuration: SetupConfiguration } {
+  const { files, given, flags, commands } = origins;
+  const { settings: top, repositories } = readConfig(origins, '');
+  const section = Object.entries(readConfig(origins, 'setup').settings).filter(
+    ([name, value]) => !isDeepStrictEqual(value, top[name as keyof Settings]),
+  );
+  const { keyFile, json, quiet, verbose, config, ...rest }: Settings = { ...Object.fromEntries(section), ...given };
+  const urls = Object.fromEntries(repositories.map(({ name, url }) => [name, url]));
+  const chosen = rest.repo ?? top.repo ?? Object.keys(urls);
+  // Only a flag beats a named repository's own key, so a key from elsewhere must not become one.
+  const isOverruled = !flags.keyFile && chosen.length === 1 && /[?&]key-file=/.test(urls[chosen[0] ?? ''] ?? '');
+
+  const settingsOf = (name: string): ConfiguredSettings => {
+    const command = commands.find((one) => one.name === name);
+    if (!command) return {};
+    const applied = applyConfig(command, { ...origins, given: rest.repo ? { repo: rest.repo } : {}, flags: {} });
+    const { repo = [], ...settings } = applied.settings;
+    const each = (applied.repositories ?? []).map((one, index) => ({ ...one, repo: one.name ?? repo[index] ?? '' }));
+    return {
+      ...settings,
+      repos: each.length > 0 ? each.map((one) => one.repo) : undefined,
+      reposWithRules: each.filter((one) => Object.keys(one.settings).length > 0).map((one) => one.repo),
+    };
+  };
+  const paths = given.config === undefined ? files.map(({ path }) => path) : [given.config];
+  return {
+    own: { ...rest, ...(keyFile !== undefined && !isOverruled && { keyFile }) },
+    configuration: { paths, urls, settingsOf },
+  };
+}

@@ -1,13 +1,12 @@
 import { closeSync, lstatSync, openSync, readSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
-import { fileError, hasCode } from '../../errors.js';
-import { ownHome } from '../../io/accounts.js';
-import { usageError } from '../usage-error.js';
+import { fileError, hasCode, usageError } from '../../common/errors.js';
+import { ownHome } from '../../linux/accounts.js';
 
 const SYSTEM_CONFIG = '/etc/direct-backup/config.toml';
 const CONFIG_KIB_MAX = 64;
 
-export interface ConfigFile {
+export interface TomlFile {
   readonly path: string;
   readonly bytes: Buffer;
 }
@@ -22,7 +21,7 @@ export function usualConfigPaths(env: NodeJS.ProcessEnv): string[] {
 }
 
 /** The named file, which must exist, or else those of the usual ones that do. Empty ones are left out. */
-export function readConfigFiles(named: string | undefined, usual: readonly string[]): ConfigFile[] {
+export function readConfigFiles(named: string | undefined, usual: readonly string[]): TomlFile[] {
   const paths = named === undefined ? usual.filter(mayExist) : [resolve(named)];
   return paths.map((path) => ({ path, bytes: readWhole(path) })).filter(({ bytes }) => bytes.length > 0);
 }

@@ -1,11 +1,8 @@
-import type { BackupError } from '../../errors.js';
-import { NO_KEY } from '../../pipeline/repository-input.js';
-import { nearest } from '../nearest.js';
-import { flagName, OPTIONS, type OptionName, type OptionSpec } from '../options.js';
-import { usageError } from '../usage-error.js';
+import { type BackupError, usageError } from '../../common/errors.js';
+import { NO_KEY } from '../../repository/input.js';
+import { flagName, type OptionName, specOf } from '../options/options.js';
+import { nearest } from '../options/values.js';
 import { type TomlDocument, textOf } from './toml-document.js';
-
-export const OPTION_NAMES = Object.keys(OPTIONS) as OptionName[];
 
 /** An option's key in the file. */
 export function keyOf(name: OptionName): string {
@@ -14,7 +11,7 @@ export function keyOf(name: OptionName): string {
 
 /** Parses the value at `keys` as the option's flag would be. */
 export function readOption(document: TomlDocument, keys: readonly string[], name: OptionName, value: unknown): unknown {
-  const spec: OptionSpec = OPTIONS[name];
+  const spec = specOf(name);
   const one = (item: unknown): unknown => spec.parse(spec.value === 'PATH' ? pathOf(document, item) : textOf(item));
   return document.checking(keys, () => {
     if (spec.value === 'LIST' && Array.isArray(value)) return one(value.map(textOf).join(','));

@@ -1,10 +1,11 @@
 import { pathToFileURL } from 'node:url';
-import { locationOf, resolveRepository } from '../../pipeline/repository-input.js';
-import { URL_SETTING_NAMES } from '../../storage/storage-url.js';
-import { RETENTION_OPTIONS, type Settings } from '../options.js';
-import { parseSwitch } from '../parse-values.js';
-import { usageError } from '../usage-error.js';
-import { keyOf, OPTION_NAMES, pathOf, readOption, refuseSecret, unknownName } from './config-values.js';
+import { usageError } from '../../common/errors.js';
+import { locationOf, resolveRepository } from '../../repository/input.js';
+import { driverOfUrl, URL_SETTING_NAMES } from '../../storage/drivers.js';
+import { REPOSITORY_SETTING_NAMES } from '../../storage/url.js';
+import { OPTION_NAMES, RETENTION_OPTIONS, type Settings } from '../options/options.js';
+import { parseSwitch } from '../options/values.js';
+import { keyOf, pathOf, readOption, refuseSecret, unknownName } from './config-values.js';
 import { isTable, type TomlDocument, textOf } from './toml-document.js';
 
 export const REPOSITORY_KEYS: readonly string[] = ['url', ...URL_SETTING_NAMES, ...RETENTION_OPTIONS.map(keyOf)];
@@ -79,7 +80,7 @@ function withSettings(place: string, settings: ReadonlyMap<string, string>): str
   const url = isUrl(place) ? place : pathToFileURL(place).href;
   for (const key of settings.keys()) {
     if (new RegExp(`[?&]${key}=`).test(url)) throw usageError(`${key} is in its url too`, 'keep one');
-    if (!/^s3:/i.test(url) && key !== 'key-file' && key !== 'optional') {
+    if (![...(driverOfUrl(url)?.settingNames ?? []), ...REPOSITORY_SETTING_NAMES].includes(key)) {
       throw usageError(`${key} is for S3, and its url is a directory`, 'write url = "s3://bucket/prefix"');
     }
   }
@@ -93,7 +94,7 @@ function checked(url: string): string {
 }
 
 function isUrl(text: string): boolean {
-  return /^(s3|file):\/\//i.test(text);
+  return driverOfUrl(text) !== undefined;
 }
 
 function strayKey(document: TomlDocument, keys: readonly string[]): Error {

@@ -1,8 +1,8 @@
+import { usageError } from '../../common/errors.js';
 import type { Command, Origins } from '../command.js';
-import { nearest } from '../nearest.js';
-import { flagName, OPTIONS, type OptionName, type OptionSpec, OUTPUT_OPTIONS, type Settings } from '../options.js';
-import { usageError } from '../usage-error.js';
-import { keyOf, OPTION_NAMES, readOption, refuseSecret, unknownName } from './config-values.js';
+import { flagName, OPTION_NAMES, type OptionName, OUTPUT_OPTIONS, type Settings, specOf } from '../options/options.js';
+import { nearest } from '../options/values.js';
+import { keyOf, readOption, refuseSecret, unknownName } from './config-values.js';
 import { type NamedRepository, REPOSITORY_KEYS, readLocation, readRepository } from './named-repository.js';
 import { isTable, parseDocuments, type Table, type TomlDocument } from './toml-document.js';
 
@@ -105,6 +105,6 @@ function optionAt(
 }
 
 function fitsFile(name: OptionName): boolean {
-  const spec: OptionSpec = OPTIONS[name];
+  const spec = specOf(name);
   return !spec.flagOnly && !spec.secret && name !== 'config';
 }

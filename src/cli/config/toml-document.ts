@@ -1,9 +1,13 @@
 import { dirname, join, resolve } from 'node:path';
 import { parse, TomlError } from 'smol-toml';
-import { BackupError } from '../../errors.js';
-import { ownHome } from '../../io/accounts.js';
-import { usageError } from '../usage-error.js';
-import type { ConfigFile } from './config-files.js';
+import { BackupError, usageError } from '../../common/errors.js';
+import { ownHome } from '../../linux/accounts.js';
+import type { TomlFile } from './config-files.js';
+
+const UTF16_BY_MARK: Readonly<Record<string, string>> = { fffe: 'utf-16le', feff: 'utf-16be' };
+const SYNTAX_HINT =
+  'give each key and [section] only once, with text and units in quotes, as in keep-within = "14d"; ' +
+  'use straight quotes, plain spaces, # for comments and no ``` lines, and save the file as UTF-8';
 
 export type Table = Readonly<Record<string, unknown>>;
 
@@ -15,7 +19,7 @@ export function isTable(value: unknown): value is Table {
  * The top of a file, or its sections. They are parsed apart because TOML forbids `repo = "local"` above
  * `[repo.local]`, which is the natural thing to write.
  */
-export function parseDocuments({ path, bytes }: ConfigFile): [top: TomlDocument, sections: TomlDocument] {
+export function parseDocuments({ path, bytes }: TomlFile): [top: TomlDocument, sections: TomlDocument] {
   const lines = decode(bytes).split(/\r\n?|\n/);
   const header = lines.findIndex((line) => /^\s*\[/.test(line));
   // Otherwise that bracket is inside a value, or the mistake lies above it.
@@ -39,7 +43,7 @@ export class TomlDocument {
       if (!(error instanceof TomlError)) throw error;
       // The rest of its message quotes the file.
       const why = error.message.replace(/^Invalid TOML document: |\n.*/gs, '');
-      throw usageError(`${path}:${error.line}: not valid TOML: ${why}`, syntaxHint(why, lines[error.line - 1] ?? ''));
+      throw usageError(`${path}:${error.line}: not valid TOML: ${why}, at column ${error.column}`, SYNTAX_HINT);
     }
   }
 
@@ -91,10 +95,9 @@ export function textOf(value: unknown): string {
 }
 
 function decode(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  if (mark !== 'fffe' && mark !== 'feff') return new TextDecoder().decode(bytes);
-  const units = Buffer.from(bytes.subarray(2, bytes.length - (bytes.length % 2)));
-  return (mark === 'feff' ? units.swap16() : units).toString('utf16le');
+  const utf16 = UTF16_BY_MARK[bytes.toString('hex', 0, 2)];
+  // As a stream, UTF-16 may end in half a character: the newline that a Linux tool has added.
+  return new TextDecoder(utf16 ?? 'utf-8').decode(bytes, { stream: utf16 !== undefined });
 }
 
 function parseLines(lines: readonly string[]): Table {
@@ -107,15 +110,4 @@ function tryParse(lines: readonly string[]): Table | undefined {
   } catch {
     return undefined;
   }
-}
-
-function syntaxHint(why: string, line: string): string {
-  if (line.includes('\0')) return 'save the file as UTF-8';
-  if (/[“”‘’]/.test(line)) return 'use straight "quotes", not curly ones';
-  if (/[^\S \t]|\u200b/.test(line)) return 'the line holds an invisible character, such as a no-break space; retype it';
-  if (why.includes('redefine')) return 'a key or a section can be given only once; keep one';
-  if (line.startsWith('```')) return 'delete the ``` lines that were pasted with it';
-  if (/^\s*(;|\/\/)/.test(line)) return 'comments start with #';
-  if (/^\s*\[/.test(line)) return 'write a section like [push] or [repo.NAME]';
-  return 'write key = value, with text and units in quotes, as in keep-within = "14d"';
 }

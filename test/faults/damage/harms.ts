@@ -1,4 +1,4 @@
-import { Envelope, OBJECT_HEADER_BYTES } from '../../../src/repository/envelope.js';
+import { Envelope, OBJECT_HEADER_BYTES } from '../../../src/repository/format/envelope.js';
 import type { Dice } from '../../support/dice.js';
 
 const FRAME_HEADER_BYTES = 12;

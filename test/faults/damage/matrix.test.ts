@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { forget, pin, prune, verify } from '../../../src/index.js';
-import { parseLsn } from '../../../src/postgres/lsn.js';
-import { segmentName, segmentsBetween } from '../../../src/postgres/wal-segment.js';
-import { cloneOf } from '../../keys/story.js';
+import { parseLsn } from '../../../src/postgres/wal/lsn.js';
+import { segmentName, segmentsBetween } from '../../../src/postgres/wal/segment.js';
+import { cloneOf } from '../../repository/keys/story.js';
 import { runCli } from '../../support/cli.js';
 import { Dice } from '../../support/dice.js';
 import { IS_SOAK, SEEDS, sized, tally } from '../../support/soak.js';

@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { encodeWalObject } from '../../../src/archive/object.js';
 import { FrameCodec } from '../../../src/codec/frame-codec.js';
-import { historyName } from '../../../src/postgres/timeline-history.js';
-import { Allowance } from '../../../src/repository/allowance.js';
-import { manifestName, walObjectName } from '../../../src/repository/layout.js';
-import { encodeObject } from '../../../src/repository/whole-object.js';
-import { encodeWalObject } from '../../../src/wal/wal-object.js';
+import { historyName } from '../../../src/postgres/wal/timeline-history.js';
+import { manifestName, walObjectName } from '../../../src/repository/format/layout.js';
+import { encodeObject } from '../../../src/repository/format/whole-object.js';
+import { MemoryBudget } from '../../../src/repository/memory-budget.js';
 import { MIB } from '../../support/trees.js';
 import { forge, SOURCE, site, summaryOf } from './forge.js';
 
@@ -38,8 +38,8 @@ const SWOLLEN = {
 
 test.each(Object.keys(SWOLLEN))('a restore stops reading swollen %s before they fill its memory', async (kind) => {
   // Each object counts as a thousand.
-  const { take } = Allowance.prototype;
-  const spy = vi.spyOn(Allowance.prototype, 'take').mockImplementation(function (object, bytes) {
+  const { take } = MemoryBudget.prototype;
+  const spy = vi.spyOn(MemoryBudget.prototype, 'take').mockImplementation(function (object, bytes) {
     take.call(this, object, 1000 * bytes);
   });
   onTestFinished(() => spy.mockRestore());
@@ -52,8 +52,8 @@ test.each(Object.keys(SWOLLEN))('a restore stops reading swollen %s before they 
 });
 
 test('objects of an ordinary size are not limited in number', () => {
-  const allowance = new Allowance();
+  const budget = new MemoryBudget();
   expect(() => {
-    for (let i = 0; i < 10_000_000; i++) allowance.take('name', 16_000);
+    for (let i = 0; i < 10_000_000; i++) budget.take('name', 16_000);
   }).not.toThrow();
 });

@@ -2,14 +2,14 @@ import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync, writeFileSy
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { copy, init, list, prune, push, restore, verify, walFetch, walPush } from '../../../src/index.js';
-import { UNFINISHED_MARKER } from '../../../src/restore/unfinished-marker.js';
-import { createNumbers, expectNumbers, newPath, restoreAndStart } from '../../cluster/scenario.js';
-import { leftovers } from '../../sources/copy-source.js';
+import { UNFINISHED_MARKER } from '../../../src/operations/restore/target/unfinished-marker.js';
+import { createNumbers, expectNumbers, newPath, restoreAndStart } from '../../operations/push/scenario.js';
+import { leftovers } from '../../operations/push/source/copy-source.js';
+import { archivingCluster } from '../../operations/wal-push/scenario.js';
 import { spawnCli } from '../../support/cli.js';
 import type { Outcome } from '../../support/servers/processes.js';
 import { tempDir } from '../../support/temp.js';
 import { describeTree, KIB, noise, treeOf } from '../../support/trees.js';
-import { archivingCluster } from '../../wal/scenario.js';
 
 const HANG_MS = 60_000;
 

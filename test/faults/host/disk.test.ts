@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { constants } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { newPath } from '../../cluster/scenario.js';
+import { newPath } from '../../operations/push/scenario.js';
 import { Dice } from '../../support/dice.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';
 import { type Commands, prepareCommands, runTrial } from './commands.js';

@@ -1,8 +1,8 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { list, push } from '../../../src/index.js';
-import { createNumbers, expectNumbers, newPath, restoreAndStart, waitUntil } from '../../cluster/scenario.js';
-import { callsOf, Stage } from '../../prune/stage.js';
-import { leftovers } from '../../sources/copy-source.js';
+import { callsOf, Stage } from '../../operations/prune/stage.js';
+import { createNumbers, expectNumbers, newPath, restoreAndStart, waitUntil } from '../../operations/push/scenario.js';
+import { leftovers } from '../../operations/push/source/copy-source.js';
 import { spawnCli } from '../../support/cli.js';
 import { type Cluster, startCluster } from '../../support/cluster.js';
 import { Dice } from '../../support/dice.js';

@@ -6,7 +6,7 @@ import { type Commands, prepareCommands, runTrial } from './commands.js';
 
 const PRELOAD = fileURLToPath(new URL('dying-thread.cjs', import.meta.url));
 /** The fewest that have a thread for their transfers. */
-const MANY_LANES = 5;
+const MANY_WORKERS = 5;
 
 let commands: Commands;
 beforeAll(async () => {
@@ -16,14 +16,14 @@ beforeAll(async () => {
 describe.each(SEEDS)('seed %i', (seed) => {
   test.for(
     [
-      ['push of a directory', 'push-lane', { slice: 1, soak: 3 }],
-      ['push of a server', 'push-lane', { slice: 0, soak: 2 }],
+      ['push of a directory', 'push-worker', { slice: 1, soak: 3 }],
+      ['push of a server', 'push-worker', { slice: 0, soak: 2 }],
       ['push of a server', 'transfer-thread', { slice: 0, soak: 2 }],
-      ['restore', 'restore-lane', { slice: 1, soak: 3 }],
+      ['restore', 'restore-worker', { slice: 1, soak: 3 }],
       ['restore', 'transfer-thread', { slice: 0, soak: 2 }],
-      ['verify', 'verify-lane', { slice: 0, soak: 3 }],
+      ['verify', 'verify-worker', { slice: 0, soak: 3 }],
       ['verify', 'transfer-thread', { slice: 0, soak: 2 }],
-      ['copy', 'copy-lane', { slice: 0, soak: 3 }],
+      ['copy', 'copy-worker', { slice: 0, soak: 3 }],
       ['copy', 'transfer-thread', { slice: 1, soak: 2 }],
     ].filter(([, , deaths]) => sized(deaths) > 0),
   )('%s fails when a %s dies, and works the next time', async ([command, program, deaths]) => {
@@ -37,10 +37,10 @@ describe.each(SEEDS)('seed %i', (seed) => {
       const outcome = await runTrial(trial, (log) => ({
         NODE_OPTIONS: `--require ${JSON.stringify(PRELOAD)}`,
         DYING_THREAD: JSON.stringify({ ...fault, log }),
-        DIRECT_BACKUP_READERS: String(program === 'transfer-thread' ? MANY_LANES : 1),
+        DIRECT_BACKUP_READERS: String(program === 'transfer-thread' ? MANY_WORKERS : 1),
       }));
       const story = `${JSON.stringify(fault)}:\n${outcome.stderr}`;
-      // The last message of a lane may only ask for more work, which the job does not wait for.
+      // The last message of a worker may only ask for more work, which the job does not wait for.
       if (outcome.status === 0) {
         messages = Math.min(fault.at - 1, outcome.lines.length);
         expect(messages, story).toBeGreaterThan(0);

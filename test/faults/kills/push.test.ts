@@ -1,6 +1,6 @@
 import { expect, vi } from 'vitest';
 import { prune, push } from '../../../src/index.js';
-import { waitUntil } from '../../cluster/scenario.js';
+import { waitUntil } from '../../operations/push/scenario.js';
 import { sized } from '../../support/soak.js';
 import { expectNoLeftovers } from './leftovers.js';
 import { runAgain, testKills } from './rounds.js';

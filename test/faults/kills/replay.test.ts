@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { restore } from '../../../src/index.js';
-import { valueIn } from '../../cluster/scenario.js';
+import { valueIn } from '../../operations/push/scenario.js';
 import { archived } from '../../recovery/story.js';
 import { runCli } from '../../support/cli.js';
 import { startClusterAt } from '../../support/cluster.js';

@@ -1,14 +1,14 @@
 import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { list, push, restore } from '../../../src/index.js';
-import { newPath } from '../../cluster/scenario.js';
+import { newPath } from '../../operations/push/scenario.js';
 import { startFaultProxy } from '../../support/fault-proxy.js';
 import { s3Bucket } from '../../support/s3.js';
 import { describeTree, KIB, noise, treeOf } from '../../support/trees.js';
 import { temporaryCredentials } from './credentials.js';
 import { patience } from './impatience.js';
 
-vi.mock('../../../src/storage/open-storage.js', async (original) =>
+vi.mock('../../../src/storage/open.js', async (original) =>
   (await import('./impatience.js')).impatient(await original()),
 );
 beforeEach(() => void Object.assign(patience, { stallTimeoutMs: 5000, retryBudgetMs: 20_000 }));

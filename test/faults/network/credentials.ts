@@ -1,7 +1,7 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished, vi } from 'vitest';
-import { keysFor, profileOf } from '../../stores/policies.js';
+import { keysFor, profileOf } from '../../storage/s3/policies.js';
 import type { Fault, SeenRequest } from '../../support/fault-proxy.js';
 import type { Bucket } from '../../support/servers/minio-server.js';
 import { tempDir } from '../../support/temp.js';

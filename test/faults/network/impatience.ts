@@ -1,4 +1,4 @@
-import type * as OpenStorage from '../../../src/storage/open-storage.js';
+import type * as OpenStorage from '../../../src/storage/open.js';
 
 /** Read whenever a storage is opened, so a test may change it between two jobs. */
 export const patience = { stallTimeoutMs: 400, retryDelayMs: 2, retryBudgetMs: 60_000 };

@@ -2,19 +2,19 @@ import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { copy, init, list, prune, push, restore, verify, walFetch, walPush } from '../../../src/index.js';
-import { newPath } from '../../cluster/scenario.js';
+import { newPath } from '../../operations/push/scenario.js';
+import { archivingCluster, type Scenario } from '../../operations/wal-push/scenario.js';
 import { namesIn, open } from '../../storage/helpers.js';
 import { Dice } from '../../support/dice.js';
 import { type Fault, startFaultProxy } from '../../support/fault-proxy.js';
 import { s3Bucket } from '../../support/s3.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';
 import { describeTree, KIB, noise, treeOf } from '../../support/trees.js';
-import { archivingCluster, type Scenario } from '../../wal/scenario.js';
 import { temporaryCredentials } from './credentials.js';
 import { patience } from './impatience.js';
 import { Storm } from './storm.js';
 
-vi.mock('../../../src/storage/open-storage.js', async (original) =>
+vi.mock('../../../src/storage/open.js', async (original) =>
   (await import('./impatience.js')).impatient(await original()),
 );
 
@@ -41,7 +41,7 @@ test.each(runs)('whatever a job reports in a storm is true (seed %i, round %i)',
   for (const proxy of proxies) proxy.rule = storm.rule;
   const [repo, to] = proxies.map(({ url }) => url + credentials.setting);
   const [clean, cleanCopy] = buckets.map(({ url }) => url);
-  // Five lanes have a thread for their transfers.
+  // Five workers have a thread for their transfers.
   const readers = round % 4 === 3 ? 5 : 1;
   const jobs = { 'jobs that succeeded': 0, 'jobs that gave up': 0 };
 

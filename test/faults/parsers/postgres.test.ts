@@ -1,16 +1,16 @@
 import assert from 'node:assert';
 import * as v from 'valibot';
 import { beforeAll, expect, test } from 'vitest';
-import { crc32c } from '../../../src/io/crc32c.js';
+import { SegmentDigest } from '../../../src/archive/object.js';
+import { crc32c } from '../../../src/common/crc32c.js';
 import { parseControlFile } from '../../../src/postgres/control-file.js';
 import { type DataDirectory, inspectDataDirectory } from '../../../src/postgres/data-directory.js';
-import { parseHistory } from '../../../src/postgres/timeline-history.js';
-import { WalRecordList, walkSegment } from '../../../src/postgres/wal-record-list.js';
-import { joinSummaries, summarizeSegment } from '../../../src/postgres/wal-scan.js';
-import { headerFault, parseSegmentName, segmentName } from '../../../src/postgres/wal-segment.js';
-import { parseStored } from '../../../src/repository/parse-stored.js';
-import { WalSummary } from '../../../src/wal/wal-summary-schema.js';
-import { padUntil, readSegments, SEGMENT_BYTES, startWalCluster } from '../../postgres/wal-samples.js';
+import { digestSegment, joinDigests } from '../../../src/postgres/wal/digest.js';
+import { WalRecordList, walkSegment } from '../../../src/postgres/wal/record-list.js';
+import { headerFault, parseSegmentName, segmentName } from '../../../src/postgres/wal/segment.js';
+import { parseHistory } from '../../../src/postgres/wal/timeline-history.js';
+import { parseStored } from '../../../src/repository/format/json.js';
+import { padUntil, readSegments, SEGMENT_BYTES, startWalCluster } from '../../postgres/wal/samples.js';
 import { sized } from '../../support/soak.js';
 import { fuzz, mutateBytes, mutateJson } from './mutations.js';
 
@@ -67,8 +67,8 @@ test('changed WAL records give a summary that can be stored', async () => {
   const used = bytes.subarray(0, bytes.findLastIndex((byte) => byte !== 0) + 1);
   await fuzz('WAL records', INPUTS, async (dice) => {
     const segment = Buffer.concat([mutateBytes(used, dice)], 4 * 8192);
-    const summary = joinSummaries(previous, summarizeSegment(segment, options));
-    v.parse(WalSummary, JSON.parse(JSON.stringify(summary)));
+    const summary = joinDigests(previous, digestSegment(segment, options));
+    v.parse(SegmentDigest, JSON.parse(JSON.stringify(summary)));
     const records = await WalRecordList.of(walkSegment(segment, options.startLsn), async () => null);
     for (const record of records.forwards())
       assert(record.endLsn > record.lsn && record.event(options.version) !== undefined);
@@ -80,8 +80,12 @@ test('a stored summary is refused, or joins with its neighbour', async () => {
   const pair = segments.slice(0, 2).map(({ own }) => own);
   expect(pair).toMatchObject([{ tail: {} }, { head: {} }]);
   await fuzz('WAL summaries', INPUTS, (dice) => {
-    const [first, second] = parseStored('summary', v.tuple([WalSummary, WalSummary]), String(mutateJson(pair, dice)));
-    return joinSummaries(first, second);
+    const [first, second] = parseStored(
+      'summary',
+      v.tuple([SegmentDigest, SegmentDigest]),
+      String(mutateJson(pair, dice)),
+    );
+    return joinDigests(first, second);
   });
 });
 

@@ -1,9 +1,9 @@
 import { chownSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { archivingCluster } from '../../operations/wal-push/scenario.js';
 import { SERVER_OWNER } from '../../support/servers/scratch.js';
 import { noise } from '../../support/trees.js';
-import { archivingCluster } from '../../wal/scenario.js';
 import { ownedRoot, Recording } from './recording.js';
 import { repositoryRule } from './rules.js';
 

@@ -47,7 +47,7 @@ test('a restore is durable before pg_control appears, and a delta restore change
   await site.expectRows(dir, newer);
 });
 
-// In the slice, test/restore/many-files.test.ts stands in for these.
+// In the slice, test/operations/restore/many-files.test.ts stands in for these.
 test.for(sized({ slice: [], soak: ['resumed', 'fresh'] }))(
   'a %s restore of very many files is durable before pg_control appears',
   async (way) => {

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { backupIdAfter } from '../../../src/backup/backup-id.js';
 import { init, list, status, verify } from '../../../src/index.js';
-import { newPath } from '../../cluster/scenario.js';
+import { backupIdAfter } from '../../../src/operations/push/push.js';
+import { newPath } from '../../operations/push/scenario.js';
 import { Dice } from '../../support/dice.js';
 import { s3Bucket } from '../../support/s3.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';

@@ -3,7 +3,7 @@ import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { restore } from '../../../src/index.js';
-import { newPath } from '../../cluster/scenario.js';
+import { newPath } from '../../operations/push/scenario.js';
 import { cleanUpLater } from '../../support/cleanup.js';
 import { startCluster } from '../../support/cluster.js';
 import { homeVariables } from '../../support/servers/environment.js';

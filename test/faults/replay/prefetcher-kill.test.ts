@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { restore } from '../../../src/index.js';
-import { newPath, valueIn, waitUntil } from '../../cluster/scenario.js';
+import { newPath, valueIn, waitUntil } from '../../operations/push/scenario.js';
 import { archived, archivingCluster, note, notesIn } from '../../recovery/story.js';
 import { startClusterAt } from '../../support/cluster.js';
 import { Dice } from '../../support/dice.js';

@@ -1,4 +1,4 @@
-// This folder is a reader written from docs/format.md alone. It must use none of the product's code.
+// This folder is a reader written from docs/internals/format.md alone. It must use none of the product's code.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';

@@ -1,8 +1,8 @@
 import { expect } from 'vitest';
 import { push } from '../../../src/index.js';
-import { parseLsn } from '../../../src/postgres/lsn.js';
-import { newRepository, startArchiving, walPush } from '../../cluster/archive-push-scenario.js';
-import { waitUntil } from '../../cluster/scenario.js';
+import { parseLsn } from '../../../src/postgres/wal/lsn.js';
+import { waitUntil } from '../../operations/push/scenario.js';
+import { newRepository, startArchiving, walPush } from '../../operations/push/source/wal/archive-push-scenario.js';
 import { archived } from '../../recovery/story.js';
 import type { Cluster } from '../../support/cluster.js';
 import type { Dice } from '../../support/dice.js';

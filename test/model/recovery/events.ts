@@ -2,9 +2,14 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, realpathSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { parseLsn } from '../../../src/postgres/lsn.js';
-import { archivedFiles, ownedDir, setArchiveCommand, walPush } from '../../cluster/archive-push-scenario.js';
-import { valueIn } from '../../cluster/scenario.js';
+import { parseLsn } from '../../../src/postgres/wal/lsn.js';
+import { valueIn } from '../../operations/push/scenario.js';
+import {
+  archivedFiles,
+  ownedDir,
+  setArchiveCommand,
+  walPush,
+} from '../../operations/push/source/wal/archive-push-scenario.js';
 import { archived } from '../../recovery/story.js';
 import { runCli } from '../../support/cli.js';
 import { tempDir } from '../../support/temp.js';

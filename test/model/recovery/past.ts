@@ -1,4 +1,4 @@
-import { parseLsn } from '../../../src/postgres/lsn.js';
+import { parseLsn } from '../../../src/postgres/wal/lsn.js';
 
 export const SEGMENT_BYTES = 2n ** 20n;
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { POSTGRES_VERSIONS } from '../../support/cluster.js';
+import { DEFAULT_VERSION } from '../../support/cluster.js';
 import { Dice } from '../../support/dice.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';
 import { Estate } from './estate.js';
@@ -28,7 +28,7 @@ const DECK: Step[] = [
 ];
 
 const STEPS = Number(process.env.DIRECT_BACKUP_TEST_STEPS || sized({ slice: DECK.length, soak: 120 }));
-const VERSION = Math.max(...POSTGRES_VERSIONS);
+const VERSION = DEFAULT_VERSION;
 const STEP_TIMEOUT_MS = 30_000;
 const JOURNAL_LINES = 150;
 

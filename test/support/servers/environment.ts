@@ -10,6 +10,8 @@ export function isolateEnvironment(scratch: string): void {
   }
   Object.assign(process.env, homeVariables(scratch), {
     DIRECT_BACKUP_CONFIG: '/dev/null',
+    // Where a line breaks would depend on the length of the scratch directory's name.
+    COLUMNS: '100000',
     AWS_ACCESS_KEY_ID: S3_ACCESS.accessKeyId,
     AWS_SECRET_ACCESS_KEY: S3_ACCESS.secretAccessKey,
     AWS_REGION: S3_REGION,

@@ -3,10 +3,11 @@ import { readFileSync } from 'node:fs';
 import { appendFile, readFile, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import pg from 'pg';
+import { baseBackup } from './base-backup.js';
 import { SUPERUSER } from './data-directory.js';
 import { freePort, type Outcome, startServer, stopProcess, successOf } from './processes.js';
 import { makeOwnedScratch, removeScratch, SERVER_OWNER } from './scratch.js';
-import { postgresProgram } from './tools.js';
+import { hasClientPrograms, NEWEST_PACKAGED_POSTGRES, postgresProgram } from './tools.js';
 
 export type Settings = Record<string, string | number | boolean>;
 
@@ -109,7 +110,14 @@ export class PostgresServer {
     return successOf(this.spawn(program, args));
   }
 
-  spawn(program: string, args: string[] = []): ChildProcessWithoutNullStreams {
+  /** Runs pg_verifybackup on `dir`. An older version's checks the manifest, and every file but pg_control and the WAL. */
+  verifyBackup(dir: string): Promise<Outcome> {
+    if (hasClientPrograms(this.version)) return this.run('pg_verifybackup', [dir]);
+    const args = ['--no-parse-wal', '--ignore=global/pg_control', dir];
+    return successOf(this.spawn('pg_verifybackup', args, NEWEST_PACKAGED_POSTGRES));
+  }
+
+  spawn(program: string, args: string[] = [], version = this.version): ChildProcessWithoutNullStreams {
     const env = {
       ...process.env,
       PGHOST: this.socketDir,
@@ -118,7 +126,7 @@ export class PostgresServer {
       PGDATABASE: 'postgres',
       HOME: this.socketDir,
     };
-    const child = spawn(postgresProgram(this.version, program), args, {
+    const child = spawn(postgresProgram(version, program), args, {
       uid: this.owner.uid,
       gid: this.owner.gid,
       cwd: '/',
@@ -136,12 +144,7 @@ export class PostgresServer {
   /** A hot standby that streams from this server, without a replication slot. */
   async standby(options: { settings?: Settings } = {}): Promise<PostgresServer> {
     const dir = await this.ownedDir();
-    const args = ['--pgdata', dir, '--write-recovery-conf', '--checkpoint=fast', '--no-sync', '--no-manifest'];
-    const tablespaces = await this.sql(
-      "SELECT pg_tablespace_location(oid) AS path FROM pg_tablespace WHERE spcname !~ '^pg_'",
-    );
-    for (const { path } of tablespaces) args.push(`--tablespace-mapping=${path}=${await this.ownedDir()}`);
-    await this.run('pg_basebackup', args);
+    await baseBackup(this, dir);
     const standby = await PostgresServer.start(dir, {
       scratch: dirname(this.socketDir),
       saveSettings: true,

@@ -4,7 +4,9 @@ import { userInfo } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 
 const OLDEST_POSTGRES = 13;
-export const NEWEST_POSTGRES = 18;
+const NEWEST_POSTGRES = 19;
+/** The newest that Debian or conda-forge has, with all its programs. */
+export const NEWEST_PACKAGED_POSTGRES = 18;
 
 const DEBIAN_POSTGRES_DIRECTORY = '/usr/lib/postgresql';
 
@@ -20,6 +22,16 @@ export function postgresVersions(): number[] {
     );
   }
   return [...new Set(versions)].sort((a, b) => a - b);
+}
+
+/** What a test takes when any version will do: the newest that has its own client programs, or else the newest. */
+export function defaultVersion(versions = postgresVersions()): number {
+  return versions.findLast(hasClientPrograms) ?? Math.max(...versions);
+}
+
+/** Whether the installation has the programs that work on no other version, such as pg_basebackup and pg_waldump. */
+export function hasClientPrograms(version: number): boolean {
+  return version <= NEWEST_PACKAGED_POSTGRES || existsSync(postgresProgram(version, 'pg_basebackup'));
 }
 
 /** The path of one of PostgreSQL's programs, in the given major version. */

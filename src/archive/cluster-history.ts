@@ -1,0 +1,93 @@
+import pLimit from 'p-limit';
+import type { ClusterInfo } from '../postgres/cluster-info.js';
+import { type DamageError, onlyDamage } from '../repository/format/damage.js';
+import type { Summary } from '../repository/format/manifest.js';
+import { listMarks } from '../repository/records/marks.js';
+import type { ListedBackup, Repository } from '../repository/repository.js';
+import { type ArchivedFile, type ListedArchive, WalArchive } from './archive.js';
+import type { WalReader } from './segment-findings.js';
+import { Timelines } from './timelines.js';
+
+const READS_AT_ONCE = 16;
+
+export interface DescribedBackup extends ListedBackup {
+  readonly summary: Summary;
+}
+
+export interface ClusterBackup extends DescribedBackup {
+  readonly cluster: ClusterInfo;
+}
+
+/** One cluster's backups, oldest first, and its archive. */
+export interface ClusterHistory {
+  readonly source: string;
+  readonly backups: readonly ClusterBackup[];
+  readonly timelines: Timelines;
+}
+
+/** Reads the summaries of `backups`. One that is damaged goes to `onDamage` and is left out. */
+export async function describeBackups(
+  repository: Pick<Repository, 'readSummary'>,
+  backups: readonly ListedBackup[],
+  onDamage: (backup: ListedBackup, error: DamageError) => void,
+): Promise<DescribedBackup[]> {
+  const found = await pLimit(READS_AT_ONCE).map(backups, async (backup) => {
+    try {
+      return [{ ...backup, summary: await repository.readSummary(backup) }];
+    } catch (error) {
+      onDamage(backup, onlyDamage(error));
+      return [];
+    }
+  });
+  return found.flat();
+}
+
+/** The history of each cluster that has a backup among these. `listed` saves listing the archives again. */
+export async function loadHistories(
+  repository: Repository,
+  described: readonly DescribedBackup[],
+  listed?: readonly ListedArchive[],
+): Promise<ClusterHistory[]> {
+  const histories: ClusterHistory[] = [];
+  for (const source of new Set(described.flatMap(({ source, summary }) => (summary.postgres ? source : [])))) {
+    const ofSource = described.filter((backup) => backup.source === source);
+    const history = await loadHistory(ofSource, async (version) => {
+      const archive = new WalArchive(repository, source, version);
+      const known = listed?.find((one) => one.source === source && one.version === version);
+      const listTrimmed = (): Promise<ReadonlySet<string>> => listMarks(repository, 'trimmed', source);
+      return { archive, files: known?.files ?? (await archive.list()), listTrimmed };
+    });
+    if (history) histories.push(history);
+  }
+  return histories;
+}
+
+/** A cluster's archive and marks: those of one repository, or of several as one. */
+export interface HistoryStore {
+  readonly archive: WalReader;
+  readonly files: readonly ArchivedFile[];
+  /** The subjects of the `trimmed` marks. */
+  listTrimmed(): Promise<ReadonlySet<string>>;
+  /** Whether a backup that one repository has trimmed still has its later WAL in another. */
+  hasWalElsewhere?(backup: ClusterBackup, timelines: Timelines): boolean;
+}
+
+/** The history of one source's backups, oldest first; null unless it is a cluster. `open` gets its major version. */
+export async function loadHistory(
+  described: readonly DescribedBackup[],
+  open: (version: number) => Promise<HistoryStore>,
+): Promise<ClusterHistory | null> {
+  const backups = described.flatMap((backup) =>
+    backup.summary.postgres ? [{ ...backup, cluster: backup.summary.postgres }] : [],
+  );
+  const newest = backups.at(-1);
+  if (!newest) return null;
+  const store = await open(newest.cluster.version);
+  const timelines = await Timelines.load(store.archive, store.files);
+  // After the WAL was listed, since a prune sets the marks before it deletes.
+  const trimmed = await store.listTrimmed();
+  timelines.noteForgotten(trimmed);
+  for (const backup of backups)
+    if (trimmed.has(backup.id) && !store.hasWalElsewhere?.(backup, timelines)) timelines.trimmed.add(backup.cluster);
+  return { source: newest.source, backups, timelines };
+}

@@ -1,0 +1,303 @@
+import { hasCode, messageOf } from '../common/errors.js';
+import type { ClusterInfo } from '../postgres/cluster-info.js';
+import { digestSegment, type SegmentDigest } from '../postgres/wal/digest.js';
+import { parseLsn } from '../postgres/wal/lsn.js';
+import { joins } from '../postgres/wal/seam.js';
+import { isHistoryName, parseSegmentName, segmentName, segmentsBetween } from '../postgres/wal/segment.js';
+import { historyName, parseHistory } from '../postgres/wal/timeline-history.js';
+import { DamageError, OfflineError } from '../repository/format/damage.js';
+import { isTimelineMark } from '../repository/format/layout.js';
+import type { ArchivedFile } from './archive.js';
+import { describeGap, type Gap, type GapCause, type NamedSegment } from './gaps.js';
+import { Lineage } from './lineage.js';
+import { SegmentFindings, type WalReader } from './segment-findings.js';
+
+/** About what a parsed line of a history file takes. */
+const ANCESTOR_BYTES = 64;
+const PARTIAL_SUFFIX = '.partial';
+
+/** An archived file on a route. */
+export interface RouteSegment extends NamedSegment {
+  /**
+   * Set if it stands in for a segment that was never finished on this timeline: it is a `.partial` file, or that of a
+   * timeline which shares the WAL up to `untilLsn`. Also for one that can be replayed only that far.
+   */
+  readonly standIn?: { readonly untilLsn: bigint | null };
+}
+
+/** How far replay can go from a backup along a timeline. */
+export interface Route {
+  /** The archived segments, in order, from the one in which the backup ended up to the end or the first gap. */
+  readonly segments: readonly RouteSegment[];
+  /** Where they end. */
+  readonly endLsn: bigint;
+  /** Null unless the archive shows that WAL went on. */
+  readonly gap: Gap | null;
+}
+
+/**
+ * One cluster's archive: which timelines lead where, and which segments are there, whole, and joined to each other.
+ * It goes by the listing alone for segments that have not been examined.
+ */
+export class Timelines {
+  readonly files: readonly ArchivedFile[];
+  readonly findings: SegmentFindings;
+  /** History files that could not be read. Their timelines seem to have no ancestors. */
+  readonly damagedHistories: DamageError[] = [];
+  /** The backups that keep only their own WAL, since prune has deleted what followed. */
+  readonly trimmed = new Set<ClusterInfo>();
+  /** The timelines that were given up with `forget`, and whose history files stay. */
+  readonly forgotten = new Set<number>();
+  /** The numbers of those that left nothing. A restore takes none of them, but a promoted standby may. */
+  readonly spent = new Set<number>();
+  readonly #names: ReadonlySet<string>;
+  readonly #lineages = new Map<number, Lineage>();
+  /** What a name means depends on the size of segments, which pg_resetwal can change. Each list is by position. */
+  readonly #bySize = new Map<number, NamedSegment[]>();
+  readonly #timelines = new Set<number>();
+
+  static async load(archive: WalReader, files: readonly ArchivedFile[]): Promise<Timelines> {
+    const timelines = new Timelines(archive, files);
+    for (const { name } of files) if (isHistoryName(name)) await timelines.#readHistory(name);
+    return timelines;
+  }
+
+  private constructor(archive: WalReader, files: readonly ArchivedFile[]) {
+    this.files = files;
+    this.findings = new SegmentFindings(archive, files);
+    this.#names = new Set(files.map(({ name }) => name));
+    for (const name of this.#names) {
+      const segment = parseSegmentName(withoutSuffix(name), 1);
+      if (segment) this.#timelines.add(segment.timeline);
+    }
+  }
+
+  /** `forget` gives the `trimmed` mark to the history file of a timeline, or to its number. */
+  noteForgotten(trimmed: Iterable<string>): void {
+    for (const name of trimmed)
+      if (isTimelineMark(name)) (isHistoryName(name) ? this.forgotten : this.spent).add(Number.parseInt(name, 16));
+  }
+
+  has(name: string): boolean {
+    return this.#names.has(name);
+  }
+
+  /** Every timeline that the archive or one of these backups knows of, lowest first. */
+  numbers(backups: readonly ClusterInfo[]): number[] {
+    const known = [...this.#lineages.keys(), ...this.#timelines, ...backups.map(({ timeline }) => timeline)];
+    return [...new Set(known)].sort((a, b) => a - b);
+  }
+
+  lineage(timeline: number): Lineage {
+    return this.#lineages.get(timeline) ?? new Lineage(timeline, []);
+  }
+
+  /** The history files without which there is no telling whether a timeline leads to the WAL of a later one. */
+  historiesMissingAbove(timeline: number): string[] {
+    return this.numbers([]).flatMap((other) =>
+      other > timeline && !this.#lineages.has(other) ? historyName(other) : [],
+    );
+  }
+
+  /** The archived segments that belong to a timeline's past, in order; or, with `belong` false, all the others. */
+  segmentsOf(lineage: Lineage, segmentBytes: number, belong = true): NamedSegment[] {
+    const size = BigInt(segmentBytes);
+    return this.#filesOf(segmentBytes).filter(
+      ({ name, timeline, startLsn }) =>
+        !name.endsWith(PARTIAL_SUFFIX) && (lineage.timelineOfSegment(startLsn + size) === timeline) === belong,
+    );
+  }
+
+  /** Reads the first frame of each segment that replay from a backup can meet on a timeline, up to `untilLsn`. */
+  async examine(backup: ClusterInfo, lineage: Lineage, untilLsn?: bigint): Promise<void> {
+    const stopLsn = parseLsn(backup.stopLsn);
+    const ahead = this.segmentsOf(lineage, backup.walSegmentSize).filter(
+      ({ startLsn }) => startLsn + BigInt(backup.walSegmentSize) >= stopLsn && startLsn <= (untilLsn ?? startLsn),
+    );
+    await this.#examineListed([...this.neededBy(backup), ...ahead]);
+    await this.#examineListed(this.#standIns(backup, lineage, this.#listedRoute(backup, lineage).endLsn));
+  }
+
+  /** The same for all that these backups lead to, which costs a request for each segment. */
+  async examineAll(backups: readonly ClusterInfo[]): Promise<void> {
+    const lineages = this.numbers(backups).map((timeline) => this.lineage(timeline));
+    for (const backup of backups)
+      for (const lineage of lineages) if (lineage.includes(backup)) await this.examine(backup, lineage);
+  }
+
+  /** The same for only the WAL that these backups need. */
+  examineNeeded(backups: readonly ClusterInfo[]): Promise<void> {
+    return this.#examineListed(backups.flatMap((backup) => this.neededBy(backup)));
+  }
+
+  /** The segments that a backup needs from the archive in order to be of any use. */
+  neededBy({ timeline, startLsn, archivedUntilLsn, walSegmentSize }: ClusterInfo): NamedSegment[] {
+    if (archivedUntilLsn === null) return [];
+    const segments = segmentsBetween(timeline, parseLsn(startLsn), parseLsn(archivedUntilLsn), walSegmentSize);
+    return segments.map((segment) => ({ ...segment, name: segmentName(segment, walSegmentSize) }));
+  }
+
+  /** Those of them that are absent or of no use. */
+  missingFor(backup: ClusterInfo): Gap[] {
+    return this.neededBy(backup).flatMap((segment, i, all): Gap[] => {
+      const { seam, lastRecordLsn } = this.findings.of(segment.name);
+      const isCutShort = seam && seam.end !== 'whole' && parseLsn(lastRecordLsn ?? '0/0') < parseLsn(backup.stopLsn);
+      const cause = this.#obstacleAt(segment, all[i - 1], backup.walSegmentSize) ?? (isCutShort ? 'torn' : null);
+      return cause ? [{ first: segment, last: segment, cause }] : [];
+    });
+  }
+
+  route(backup: ClusterInfo, lineage: Lineage): Route {
+    const { segments, endLsn, gap } = this.#listedRoute(backup, lineage);
+    const last = segments.at(-1);
+    const mayGoOn =
+      (gap?.cause ?? 'missing') === 'missing' && (this.findings.of(last?.name ?? '').seam?.end ?? 'whole') === 'whole';
+    const standIn = (mayGoOn ? this.#standIns(backup, lineage, endLsn) : []).find(
+      (one) => !this.#obstacleAt(one, last, backup.walSegmentSize),
+    );
+    return { segments: standIn ? [...segments, standIn] : segments, endLsn, gap };
+  }
+
+  /** Every gap in a timeline's past, from the end of a backup on. */
+  gapsAfter(backup: ClusterInfo, lineage: Lineage): Gap[] {
+    return [...this.#follow(backup, lineage)].filter((step): step is Gap => 'cause' in step);
+  }
+
+  /** A gap, as a fault of the object at which it begins. */
+  damageAt(gap: Gap): DamageError {
+    const { name } = gap.first;
+    const why = `${gap.cause === 'missing' ? 'it is missing: ' : ''}the archive lacks ${describeGap(gap)}`;
+    return this.findings.of(name).damage ?? new DamageError(this.findings.archive.objectOf(name), why);
+  }
+
+  /** As much of the file as belongs to the route. */
+  async contentOf(segment: RouteSegment): Promise<Buffer> {
+    return cutToRoute(await this.findings.describedContent(segment.name), segment);
+  }
+
+  /** The stored digest if that describes `contentOf` in full, and else one that is made now. */
+  async digestOf(segment: RouteSegment, { version }: ClusterInfo): Promise<SegmentDigest> {
+    const { summary } = await this.findings.info(segment.name);
+    if (summary && !summary.isTruncated && !segment.standIn?.untilLsn) return summary;
+    return digestSegment(await this.contentOf(segment), { version, startLsn: segment.startLsn, listsAll: true });
+  }
+
+  #listedRoute(backup: ClusterInfo, lineage: Lineage): Route {
+    const segments: RouteSegment[] = [];
+    let gap: Gap | null = null;
+    for (const step of this.#follow(backup, lineage)) {
+      if ('cause' in step) {
+        gap = { ...step, isPruned: step.cause === 'missing' && this.trimmed.has(backup) };
+        break;
+      }
+      segments.push(step);
+    }
+    const last = segments.at(-1);
+    const endLsn = last ? last.startLsn + BigInt(backup.walSegmentSize) : this.#firstLsnAfter(backup, lineage);
+    return { segments, endLsn, gap };
+  }
+
+  /** The segments and the gaps of a timeline's past, in order, from the end of a backup on. */
+  *#follow(backup: ClusterInfo, lineage: Lineage): Generator<RouteSegment | Gap> {
+    const segmentBytes = backup.walSegmentSize;
+    const size = BigInt(segmentBytes);
+    const at = (startLsn: bigint): NamedSegment => {
+      const segment = { timeline: lineage.timelineOfSegment(startLsn + size), startLsn };
+      return { ...segment, name: segmentName(segment, segmentBytes) };
+    };
+    let nextLsn = this.#firstLsnAfter(backup, lineage);
+    const ahead = this.segmentsOf(lineage, segmentBytes).filter(({ startLsn }) => startLsn >= nextLsn);
+    const forkSegmentLsn = lineage.forkLsn - (lineage.forkLsn % size);
+    for (const [i, segment] of ahead.entries()) {
+      const isNext = segment.startLsn === nextLsn;
+      const cause = this.#obstacleAt(segment, isNext ? ahead[i - 1] : undefined, segmentBytes);
+      if (cause === 'resized') return yield { first: at(nextLsn), last: segment, cause };
+      if (!isNext) yield { first: at(nextLsn), last: at(segment.startLsn - size), cause: 'missing' };
+      if (cause) yield { first: segment, last: segment, cause };
+      const minimalLsn = parseLsn(this.findings.of(segment.name).minimalLsn ?? '0/0');
+      if (minimalLsn >= parseLsn(backup.stopLsn)) {
+        yield { ...segment, standIn: { untilLsn: minimalLsn } };
+        yield { first: segment, last: segment, cause: 'minimal' };
+      } else if (cause !== 'damaged' && cause !== 'offline') yield segment;
+      nextLsn = segment.startLsn + size;
+      // The last WAL of a server that has died can be archived as it is.
+      const { end = 'whole' } = this.findings.of(segment.name).seam ?? {};
+      const wentOn = i + 1 < ahead.length || forkSegmentLsn >= nextLsn;
+      if (end === 'torn' || (end === 'unfinished' && wentOn)) yield { first: segment, last: segment, cause: 'torn' };
+    }
+    if (forkSegmentLsn > nextLsn) yield { first: at(nextLsn), last: at(forkSegmentLsn - size), cause: 'missing' };
+  }
+
+  /** Where the first segment begins that replay needs from the archive once it is past the backup. */
+  #firstLsnAfter(backup: ClusterInfo, lineage: Lineage): bigint {
+    const { role, timeline, walSegmentSize } = backup;
+    const [stopLsn, size] = [parseLsn(backup.stopLsn), BigInt(walSegmentSize)];
+    const startLsn = stopLsn - (stopLsn % size);
+    // A primary closes its last segment when the backup stops, so the backup's own copy is as good as the archive's.
+    const hasOwn = role === 'primary' && startLsn < stopLsn && lineage.timelineOfSegment(startLsn + size) === timeline;
+    return hasOwn && !this.has(segmentName({ timeline, startLsn }, walSegmentSize)) ? startLsn + size : startLsn;
+  }
+
+  /** What keeps replay from entering a segment. */
+  #obstacleAt({ name }: NamedSegment, previous: NamedSegment | undefined, segmentBytes: number): GapCause | null {
+    const { damage, bytes = segmentBytes, seam } = this.findings.of(name);
+    if (!this.has(name)) return 'missing';
+    if (damage) return damage instanceof OfflineError ? 'offline' : 'damaged';
+    if (bytes !== segmentBytes) return 'resized';
+    const before = previous && this.findings.of(previous.name).seam;
+    return before?.end === 'whole' && seam && !joins(before, seam) ? 'diverged' : null;
+  }
+
+  /** The files that hold the beginning of the segment at `lsn`, the one that holds most first. */
+  #standIns(backup: ClusterInfo, lineage: Lineage, lsn: bigint): RouteSegment[] {
+    const reach = ({ name, standIn }: RouteSegment): number =>
+      Number((standIn?.untilLsn ?? 2n * BigInt(backup.walSegmentSize) + lsn) - lsn) -
+      Number(name.endsWith(PARTIAL_SUFFIX));
+    return this.#filesOf(backup.walSegmentSize)
+      .filter(({ startLsn }) => startLsn === lsn)
+      .map((file) => ({ ...file, standIn: { untilLsn: lineage.sharedUntil(this.lineage(file.timeline)) } }))
+      .filter(
+        ({ standIn: { untilLsn } }) => untilLsn === null || (untilLsn > lsn && untilLsn > parseLsn(backup.stopLsn)),
+      )
+      .sort((a, b) => reach(b) - reach(a));
+  }
+
+  /** Segments and `.partial` files. */
+  #filesOf(segmentBytes: number): NamedSegment[] {
+    const known = this.#bySize.get(segmentBytes);
+    if (known) return known;
+    const files = this.files.flatMap(({ name }) => {
+      const segment = parseSegmentName(withoutSuffix(name), segmentBytes);
+      return segment ? [{ ...segment, name }] : [];
+    });
+    this.#bySize.set(segmentBytes, files);
+    return files.sort((a, b) => Number(a.startLsn - b.startLsn));
+  }
+
+  #examineListed(segments: readonly NamedSegment[]): Promise<void> {
+    return this.findings.examine(segments.map(({ name }) => name).filter((name) => this.has(name)));
+  }
+
+  async #readHistory(name: string): Promise<void> {
+    const timeline = Number.parseInt(name, 16);
+    const object = this.findings.archive.objectOf(name);
+    try {
+      const ancestors = parseHistory(name, String(await this.findings.content(name)));
+      this.findings.memoryBudget.take(object, ANCESTOR_BYTES * ancestors.length);
+      this.#lineages.set(timeline, new Lineage(timeline, ancestors));
+    } catch (error) {
+      if (!hasCode(error, 'OBJECT_DAMAGED', 'WAL_INVALID')) throw error;
+      this.#lineages.set(timeline, new Lineage(timeline, []));
+      this.damagedHistories.push(error instanceof DamageError ? error : new DamageError(object, messageOf(error)));
+    }
+  }
+}
+
+/** Clears what a file holds beyond the part that belongs to the route, and returns it. */
+export function cutToRoute(content: Buffer, { startLsn, standIn }: RouteSegment): Buffer {
+  return standIn?.untilLsn ? content.fill(0, Math.min(Number(standIn.untilLsn - startLsn), content.length)) : content;
+}
+
+function withoutSuffix(name: string): string {
+  return name.endsWith(PARTIAL_SUFFIX) ? name.slice(0, -PARTIAL_SUFFIX.length) : name;
+}

@@ -1,5 +1,0 @@
-/**
- * What a terminal would not show as it is: control characters, line separators, bidirectional overrides, and the lone
- * surrogates that stand for the bytes of a file name that is not UTF-8.
- */
-export const UNPRINTABLE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;

@@ -1,0 +1,109 @@
+// The backups and the WAL of several repositories, as if one held them all.
+
+import { WalArchive } from '../archive/archive.js';
+import { type ClusterHistory, describeBackups, type HistoryStore, loadHistory } from '../archive/cluster-history.js';
+import { parseLsn } from '../postgres/wal/lsn.js';
+import { byOrderTaken } from '../repository/backup-order.js';
+import { DamageError } from '../repository/format/damage.js';
+import type { Summary } from '../repository/format/manifest.js';
+import { listMarks } from '../repository/records/marks.js';
+import type { ListedBackup } from '../repository/repository.js';
+import type { Repositories } from './first-answer.js';
+
+/** Things that have the same name in every repository: for each name, the copy that each holder lists. */
+type Copies<Item> = Map<string, Map<number, Item>>;
+
+export class MirroredBackups {
+  /** Oldest first. */
+  readonly all: readonly ListedBackup[];
+  readonly #repositories: Repositories;
+  readonly #copies: Copies<ListedBackup>;
+
+  static async list(repositories: Repositories): Promise<MirroredBackups> {
+    return new MirroredBackups(repositories, byName(await repositories.each((repository) => repository.listBackups())));
+  }
+
+  private constructor(repositories: Repositories, copies: Copies<ListedBackup>) {
+    this.#repositories = repositories;
+    this.#copies = copies;
+    this.all = [...copies.values()].map(([first]) => first?.[1] as ListedBackup).sort(byOrderTaken);
+  }
+
+  holdersOf({ name }: ListedBackup): number[] {
+    return holdersOf(this.#copies, name);
+  }
+
+  /** Null for a plain directory. A backup that is damaged in all its holders goes to `onDamage` and is left out. */
+  async historyOf(
+    source: string,
+    onDamage: (backup: ListedBackup, error: DamageError) => void,
+  ): Promise<ClusterHistory | null> {
+    const repositories = this.#repositories;
+    const readSummary = (backup: ListedBackup): Promise<Summary> =>
+      repositories.failover.first(this.holdersOf(backup), (number) =>
+        repositories.at(number).readSummary(this.#copies.get(backup.name)?.get(number) as ListedBackup),
+      );
+    const ofSource = this.all.filter((backup) => backup.source === source);
+    const described = await describeBackups({ readSummary }, ofSource, onDamage);
+    return loadHistory(described, (version) => this.#openStore(source, version));
+  }
+
+  async #openStore(source: string, version: number): Promise<HistoryStore> {
+    const repositories = this.#repositories;
+    const { failover, answering } = repositories;
+    const archives = repositories.opened.map(({ repository }) => new WalArchive(repository, source, version));
+    const archiveAt = (number: number): WalArchive => archives[number] as WalArchive;
+    const objectOf = (name: string): string => archiveAt(0).objectOf(name);
+    const files = byName(await failover.each(answering, (number) => archiveAt(number).list()));
+    const fromAny = async <Result>(
+      name: string,
+      read: (archive: WalArchive) => Promise<Result | null>,
+    ): Promise<Result | null> => {
+      if (files.has(name)) {
+        return failover.first(holdersOf(files, name), async (number) => {
+          const result = await read(archiveAt(number));
+          if (result === null) throw new DamageError(objectOf(name), 'it is missing');
+          return result;
+        });
+      }
+      // It may have been archived since the listing.
+      const results = await failover.each(answering, (number) => read(archiveAt(number)));
+      return [...results.values()].find((result) => result !== null) ?? null;
+    };
+    let marks = new Map<number, ReadonlySet<string>>();
+    return {
+      archive: {
+        objectOf,
+        read: (name) => fromAny(name, (archive) => archive.read(name)),
+        readInfo: (name) => fromAny(name, (archive) => archive.readInfo(name)),
+      },
+      files: [...files.values()]
+        .map((copies) => [...copies.values()].reduce((first, copy) => (first.fault ? copy : first)))
+        .sort((a, b) => (a.name < b.name ? -1 : 1)),
+      listTrimmed: async () => {
+        marks = await repositories.each((repository) => listMarks(repository, 'trimmed', source));
+        return new Set([...marks.values()].flatMap((subjects) => [...subjects]));
+      },
+      hasWalElsewhere: (backup, timelines) => {
+        const holders = this.holdersOf(backup);
+        if (!holders.every((number) => marks.get(number)?.has(backup.id))) return true;
+        // A repository without this backup may have kept the WAL for an older one.
+        const { segments, gap } = timelines.route(backup.cluster, timelines.lineage(backup.cluster.timeline));
+        const next = segments.find(({ startLsn }) => startLsn >= parseLsn(backup.cluster.stopLsn));
+        return !gap && next !== undefined && holdersOf(files, next.name).some((number) => !holders.includes(number));
+      },
+    };
+  }
+}
+
+function byName<Item extends { readonly name: string }>(listings: ReadonlyMap<number, readonly Item[]>): Copies<Item> {
+  const copies: Copies<Item> = new Map();
+  for (const [number, items] of listings) {
+    for (const item of items) copies.set(item.name, (copies.get(item.name) ?? new Map()).set(number, item));
+  }
+  return copies;
+}
+
+function holdersOf(copies: Copies<unknown>, name: string): number[] {
+  return [...(copies.get(name)?.keys() ?? [])];
+}

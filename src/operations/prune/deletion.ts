@@ -1,0 +1,236 @@
+import { BackupError, hasCode } from '../../common/errors.js';
+import type { Job } from '../../job/job.js';
+import {
+  BACKUPS_PREFIX,
+  jobsPrefix,
+  MARK_KINDS,
+  markPrefix,
+  PACK_KINDS,
+  packPrefix,
+  WAL_PREFIX,
+} from '../../repository/format/layout.js';
+import { type RecordedJob, revokeJobs, STALE_AFTER_MS } from '../../repository/leases/records.js';
+import { listMarks, markObject, setMark } from '../../repository/records/marks.js';
+import type { Repository } from '../../repository/repository.js';
+import type { Garbage, Needs, Sized } from './garbage.js';
+import { type Inventory, takeInventory } from './inventory.js';
+import { PruneLease } from './lease.js';
+
+/** One request to S3. */
+const BATCH_OBJECTS = 1000;
+/** A batch must be over well before other jobs could take this one for stale. */
+const BATCH_TIMEOUT_MS = STALE_AFTER_MS / 2;
+/** Those who write WAL and marks take no lease, so only its age tells that such a file is abandoned. */
+const UNLEASED_WRITE_MS_MAX = 3600_000;
+
+/** A manifest that is to go. */
+export type ExpiredManifest = Sized & { readonly id: string };
+
+type Counted = 'backups' | 'packs' | 'walFiles' | 'leftovers';
+
+/** Deletes from one source. docs/internals/format.md gives the steps, and why their order makes them safe. */
+export class Deletion {
+  readonly counts: Record<Counted, number> = { backups: 0, packs: 0, walFiles: 0, leftovers: 0 };
+  bytesFreed = 0;
+  /** Another job kept it from deleting all that it could. */
+  isPutOff = false;
+  readonly source: string;
+  readonly dryRun: boolean;
+  readonly #job: Job;
+  readonly #repository: Repository;
+  readonly #lease: PruneLease;
+  /** The backups whose needs are known. */
+  #staying = new Set<string>();
+
+  constructor(job: Job, repository: Repository, source: string, dryRun: boolean) {
+    this.#job = job;
+    this.#repository = repository;
+    this.source = source;
+    this.dryRun = dryRun;
+    this.#lease = new PruneLease(job, repository, source);
+  }
+
+  /** Runs `work` under a lease on the source. False if another prune has one. */
+  async underLease(work: () => Promise<void>): Promise<boolean> {
+    try {
+      const hasLease = this.dryRun || (await this.#lease.take());
+      if (hasLease) await work();
+      else this.isPutOff = true;
+      return hasLease;
+    } finally {
+      await this.#lease.release();
+    }
+  }
+
+  /** When the lease began, by the store's clock; null where that is not known. */
+  get startedAt(): Date | null {
+    return this.#lease.startedAt;
+  }
+
+  takeInventory(onDamage?: Parameters<typeof takeInventory>[3]): Promise<Inventory> {
+    return takeInventory(this.#repository, this.source, () => this.#lease.others(), onDamage);
+  }
+
+  /** The other jobs that are at work on the source. */
+  async liveJobs(): Promise<RecordedJob[]> {
+    return (await this.#lease.others()).filter(({ kind, state }) => state === 'live' && kind !== 'prune');
+  }
+
+  /** Tells `pin` that `ids` are about to go. `settle` is then given the pins, and says which of them do go. */
+  async removeBackups(
+    { marks }: Inventory,
+    ids: readonly string[],
+    settle: (pins: ReadonlySet<string>) => readonly ExpiredManifest[],
+  ): Promise<void> {
+    if (ids.length === 0) return;
+    await this.#lease.intending(ids, async () => {
+      const expired = settle(await listMarks(this.#repository, 'pinned', this.source));
+      const mayGoOn = (): Promise<boolean> => this.#lease.others().then(() => true);
+      // One may have been set since the marks were listed, so each is named, and only those that were seen have a size.
+      const committed = expired.map(({ id }) => ({
+        ...markObject('committed', this.source, id),
+        ...(!marks.committed.has(id) && { bytes: 0 }),
+      }));
+      // First, or a prune that is killed would leave what looks like a lost manifest.
+      await this.#delete(null, committed, mayGoOn);
+      await this.#delete('backups', expired, mayGoOn);
+    });
+  }
+
+  /**
+   * Deletes what no backup needs, unless another job is in the way. `needs` is told of every backup that is there by
+   * then, and `garbage` is asked only after that.
+   */
+  async sweep(staying: Iterable<string>, needs: Needs, garbage: () => Garbage): Promise<void> {
+    this.#staying = new Set(staying);
+    const over = await this.#outlive();
+    if (!over) return;
+    if (!this.dryRun) {
+      const listed = await this.#repository.listBackups(this.source);
+      await needs.add(listed);
+      this.#staying = new Set(listed.map(({ id }) => id));
+    }
+    // A manifest that a killed prune deleted must not come back, after a power loss, without its packs.
+    await this.#clearUnfinished(`${BACKUPS_PREFIX}${this.source}/`);
+    if (await this.#collect(garbage())) await this.#clearLeftovers(over);
+  }
+
+  /**
+   * Makes sure that no job is left which may have seen a deleted manifest or a dead job's notes. Returns the jobs that
+   * are over, or null if some other is in the way.
+   */
+  async #outlive(): Promise<RecordedJob[] | null> {
+    const jobs = await this.#lease.others();
+    const over = jobs.filter(({ state }) => state === 'over');
+    if (!this.#isClear(jobs) && !this.dryRun) return null;
+    if (this.dryRun || !over.some(({ hasLease }) => hasLease)) return over;
+    await explainingRefusal(revokeJobs(this.#repository, this.source, over));
+    // One that has come and died since may have carried those notes over into its own.
+    const later = await this.#lease.others();
+    const newcomers = later.filter(({ kind, hasLease }) => hasLease && kind !== 'prune');
+    return this.#isClear(later, newcomers) ? over : null;
+  }
+
+  async #collect({ packs, wal, cutOff, marks }: Garbage): Promise<boolean> {
+    if (!(await this.#delete('packs', packs))) return false;
+    const markAll = async (): Promise<true> => {
+      if (!this.dryRun) for (const id of cutOff) await setMark(this.#repository, 'trimmed', this.source, id);
+      return true;
+    };
+    // Before the WAL goes, so that the gap is never taken for a fault; but in a full store there is space only after.
+    const isMarked = await markAll().catch((error: unknown) =>
+      hasCode(error, 'DISK_FULL') ? false : Promise.reject(error),
+    );
+    const isDone = await this.#delete('walFiles', wal);
+    if (!isMarked) await markAll();
+    return isDone && this.#delete('leftovers', marks);
+  }
+
+  async #clearLeftovers(over: readonly RecordedJob[]): Promise<void> {
+    const { source } = this;
+    const leased = [jobsPrefix(source), ...PACK_KINDS.map((kind) => packPrefix(kind, source))];
+    const unleased = [`${WAL_PREFIX}${source}/`, ...MARK_KINDS.map((kind) => markPrefix(kind, source))];
+    for (const prefix of leased) await this.#clearUnfinished(prefix);
+    for (const prefix of unleased) await this.#clearUnfinished(prefix, UNLEASED_WRITE_MS_MAX);
+    const records = over.flatMap((job) => (this.#lease.mayBePaused(job) ? [] : job.records));
+    await this.#delete('leftovers', records, async () => true, true);
+  }
+
+  async #clearUnfinished(prefix: string, ageMsMin = 0): Promise<void> {
+    const { storage, signal } = this.#repository;
+    const until = new Date((this.#lease.startedAt?.getTime() ?? Date.now()) - ageMsMin);
+    this.#count('leftovers', (await storage.clearUnfinished?.(prefix, { until, dryRun: this.dryRun, signal })) ?? []);
+  }
+
+  /** False if `mayGoOn`, which is asked before each batch, stopped it. */
+  async #delete(
+    what: Counted | null,
+    objects: readonly Sized[],
+    mayGoOn = async (): Promise<boolean> => this.#isClear(await this.#lease.others()),
+    removesFolders = false,
+  ): Promise<boolean> {
+    for (let at = 0; at < objects.length; at += BATCH_OBJECTS) {
+      const batch = objects.slice(at, at + BATCH_OBJECTS);
+      if (!this.dryRun) {
+        if (!(await mayGoOn())) return false;
+        const { storage, signal } = this.#repository;
+        const timer = setTimeout(() => this.#job.fail(tooSlow(storage.url)), BATCH_TIMEOUT_MS);
+        const names = batch.map(({ name }) => name);
+        await explainingRefusal(storage.delete(names, { signal, removesFolders })).finally(() => clearTimeout(timer));
+      }
+      this.#count(what, batch);
+    }
+    return true;
+  }
+
+  #count(what: Counted | null, objects: readonly Sized[]): void {
+    if (what) this.counts[what] += objects.length;
+    for (const { bytes } of objects) this.bytesFreed += bytes;
+  }
+
+  #isClear(jobs: readonly RecordedJob[], more: readonly RecordedJob[] = []): boolean {
+    const [first] = [...this.#lease.obstacles(jobs, this.#staying), ...more];
+    if (!first) return true;
+    const who = `a ${first.kind} may still be at work on ${this.source} (last seen ${first.lastSeenAt.toISOString()})`;
+    this.isPutOff = true;
+    this.#job.warn(`${who}, so unused packs and WAL there ${this.dryRun ? 'would' : 'must'} wait for a later prune`);
+    return false;
+  }
+}
+
+/** What went besides the backups. */
+export interface DeletionTotals {
+  readonly packs: number;
+  readonly walFiles: number;
+  /** Records, marks and unfinished files. */
+  readonly leftovers: number;
+  readonly bytesFreed: number;
+  /** Deleted but not freed: a bucket with versioning keeps them until a lifecycle rule removes old versions. */
+  readonly bytesRetained: number;
+}
+
+export async function totalsOf({ storage, signal }: Repository, all: readonly Deletion[]): Promise<DeletionTotals> {
+  const sum = (what: Counted): number => all.reduce((total, { counts }) => total + counts[what], 0);
+  const bytes = all.reduce((total, { bytesFreed }) => total + bytesFreed, 0);
+  const bytesRetained = bytes > 0 && (await storage.keepsDeleted?.({ signal })) ? bytes : 0;
+  const counts = { packs: sum('packs'), walFiles: sum('walFiles'), leftovers: sum('leftovers') };
+  return { ...counts, bytesFreed: bytes - bytesRetained, bytesRetained };
+}
+
+/** Awaits a deletion. */
+export async function explainingRefusal(deletion: Promise<void>): Promise<void> {
+  try {
+    await deletion;
+  } catch (error) {
+    if (!(error instanceof BackupError) || !hasCode(error, 'STORAGE_DENIED', 'STORAGE_FAILED')) throw error;
+    throw new BackupError(error.code, error.message, {
+      hint: 'use credentials that allow s3:DeleteObject; under Object Lock, keep backups for at least as long as the lock lasts',
+      cause: error,
+    });
+  }
+}
+
+function tooSlow(url: string): BackupError {
+  const message = `${url} took more than ${BATCH_TIMEOUT_MS / 1000} s to delete ${BATCH_OBJECTS} objects or fewer`;
+  return new BackupError('STORAGE_UNAVAILABLE', message, { hint: 'check the store, then run it again' });
+}

@@ -1,0 +1,25 @@
+import { hasCode } from '../common/errors.js';
+import { listNames, realPath } from '../common/live-files.js';
+import { readKernelFile } from '../linux/kernel-file.js';
+
+/** Of every PostgreSQL process that this user can see. Each works in its data directory. */
+export function runningDataDirectories(): string[] {
+  return (listNames('/proc') ?? [])
+    .filter((pid) => /^\d+$/.test(pid) && isServerProcess(Number(pid)))
+    .flatMap((pid) => unlessHidden(() => realPath(`/proc/${pid}/cwd`)) ?? []);
+}
+
+export function isServerProcess(pid: number): boolean {
+  return /^(postgres|postmaster)$/.test(readKernelFile(`/proc/${pid}/comm`));
+}
+
+/** Null for what belongs to another user. */
+export function unlessHidden<T>(look: () => T): T | null {
+  try {
+    return look();
+  } catch (error) {
+    // A process may also end while it is being looked at.
+    if (hasCode(error, 'PERMISSION_DENIED', 'IO_FAILED')) return null;
+    throw error;
+  }
+}

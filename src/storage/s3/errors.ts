@@ -1,0 +1,182 @@
+import { BackupError, type ErrorCode, messageOf } from '../../common/errors.js';
+
+const CREDENTIALS_HINT = 'check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role in use';
+const ADDRESS_HINT = 'check the endpoint and the network, and that the store is running';
+const OUTAGE_HINT = 'check the store and the network, then run it again';
+
+const FULL = /StorageFull|QuotaExceeded|InsufficientCapacity|InsufficientStorage/;
+const EXPIRED = /^(ExpiredToken|ExpiredTokenException|TokenRefreshRequired)$/;
+const BAD_CREDENTIALS = /^(InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken|InvalidTokenId|InvalidSecurity)$/;
+// The SDK corrects its clock from a skew refusal, and a digest that does not match means damage on the way.
+const TRANSIENT =
+  /^(SlowDown|Throttl|RequestTimeout|RequestTimeTooSkewed|InternalError|ServiceUnavailable|OperationAborted|ConditionalRequestConflict|IncompleteBody|BadDigest|XAmzContentChecksumMismatch|IDPCommunicationError)/;
+const BAD_SETTING = /^(InvalidStorageClass|KMS\.|kms:|InvalidEncryption)/;
+const CERTIFICATE = /CERT|UNABLE_TO_VERIFY|UNABLE_TO_GET_ISSUER|INVALID_CA|INVALID_PURPOSE/;
+const NETWORK = /^(E[A-Z]+|EAI_\w+|HPE_\w+|ERR_SSL_\w+|ERR_STREAM_PREMATURE_CLOSE|ERR_SOCKET_\w+)$/;
+
+/** Says why a request failed and what to do next. `STORAGE_UNAVAILABLE` marks what is worth trying again. */
+export function explainS3Error(error: unknown, action: string, history: StoreHistory): BackupError {
+  if (error instanceof BackupError) return error;
+  const failure = s3FailureOf(error);
+  const [code, why, hint] =
+    error instanceof LookupError
+      ? diagnoseLookup(error, history)
+      : (diagnoseConnection(failure, history) ?? diagnoseReply(failure, history));
+  // The refusal of a signature quotes the signed request, session token included.
+  const cause = failure.status === undefined ? error : undefined;
+  return new BackupError(code, `cannot ${action}: ${why}`, { hint, cause });
+}
+
+/** What to throw when credentials could not be had, so that a reply from STS is never taken for the store's. */
+export function asLookupError(error: unknown): unknown {
+  const failure = s3FailureOf(error);
+  return failure.name === 'CredentialsProviderError' || CERTIFICATE.test(failure.code)
+    ? error
+    : new LookupError(failure);
+}
+
+class LookupError extends Error {
+  readonly isPassing: boolean;
+  readonly isDenial: boolean;
+
+  constructor(failure: S3Failure) {
+    const { name, message, code, status } = failure;
+    // The refusal of a signature quotes the signed request.
+    super(status === undefined ? message : BAD_CREDENTIALS.test(name) ? name : `${name}: ${message}`);
+    // The last two are about a token file.
+    this.isPassing = isBusy(failure) || (NETWORK.test(code) && code !== 'ENOENT' && code !== 'EACCES');
+    this.isDenial = status === 403;
+  }
+}
+
+export interface StoreHistory {
+  readonly hasAnswered: boolean;
+  readonly hasSucceeded: boolean;
+}
+
+interface S3Failure {
+  /** S3's error code, or the name of the SDK's error. */
+  readonly name: string;
+  readonly message: string;
+  /** Node's code, when the connection failed. */
+  readonly code: string;
+  readonly status: number | undefined;
+  /** Where the store says that the bucket is. */
+  readonly region: string | undefined;
+}
+
+export function s3FailureOf(error: unknown): S3Failure {
+  const fields: {
+    name?: string;
+    code?: string;
+    Region?: string;
+    errors?: unknown[];
+    $metadata?: { httpStatusCode?: number };
+    $response?: { statusCode?: number; headers?: Record<string, string> };
+  } = Object(error);
+  // When every address of a host fails, Node reports them together and without a message.
+  const message = messageOf(fields.errors?.[0] ?? error);
+  return {
+    name: fields.name ?? '',
+    message: message.split('\n')[0]?.slice(0, 300) ?? '',
+    code: String(fields.code ?? ''),
+    status: fields.$metadata?.httpStatusCode ?? fields.$response?.statusCode,
+    region: fields.$response?.headers?.['x-amz-bucket-region'] ?? fields.Region,
+  };
+}
+
+/** True when the store may have refused a header or an operation that it does not know. */
+export function isUnsupported(error: unknown): boolean {
+  const { status, name } = s3FailureOf(error);
+  const hasOtherCause = [FULL, EXPIRED, BAD_CREDENTIALS, BAD_SETTING, TRANSIENT].some((names) => names.test(name));
+  return (status === 400 || status === 405 || status === 501) && !hasOtherCause;
+}
+
+/** True when the store will not take these keys, though it may take newer ones from the same place. */
+export function isAboutKeys(error: unknown): boolean {
+  const { name } = s3FailureOf(error);
+  return EXPIRED.test(name) || BAD_CREDENTIALS.test(name);
+}
+
+/** True when good credentials may not do this, or a lock on the object forbids it. */
+export function isDenial(error: unknown): boolean {
+  const { status, name } = s3FailureOf(error);
+  const hasOtherCause = [FULL, EXPIRED, BAD_CREDENTIALS, TRANSIENT].some((names) => names.test(name));
+  return (status === 403 && !hasOtherCause) || name === 'ObjectLockedByBucketPolicy';
+}
+
+type Diagnosis = readonly [code: ErrorCode, why: string, hint: string];
+
+function diagnoseConnection({ name, code, message }: S3Failure, history: StoreHistory): Diagnosis | undefined {
+  if (name === 'CredentialsProviderError') {
+    const hint = 'set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a profile with ?profile=NAME';
+    return [credentialsCode(history), `no credentials were found (${message})`, hint];
+  }
+  if (code === 'ERR_TLS_CERT_ALTNAME_INVALID') {
+    const why = `its certificate is for another host (${message})`;
+    return ['STORAGE_CERTIFICATE', why, 'use the name in the certificate'];
+  }
+  if (CERTIFICATE.test(code) && !code.startsWith('ERR_SSL_')) {
+    const hint = /EXPIRED|NOT_YET/.test(code)
+      ? "renew the certificate, or correct this host's clock"
+      : 'name the authority that signed it with ?ca-file=PATH or AWS_CA_BUNDLE';
+    return ['STORAGE_CERTIFICATE', `its certificate is not trusted (${message})`, hint];
+  }
+  if (!NETWORK.test(code)) return undefined;
+  if (history.hasAnswered) return ['STORAGE_UNAVAILABLE', `the connection failed (${message})`, OUTAGE_HINT];
+  if (/wrong version number|packet length too long/.test(message)) {
+    return ['STORAGE_FAILED', 'the endpoint does not speak TLS', 'check its port, or write it with http://'];
+  }
+  const why = code === 'ENOTFOUND' ? 'its host name is unknown' : 'the store does not answer';
+  return ['STORAGE_UNAVAILABLE', `${why} (${message})`, ADDRESS_HINT];
+}
+
+function diagnoseLookup({ message, isPassing, isDenial }: LookupError, history: StoreHistory): Diagnosis {
+  if (isPassing) {
+    const hint = 'check STS, the identity provider and the network, then run it again';
+    return ['STORAGE_UNAVAILABLE', `the source of credentials is busy or failing (${message})`, hint];
+  }
+  const hint = 'check the profile or role in use, its trust policy, and its token or source keys';
+  return [isDenial ? 'STORAGE_DENIED' : credentialsCode(history), `no credentials were issued (${message})`, hint];
+}
+
+function isBusy({ name, status = 0 }: S3Failure): boolean {
+  return TRANSIENT.test(name) || status === 408 || status === 429 || (status >= 500 && status !== 501);
+}
+
+function diagnoseReply(failure: S3Failure, history: StoreHistory): Diagnosis {
+  const { name, message, status } = failure;
+  const isS3Error = !/^(Unknown|Error|TypeError|SyntaxError|\d+)?$/.test(name);
+  const said = isS3Error ? `${name}: ${message}` : status === undefined ? message : `HTTP status ${status}`;
+  if (name === 'NoSuchBucket') {
+    return ['STORAGE_NOT_FOUND', 'the bucket does not exist', 'check its name and the endpoint, or create the bucket'];
+  }
+  if (FULL.test(name) || status === 507) {
+    return ['DISK_FULL', `the store is full (${said})`, 'free some space there, or raise the quota of the bucket'];
+  }
+  if (EXPIRED.test(name)) return [credentialsCode(history), `the credentials have expired (${name})`, 'renew them'];
+  if (BAD_CREDENTIALS.test(name)) return ['STORAGE_DENIED', `the credentials were refused (${name})`, CREDENTIALS_HINT];
+  if (isBusy(failure)) {
+    const hint = name === 'RequestTimeTooSkewed' ? "correct this host's clock" : OUTAGE_HINT;
+    return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, hint];
+  }
+  // A gateway may end a reply as if it were whole when its own connection breaks. A wrong endpoint never worked at all.
+  if (history.hasSucceeded && status === 200 && message.includes('XML parse error')) {
+    return ['STORAGE_UNAVAILABLE', `the reply is cut short (${said})`, OUTAGE_HINT];
+  }
+  if (BAD_SETTING.test(name) || (status !== 403 && /\bKMS\b|server.side.encryption/i.test(message))) {
+    const hint = 'check storage-class, sse and sse-kms-key-id in the URL against what the store offers';
+    return ['STORAGE_FAILED', `the store refuses the storage class or the encryption (${said})`, hint];
+  }
+  if (status === 401 || status === 403 || name === 'AccessDenied') {
+    const hint = `allow s3:ListBucket, s3:GetObject, s3:PutObject and, to delete, s3:DeleteObject; ${CREDENTIALS_HINT}`;
+    return ['STORAGE_DENIED', `access was denied (${said})`, hint];
+  }
+  const hint = 'check the region, and that the endpoint is an S3 API with the right one of http:// and https://';
+  return ['STORAGE_FAILED', `the request failed (${said})`, hint];
+}
+
+/** Credentials that worked just now are being renewed; those that never did are wrong. */
+function credentialsCode(history: StoreHistory): ErrorCode {
+  return history.hasSucceeded ? 'STORAGE_UNAVAILABLE' : 'STORAGE_DENIED';
+}
