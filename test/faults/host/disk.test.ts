@@ -95,3 +95,17 @@ describe.each(SEEDS)('seed %i', (seed) => {
     tally('disk faults', counts);
   });
 });
+
+test('a restore whose disk fails once its marker is gone is whole, and does not ask to be resumed', async () => {
+  const run = async (fault = {}) => {
+    const trial = await commands.restore();
+    const env = { LD_PRELOAD: shim, DIRECT_BACKUP_READERS: '1', FAULT_UNDER: trial.to, ...fault };
+    return { trial, outcome: await runTrial(trial, (FAULT_LOG) => ({ ...env, FAULT_LOG })) };
+  };
+  const { lines } = (await run()).outcome;
+  const unmarked = lines.findLastIndex((line) => line.startsWith('remove '));
+  const FAULT_AT = lines.slice(0, unmarked).filter((line) => line.startsWith('sync ')).length + 1;
+  const { trial, outcome } = await run({ FAULT_CALL: 'sync', FAULT_AT, FAULT_ERRNO: constants.errno.EIO });
+  expect(outcome).toMatchObject({ status: 1, stderr: expect.stringContaining('nothing to resume') });
+  await trial.expectSoundAfter(outcome);
+});

@@ -81,7 +81,11 @@ export class DestinationLock {
   async release(commit: () => Promise<void>): Promise<void> {
     for (const held of this.#held.splice(1)) await remove(held);
     await commit();
-    for (const held of this.#held.splice(0)) await remove(held);
+    for (const held of this.#held.splice(0)) {
+      await unmark(held);
+      this.#job.aftermath = `every file was restored into ${held.directory}, so there is nothing to resume`;
+      await syncDirectory(held.directory);
+    }
   }
 
   async #mark(directory: string, entry: LockEntry, mayResume: boolean): Promise<void> {
@@ -119,10 +123,14 @@ async function giveUp({ file, entry }: Held): Promise<void> {
   await file.appendFile(lineOf({ ...entry, hasEnded: true })).finally(() => file.close());
 }
 
-async function remove({ directory, file }: Held): Promise<void> {
+async function remove(held: Held): Promise<void> {
+  await unmark(held);
+  await syncDirectory(held.directory);
+}
+
+async function unmark({ directory, file }: Held): Promise<void> {
   await file.close();
   await rm(markerIn(directory), { force: true });
-  await syncDirectory(directory);
 }
 
 // The line before it may have been cut short.

@@ -126,8 +126,8 @@ export class TreeBuilder {
     await settleAll(1, below.filter((item) => !mayEnter(item)).reverse());
     for (const directory of [this.#destination.dir, ...this.#parents]) await syncDirectory(directory);
     signal.throwIfAborted();
-    await commit();
-    if (top) await settle(top);
+    // Even if it fails: its marker may be gone by then, and without one no restore can resume.
+    await commit().finally(() => top && settle(top));
   }
 
   #addDirectory(path: string, location: string, attributes: Attributes): void {
