@@ -68,7 +68,8 @@ testKills(
       count('backups restored', await site.expectListedRestore(place, { starts: starts(), state }));
       await site.expectWalFetchable(place);
       await runAgain(command);
-      expect(await namesIn(place.repo)).toEqual(pruned);
+      // The check above may have recorded a verify.
+      expect((await namesIn(place.repo)).filter((name) => !name.startsWith('verifications/'))).toEqual(pruned);
       await expectNoLeftovers(place);
     }
   },

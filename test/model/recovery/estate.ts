@@ -21,6 +21,8 @@ export class Estate {
   /** The live server's last moment. */
   head: Moment | null = null;
   timeline = 1;
+  /** Tablespaces that came back from a snapshot. Their links are copies, so a delta restore may ask whose they are. */
+  copiedTablespaces: string[] = [];
   readonly journal: string[] = [];
   readonly counts: Record<string, number> = {};
   #numbers = 0;

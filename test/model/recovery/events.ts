@@ -82,7 +82,7 @@ export async function rollBackSnapshot(estate: Estate): Promise<void> {
     execFileSync('cp', ['-a', `${snapshot}/${number}`, dir]);
   }
   await server.start();
-  estate.head = head;
+  Object.assign(estate, { head, copiedTablespaces: dirs.slice(1) });
   await expectHoldings(server, head.holdings, 'the rows of the snapshot');
   const taken = archivedFiles(repo);
   await setArchiveCommand(server, `${walPush(repo)} || true`);

@@ -47,7 +47,7 @@ export async function rewind(estate: Estate, request: Request): Promise<void> {
 
   const history = `${timeline.toString(16).toUpperCase().padStart(8, '0')}.history`;
   past.addTimeline(timeline, moment, readFileSync(join(server.dir, 'pg_wal', history), 'utf8'));
-  Object.assign(estate, { server, timeline, head: moment });
+  Object.assign(estate, { server, timeline, head: moment, copiedTablespaces: [] });
   estate.count('rewinds', `to timeline ${timeline}`);
   await estate.write();
 }
@@ -98,6 +98,13 @@ async function restoreOrExplain(
   if (!request.backup && ['TARGET_UNREACHABLE', 'WAL_GAP', 'OBJECT_DAMAGED'].includes(code)) {
     estate.count('refusals for want of WAL', message);
     return null;
+  }
+
+  const [, oid, copied] = /name it with --tablespace-map '?(\d+)=([^\s';]+)/.exec(hint) ?? [];
+  if (options.delta && estate.copiedTablespaces.includes(copied) && !options.tablespaceMap?.[oid]) {
+    estate.count('copied tablespaces vouched for');
+    const tablespaceMap = { ...options.tablespaceMap, [oid]: copied };
+    return restoreOrExplain(estate, request, { ...options, tablespaceMap });
   }
 
   const [, taken] = /--tablespace-map (\S+)=NEW/.exec(hint) ?? [];
