@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstddef>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -22,6 +23,12 @@
 namespace {
 
 constexpr int kRwfDontCache = 0x80;  // Linux 6.14; older headers lack it and older kernels answer EOPNOTSUPP.
+// Linux 6.1. The packages are built with older headers, which lack the flag and its two fields.
+constexpr unsigned kStatxDioAlign = 0x2000;
+constexpr size_t kStatxDioAlignAt = 0x98;
+#ifdef STATX_DIOALIGN
+static_assert(kStatxDioAlign == STATX_DIOALIGN && kStatxDioAlignAt == offsetof(struct statx, stx_dio_mem_align));
+#endif
 constexpr size_t kBounceBytes = 4 << 20;
 constexpr off_t kResidencyWindowBytes = 1 << 30;
 
@@ -39,14 +46,12 @@ bool IsDirect(IoMode mode) { return mode == IoMode::kDirect || mode == IoMode::k
 int FlagsOf(IoMode mode) { return mode == IoMode::kUncached ? kRwfDontCache : 0; }
 
 // ext4 accepts O_DIRECT on files that it then reads through the cache (data=journal, verity). Only statx tells.
-unsigned DirectAlignment([[maybe_unused]] int fd) {
-#ifdef STATX_DIOALIGN
+unsigned DirectAlignment(int fd) {
   struct statx facts;
-  if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 && (facts.stx_mask & STATX_DIOALIGN)) {
-    return std::max(facts.stx_dio_mem_align, facts.stx_dio_offset_align);
-  }
-#endif
-  return 1;
+  if (statx(fd, "", AT_EMPTY_PATH, kStatxDioAlign, &facts) != 0 || !(facts.stx_mask & kStatxDioAlign)) return 1;
+  uint32_t memory_and_offset[2];
+  memcpy(memory_and_offset, reinterpret_cast<const char*>(&facts) + kStatxDioAlignAt, sizeof memory_and_offset);
+  return std::max(memory_and_offset[0], memory_and_offset[1]);
 }
 
 // mincore rather than cachestat, which is newer and on overlayfs looks at the wrong inode.

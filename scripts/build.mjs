@@ -1,7 +1,7 @@
 // Plain JavaScript with no dependencies: it runs before anything is installed. scripts/build is its entry point.
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
@@ -20,9 +20,12 @@ whenChanged(['native', 'binding.gyp', 'package-lock.json'], 'build/Release', () 
 );
 whenChanged([...TYPESCRIPT_INPUTS, 'scripts/build.mjs', 'scripts/bundle.mjs'], 'dist', () => {
   compileTypeScript('src', '.');
+  removeOrphans();
   run('Bundling', process.execPath, ['scripts/bundle.mjs']);
   run('Precompiling the command', process.execPath, ['dist/bundle/precompile.js']);
 });
+placeAddon('build/Release/direct_backup.node', 'direct_backup');
+placeAddon('node_modules/zstd-napi/build/Release/binding.node', 'zstd');
 for (const project of process.argv.slice(2)) {
   const inputs = [...TYPESCRIPT_INPUTS, project, 'scripts', 'test/support/servers'];
   whenChanged(inputs, `build/${project}`, () => compileTypeScript(project, project));
@@ -53,6 +56,22 @@ function whenChanged(inputs, outputDir, build) {
 function filesUnder(path) {
   if (!statSync(path).isDirectory()) return [path];
   return readdirSync(path).flatMap((name) => (name.startsWith('.') ? [] : filesUnder(join(path, name))));
+}
+
+/** tsc leaves the output of a source file that is gone, and the packages would carry it. */
+function removeOrphans() {
+  for (const file of filesUnder('dist')) {
+    const [, stem] = /^dist\/(?!bundle\/)(.*?)\.(?:js|d\.ts)$/.exec(file) ?? [];
+    if (stem && !existsSync(`src/${stem}.ts`)) rmSync(file);
+  }
+}
+
+/** By renaming, since a process that has the old one loaded would crash if it changed. */
+function placeAddon(built, name) {
+  const placed = `dist/addons/${process.arch}/${name}.node`;
+  if (existsSync(placed) && readFileSync(placed).equals(readFileSync(built))) return;
+  cpSync(built, `${placed}.draft`);
+  renameSync(`${placed}.draft`, placed);
 }
 
 function compileTypeScript(name, project) {

@@ -12,7 +12,7 @@ await runScript(() => {
   ensurePostgres();
   ensureMinio();
   const hasRuntime = existsSync(runtimeProgram('etcd'));
-  if (!hasRuntime && !installFromConda(PATRONI_RUNTIME, 'etcd', 'python=3.12', 'pip', 'psycopg2')) {
+  if (!hasRuntime && !installFromConda(PATRONI_RUNTIME, ['etcd', 'python=3.12', 'pip', 'psycopg2'])) {
     throw new Error('etcd and Python are missing: put micromamba on PATH, which installs them from conda-forge');
   }
   for (const version of PATRONI_VERSIONS) ensurePatroni(version);

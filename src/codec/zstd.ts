@@ -1,5 +1,5 @@
 import type * as Binding from 'zstd-napi/binding.js';
-import { loadCompiled } from '../common/addon.js';
+import { loadAddon } from '../common/addon.js';
 import { usageError } from '../common/errors.js';
 
 /** ZSTD_c_literalCompressionMode and ZSTD_ps_enable, which the binding passes on but has no names for. */
@@ -16,7 +16,7 @@ let decompressor: Binding.DCtx | undefined;
 
 // The low-level binding works in the caller's buffers, and so copies nothing.
 function binding(): typeof Binding {
-  loaded ??= loadCompiled('zstd-napi/binding', 'zstd', 'zstd-napi') as typeof Binding;
+  loaded ??= loadAddon('zstd') as typeof Binding;
   return loaded;
 }
 

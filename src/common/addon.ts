@@ -6,18 +6,20 @@ let loaded: unknown;
 
 /** The C++ addon, loaded on first use. Each caller declares the calls it needs as `Calls`. */
 export function addon<Calls>(): Calls {
-  loaded ??= loadCompiled(packagePath('build/Release/direct_backup.node'), 'the addon', 'direct-backup');
+  loaded ??= loadAddon('direct_backup');
   return loaded as Calls;
 }
 
-/** Loads what the install script of `packageName` compiles, or says how to get it compiled. */
-export function loadCompiled(specifier: string, title: string, packageName: string): unknown {
+/** Ours, or zstd-napi's. */
+export function loadAddon(name: 'direct_backup' | 'zstd'): unknown {
   try {
-    return createRequire(import.meta.url)(specifier);
+    return createRequire(import.meta.url)(packagePath(`dist/addons/${process.arch}/${name}.node`));
   } catch (cause) {
     const why = messageOf(cause).split('\n')[0];
-    throw new BackupError('ADDON_UNAVAILABLE', `cannot load ${title} on ${process.platform}-${process.arch}: ${why}`, {
-      hint: `it needs Linux; install g++, make and python3, then run \`npm rebuild ${packageName}\` with install scripts allowed`,
+    throw new BackupError('ADDON_UNAVAILABLE', `cannot load ${name} on ${process.platform}-${process.arch}: ${why}`, {
+      hint:
+        'the packages are for Linux with glibc 2.28 or later, on x64 and arm64; on any other Linux, install g++, make ' +
+        'and python3, and run `npm run build && npm link` in a clone',
       cause,
     });
   }

@@ -117,6 +117,10 @@ export function toBackupError(error: unknown, signal?: AbortSignal): BackupError
   if (error instanceof Error && 'syscall' in error) {
     return fileError(error, `${String(error.syscall)} ${'path' in error ? String(error.path) : 'a file'}`);
   }
+  if (hasCode(error, 'MODULE_NOT_FOUND')) {
+    const hint = 'if direct-backup was upgraded meanwhile, run the command again; otherwise install it again';
+    return new BackupError('INTERNAL', `a part of direct-backup is gone: ${messageOf(error).split('\n')[0]}`, { hint });
+  }
   return new BackupError('INTERNAL', messageOf(error), { hint: 'this is a bug; please report it', cause: error });
 }
 

@@ -1,5 +1,5 @@
 import { type TransferListItem, Worker } from 'node:worker_threads';
-import { BackupError, messageOf } from '../common/errors.js';
+import { BackupError, hasCode, messageOf, toBackupError } from '../common/errors.js';
 import { packagePath } from '../common/package-root.js';
 import type { Job } from '../job/job.js';
 
@@ -18,7 +18,8 @@ export function startThread(job: Job, name: string, workerData: unknown, transfe
   });
   const died = (cause: unknown): void => {
     const hint = 'check for lack of memory, then run the command again';
-    job.fail(new BackupError('INTERNAL', `a ${name} thread died: ${messageOf(cause)}`, { hint, cause }));
+    if (hasCode(cause, 'MODULE_NOT_FOUND')) job.fail(toBackupError(cause));
+    else job.fail(new BackupError('INTERNAL', `a ${name} thread died: ${messageOf(cause)}`, { hint, cause }));
   };
   const exited = (code: number): void => died(`exit code ${code}`);
   worker.on('error', died).on('exit', exited);

@@ -8,8 +8,13 @@ import { runJson } from './scenario.js';
 
 test('--version prints the version of the package, as JSON too', async () => {
   const { version } = JSON.parse(await readFile(new URL('../../package.json', import.meta.url), 'utf8'));
-  expect(await runCli(['--version'])).toMatchObject({ status: 0, stdout: `${version}\n`, stderr: '' });
-  expect(await runJson(['--version'])).toEqual({ version });
+  const [node, arch] = [process.versions.node, process.arch];
+  expect(await runCli(['--version'])).toMatchObject({
+    status: 0,
+    stdout: `${version} (Node.js ${node}, ${arch})\n`,
+    stderr: '',
+  });
+  expect(await runJson(['--version'])).toEqual({ version, node, arch });
 });
 
 test.each(COMMANDS)('the help of $name has its options, and examples that parse', async (command) => {

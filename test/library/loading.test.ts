@@ -26,7 +26,7 @@ async function loadedBy(body: string) {
     };`;
   await withLibrary(preload, body);
   const files = readFileSync(log, 'utf8');
-  return ['/@aws-sdk/', '/node_modules/pg/', '/direct_backup.node', '/zstd-napi/'].filter((part) =>
+  return ['/@aws-sdk/', '/node_modules/pg/', '/direct_backup.node', '/zstd.node'].filter((part) =>
     files.includes(part),
   );
 }
@@ -43,31 +43,31 @@ test('a push of a plain directory to a directory loads only the addons', async (
   const options = { dir: await treeOf({ file: 'text'.repeat(9999) }), repos: [await tempDir()], pace: 'off' };
   expect(await loadedBy(`await library.push(${JSON.stringify(options)})`)).toEqual([
     '/direct_backup.node',
-    '/zstd-napi/',
+    '/zstd.node',
   ]);
 });
 
-test.each([
-  ['direct-backup', 'direct_backup.node'],
-  ['zstd-napi', 'binding.node'],
-])('when the addon of %s does not load, the error says what to install and blames no backup', async (name, file) => {
-  const [dir, repo] = [await treeOf({ file: 'text'.repeat(9999) }), await tempDir()];
-  const push = `library.push(${JSON.stringify({ dir, repos: [repo], pace: 'off', full: true })})`;
-  const verify = `library.verify(${JSON.stringify({ repo, pace: 'off' })})`;
-  await withLibrary('', `await ${push}`);
-  const preload = `
+test.each(['direct_backup.node', 'zstd.node'])(
+  'when %s does not load, the error says how to build it and blames no backup',
+  async (file) => {
+    const [dir, repo] = [await treeOf({ file: 'text'.repeat(9999) }), await tempDir()];
+    const push = `library.push(${JSON.stringify({ dir, repos: [repo], pace: 'off', full: true })})`;
+    const verify = `library.verify(${JSON.stringify({ repo, pace: 'off' })})`;
+    await withLibrary('', `await ${push}`);
+    const preload = `
     const { dlopen } = process;
     process.dlopen = (module, path, ...rest) => {
       if (path.endsWith('/${file}')) throw new Error('invalid ELF header');
       return dlopen(module, path, ...rest);
     };`;
 
-  const failures = await withLibrary(
-    preload,
-    `const failure = ({ code, hint }) => ({ code, hint });
+    const failures = await withLibrary(
+      preload,
+      `const failure = ({ code, hint }) => ({ code, hint });
      console.log(JSON.stringify([await ${push}.catch(failure), await ${verify}.catch(failure)]))`,
-  );
+    );
 
-  const hint = expect.stringContaining(`install g++, make and python3, then run \`npm rebuild ${name}\``);
-  expect(JSON.parse(failures)).toEqual(Array(2).fill({ code: 'ADDON_UNAVAILABLE', hint }));
-});
+    const hint = expect.stringContaining('npm run build && npm link');
+    expect(JSON.parse(failures)).toEqual(Array(2).fill({ code: 'ADDON_UNAVAILABLE', hint }));
+  },
+);

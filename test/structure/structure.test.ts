@@ -34,10 +34,9 @@ describe('in this tree', () => {
   test('every dependency is imported, but for those that build and check the code', () => {
     const { dependencies, devDependencies } = JSON.parse(readPage('package.json'));
     const product = modules.filter(({ path }) => path.startsWith('src/'));
-    const forTheAddon = ['node-addon-api', 'node-gyp', 'xxhash-addon'];
-    const tools = ['@biomejs/biome', '@types/node', 'esbuild', 'typescript'];
+    const tools = ['@biomejs/biome', '@types/node', '@types/pg', 'esbuild', 'node-addon-api', 'node-gyp', 'typescript'];
 
-    expect(unimportedPackages(product, Object.keys(dependencies))).toEqual(['@types/pg', ...forTheAddon]);
+    expect(unimportedPackages(product, Object.keys(dependencies))).toEqual([]);
     expect(tools).toEqual(expect.arrayContaining(unimportedPackages(modules, Object.keys(devDependencies))));
   });
 });

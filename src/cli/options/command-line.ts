@@ -27,6 +27,7 @@ export function parseCommandLine(
   context: ProcessContext = {},
 ): Request {
   const { version } = createRequire(import.meta.url)(packagePath('package.json')) as { version: string };
+  const [node, arch] = [process.versions.node, process.arch];
   let printed = '';
   let request: Request | undefined;
   let commandName: string | undefined;
@@ -36,7 +37,7 @@ export function parseCommandLine(
     .exitOverride()
     .configureOutput({ writeOut: (text) => (printed += text), writeErr: () => {} })
     .configureHelp({ showGlobalOptions: true, formatItem })
-    .version(version, '-V, --version', 'print the version')
+    .version(`${version} (Node.js ${node}, ${arch})`, '-V, --version', 'print the version')
     .helpOption('-h, --help', 'print help')
     .helpCommand('help [command]', 'print help for a command')
     .addHelpText('after', programEpilogue)
@@ -61,7 +62,7 @@ export function parseCommandLine(
     if (!(error instanceof CommanderError)) throw error;
     if (error.exitCode !== 0) throw explain(error, args, commandName);
     refuseHelpForServer(args);
-    const result = error.code === 'commander.version' ? { version } : { help: printed };
+    const result = error.code === 'commander.version' ? { version, node, arch } : { help: printed };
     request = async () => ({ result, lines: printed.trimEnd().split('\n'), verbatim: true });
   }
   if (!request) throw missingCommand();

@@ -1,3 +1,4 @@
+import { realpathSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { packagePath } from '../../../common/package-root.js';
 import { shellWord } from '../../../common/text.js';
@@ -31,8 +32,9 @@ function storeAssignments(opened: readonly OpenedRepository[]): string[] {
   return storeSettings(() => {}).map(([name, value]) => `${name}=${shellWord(value)}`);
 }
 
+/** In a self-contained installation `bin` is a link, from a folder that an upgrade removes to one that it keeps. */
 export function launcherPath(): string {
-  return packagePath('bin/direct-backup');
+  return realpathSync(packagePath('bin/direct-backup'));
 }
 
 /** To env, a path with = in it is one more variable. */
