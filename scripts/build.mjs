@@ -10,7 +10,9 @@ const TYPESCRIPT_INPUTS = ['src', 'tsconfig.json', 'package-lock.json'];
 
 if (!dependenciesAreInstalled()) {
   // No install scripts: zstd-napi's would download a binary, and `prepare` would wait for this build's lock.
-  run('Installing dependencies', 'npm', ['ci', '--include=dev', '--ignore-scripts', '--loglevel=error']);
+  // A global install from a git URL passes its own settings down, and they are not meant for this one.
+  const here = ['--global=false', '--location=project', '--prefix=.'];
+  run('Installing dependencies', 'npm', ['ci', ...here, '--include=dev', '--ignore-scripts', '--loglevel=error']);
 }
 if (!existsSync('node_modules/zstd-napi/build/Release/binding.node')) {
   compileAddon('Compiling zstd (about a minute, once)', 'node_modules/zstd-napi');
