@@ -8,6 +8,11 @@ import { dirname, join, resolve } from 'node:path';
 const OUTPUT_LIMIT_BYTES = 64 * 2 ** 20;
 const TYPESCRIPT_INPUTS = ['src', 'tsconfig.json', 'package-lock.json'];
 
+// Up to npm 11, such an install ends well and leaves only a link to this clone, which npm then deletes.
+const { _PACOTE_NO_PREPARE_: isFromGit, npm_config_global: global, npm_config_install_links: copies } = process.env;
+if (isFromGit && global === 'true' && copies !== 'true') {
+  fail('This npm needs an option for a git URL: npm install --global --install-links URL');
+}
 if (!dependenciesAreInstalled()) {
   // No install scripts: zstd-napi's would download a binary, and `prepare` would wait for this build's lock.
   // A global install from a git URL passes its own settings down, and they are not meant for this one.
