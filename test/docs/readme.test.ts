@@ -7,6 +7,7 @@ import { commandsOf, readPage } from './markdown.js';
 
 /** They would rebuild or reinstall the code under test. */
 const NOT_RUN = [
+  'npm run dist',
   'npm run build && npm link',
   'npm start -- push /pg/data',
   'npm run demo',
@@ -19,9 +20,9 @@ const SETUP = 'sudo -E direct-backup setup /pg/data --repo s3://backups/main --k
 const commands = commandsOf(readPage('README.md'));
 
 test('the commands that cannot be run here are the listed ones, and name scripts that exist', () => {
+  const { scripts, version } = JSON.parse(readPage('package.json'));
   const notRun = commands.filter(({ output }) => output === undefined).map(({ text }) => text.replace(/ +#.*/, ''));
-  expect(notRun).toEqual([...NOT_RUN, SETUP]);
-  const { scripts } = JSON.parse(readPage('package.json'));
+  expect(notRun).toEqual([`sudo apt install ./direct-backup_${version}-1_amd64.deb`, ...NOT_RUN, SETUP]);
   for (const text of NOT_RUN) expect(scripts).toHaveProperty(/^npm (?:run )?([\w:]+)/.exec(text)[1]);
 });
 

@@ -25,7 +25,7 @@ describe('in this tree', () => {
     const texts = [...Object.values(tree), ...LAUNCHERS.map(readPage)].join('\n').replace(/from '[^']+'/g, '');
     const named = new Set(texts.match(/(?<![\w.-])[\w.-]+(?=\.(?:ts|m?js)\b)/g));
     const isRun = (path) =>
-      /\.(test|fuzz|patroni|config)\.ts$/.test(path) || named.has(basename(path).replace(/\.\w+$/, ''));
+      /\.(test|fuzz|patroni|package|config)\.ts$/.test(path) || named.has(basename(path).replace(/\.\w+$/, ''));
     const others = Object.keys(tree).filter((path) => !path.startsWith('src/') && isRun(path));
 
     expect(unusedFiles(modules, ['src/index.ts', ...programs, ...others])).toEqual([]);
