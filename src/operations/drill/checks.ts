@@ -7,6 +7,7 @@ import { decodePath, encodePath, isWithin } from '../../common/paths.js';
 import type { Job } from '../../job/job.js';
 import { loadDriver } from '../../postgres/client/session.js';
 import { AUTO_FILE } from '../../postgres/config/seal.js';
+import { likelySuperusers } from '../../postgres/role-catalog.js';
 import { factsOf } from '../../postgres/versions.js';
 import { ServerFailure } from '../../server/failure.js';
 import { type Isolation, PORT } from '../../server/isolation.js';
@@ -36,6 +37,7 @@ const SESSION_OPTIONS =
 const AMCHECK_OPTIONS = `${SESSION_OPTIONS} -c session_replication_role=replica`;
 /** The driver speaks only UTF-8, so it cannot spell some databases' names, or be understood in them. */
 const NOT_IN_UTF8 = ['3D000', '0A000'];
+const NO_ACCOUNT = /could not look up effective user ID/;
 
 /** The recovered cluster of a drill, running on a private socket. */
 export interface DrillServer {
@@ -56,10 +58,32 @@ export async function openForChecks(job: Job, context: DrillContext, isolation: 
   await server.start('the recovered cluster does not start');
   await server.stop();
   const role = `direct_backup_drill_${randomBytes(4).toString('hex')}`;
-  const sql = `CREATE ROLE ${role} SUPERUSER LOGIN\nALTER DATABASE template1 ALLOW_CONNECTIONS true\n`;
-  await server.runAlone('the recovered cluster cannot be opened', sql);
+  const sql = `CREATE ROLE ${role} SUPERUSER LOGIN;\nALTER DATABASE template1 ALLOW_CONNECTIONS true;\n`;
+  const isDone = await server.runAlone('the recovered cluster cannot be opened', sql).then(
+    () => true,
+    (error: unknown) => (error instanceof ServerFailure && NO_ACCOUNT.test(error.said) ? false : Promise.reject(error)),
+  );
   await server.start('the recovered cluster does not start');
+  if (!isDone) await runAsSuperuser(context, sql);
   return { context, role };
+}
+
+/** Single-user mode refuses a user id that has no account, as is usual in a container. */
+async function runAsSuperuser(context: DrillContext, sql: string): Promise<void> {
+  let why = 'it has none that may log in';
+  for (const role of await likelySuperusers(context.workspace.dataDir).catch(() => [])) {
+    for (const database of ['template1', 'postgres']) {
+      try {
+        return void (await ask({ context, role }, database, sql));
+      } catch (error) {
+        why = messageOf(error);
+      }
+    }
+  }
+  throw unavailable(
+    `this user has no account, which single-user mode needs, and no superuser of the cluster could be used (${why})`,
+    'run the drill as a user that /etc/passwd lists',
+  );
 }
 
 /** Removes the symbolic links through which the server could write outside `root`. */
