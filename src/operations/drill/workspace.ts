@@ -8,6 +8,7 @@ import { isProcessGone, ownProcessMark } from '../../linux/process-mark.js';
 import { PORT } from '../../server/isolation.js';
 import type { Account } from '../../server/programs.js';
 import { unavailable } from './failure.js';
+import { hasLeft, showPresence } from './presence.js';
 
 const SOCKET_PATH_BYTES_MAX = 107;
 const SHORT_PARENT = '/tmp';
@@ -54,6 +55,8 @@ export class Workspace {
         throw unavailable(fileError(error, `make ${root}`).message, 'choose another place with --scratch');
       });
       this.#job.defer(() => rm(root, REMOVAL));
+      const presence = await showPresence(root);
+      this.#job.defer(() => presence.close());
       if (owner) await chmod(root, 0o711);
     }
     for (const dir of [this.dataDir, this.socketDir, ...others]) {
@@ -70,7 +73,7 @@ async function sweep(job: Job, parent: string): Promise<void> {
     const path = join(parent, name);
     const stats = await lstat(path).catch(() => null);
     if (!stats?.isDirectory() || stats.uid !== process.geteuid?.()) continue;
-    if (!isProcessGone(mark)) {
+    if (!isProcessGone(mark) && !(await hasLeft(path))) {
       // A mark says nothing of an earlier boot, and the directory may be another host's.
       if (stats.mtimeMs < Date.now() - uptime() * 1000)
         job.warn(`${path} is from a drill that began before this host started; unless another host runs it, remove it`);
