@@ -7,7 +7,7 @@ import { addon } from '../common/addon.js';
 import { hasCode } from '../common/errors.js';
 import { isWithin } from '../common/paths.js';
 import { findCgroup } from './cgroups/cgroup.js';
-import { procPath, readKernelFile, readProcFile } from './kernel-file.js';
+import { procPath, readKernelFile, readProcFile, readProcLink } from './kernel-file.js';
 import { readProcessStat } from './process-stat.js';
 
 /** A `batch` thread never interrupts another when it wakes. An `idle` one also gives way the moment another does. */
@@ -79,6 +79,9 @@ function threadIds(): number[] {
   }
 }
 
+/** Any cgroup namespace but the host's, whose number is fixed. */
+const NESTED_CGROUPS = /^cgroup:\[(?!4026531835\])/;
+
 /**
  * Whether a thread of ours in the idle class gives way at once to `rival`, a process id. Recent kernels compare classes
  * only within one scheduling group. Across groups they still place a waking process on a CPU that runs an idle-class
@@ -87,6 +90,9 @@ function threadIds(): number[] {
 export function idleClassGivesWay(rival: number | null): boolean {
   const ours = cpuGroupOf('self');
   if (ours.isIdle) return true;
+  // A container sees its own group as the root, and those of other containers as above that.
+  if (ours.path === '/' && NESTED_CGROUPS.test(readProcLink('self/ns/cgroup')))
+    return rival !== null && !cpuGroupOf(rival).path.startsWith('/..');
   // Outside any CPU cgroup, each session can be a group. Every PostgreSQL process starts its own.
   if (ours.path === '/') return readProcFile('sys/kernel/sched_autogroup_enabled') !== '1';
   return rival !== null && isWithin(cpuGroupOf(rival).path, ours.path);

@@ -1,6 +1,8 @@
 import { join, resolve } from 'node:path';
 import { readIfPresent } from '../common/optional-file.js';
+import { readProcFile } from '../linux/kernel-file.js';
 import { processExists } from '../linux/process-stat.js';
+import { isServerProcess } from './running-servers.js';
 
 /** What a server says about itself in postmaster.pid. It fills the lines in while it starts, so any can be missing. */
 export interface Postmaster {
@@ -41,6 +43,13 @@ export function parsePostmaster(text: string, dir: string): Postmaster {
 /** False also for a server in another PID namespace, so it never proves that none is running. */
 export function isAlive({ pid }: Postmaster): boolean {
   return pid !== null && processExists(pid);
+}
+
+/** Null if the process of that number is gone or another program's, as it is from another PID namespace. */
+export function visiblePid(postmaster: Postmaster | null): number | null {
+  if (!postmaster?.pid || !isAlive(postmaster)) return null;
+  const isHidden = readProcFile(`${postmaster.pid}/comm`) === '';
+  return isHidden || isServerProcess(postmaster.pid) ? postmaster.pid : null;
 }
 
 function positiveInteger(text = ''): number | null {

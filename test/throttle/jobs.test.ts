@@ -1,4 +1,4 @@
-import { chmodSync, chownSync, readdirSync, readFileSync } from 'node:fs';
+import { chmodSync, chownSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { getPriority } from 'node:os';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { allocateAligned, openDirect, push, verify } from '../../src/index.js';
@@ -139,6 +139,19 @@ test.each([
   });
   useKernelRoots({ proc: procfs });
   expect(idleClassGivesWay(77)).toBe(expected);
+});
+
+test('in a container, the idle class is used only beside a server in the same one', async () => {
+  const procfs = await treeOf({
+    'self/cgroup': '3:cpu:/',
+    'self/ns/pid': '',
+    '77/cgroup': '3:cpu:/',
+    '78/cgroup': '3:cpu:/../server',
+    'sys/kernel/sched_autogroup_enabled': '0',
+  });
+  symlinkSync('cgroup:[4026532500]', `${procfs}/self/ns/cgroup`);
+  useKernelRoots({ proc: procfs });
+  expect([77, 78, null].map(idleClassGivesWay)).toEqual([true, false, false]);
 });
 
 test('finishWithin spreads a push over most of that time', async () => {

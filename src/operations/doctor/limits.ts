@@ -5,6 +5,7 @@ import { drivesUnder } from '../../linux/block-device.js';
 import { controllersOf, findCgroup, hasIoCost } from '../../linux/cgroups/cgroup.js';
 import { hasSystemd } from '../../linux/cgroups/systemd.js';
 import { idleClassGivesWay } from '../../linux/scheduling.js';
+import { visiblePid } from '../../postgres/postmaster-pid.js';
 import { hostProblem } from '../backpressure/cgroups/requirements.js';
 import { Service } from '../backpressure/cgroups/service.js';
 import { attempt, type Finding, ok, skipped, warning } from './finding.js';
@@ -30,7 +31,9 @@ export async function checkLimits(
   const host = { hasSystemd: hasSystemd(), uid: process.getuid?.() ?? 0 };
   return [
     ...(await attempt('scheduler', signal, () => checkSchedulers(places), warning)),
-    ...(postmaster ? await attempt('cpu-priority', signal, () => checkCpuPriority(postmaster.pid), warning) : []),
+    ...(postmaster
+      ? await attempt('cpu-priority', signal, () => checkCpuPriority(visiblePid(postmaster)), warning)
+      : []),
     ...(await attempt('cgroup', signal, () => checkCgroup(places, host), warning)),
     ...(cluster ? await attempt('backpressure', signal, () => checkBackpressure(dir), warning) : []),
   ];

@@ -9,7 +9,7 @@ import { failWhenAllFail } from '../../job/sub-jobs.js';
 import { type MirrorArchive, type OpenMirror, openMirrors } from '../../mirrors/mirror-set.js';
 import { onEach } from '../../mirrors/write-all.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
-import { readPostmaster } from '../../postgres/postmaster-pid.js';
+import { readPostmaster, visiblePid } from '../../postgres/postmaster-pid.js';
 import { identifySource, type SourceIdentity } from '../../repository/format/source-identity.js';
 import type { Repository } from '../../repository/repository.js';
 import { tuningWith } from '../../workers/memory-plan.js';
@@ -114,7 +114,7 @@ async function openPacedSource(
   job.defer(() => source.close());
   job.failWith(source.failure);
   await pacer.watch(source.roots);
-  if (source.systemId !== null) pacer.yieldTo((await readPostmaster(source.dir))?.pid ?? null);
+  if (source.systemId !== null) pacer.yieldTo(visiblePid(await readPostmaster(source.dir)));
   return source;
 }
 

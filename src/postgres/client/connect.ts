@@ -1,10 +1,10 @@
-import { readFile, stat } from 'node:fs/promises';
+import { access, constants, readFile, stat } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { BackupError, hasCode, messageOf, toBackupError } from '../../common/errors.js';
 import { encodePath } from '../../common/paths.js';
 import { accountName, ownHome } from '../../linux/accounts.js';
-import { isAlive, type Postmaster } from '../postmaster-pid.js';
+import { isAlive, type Postmaster, visiblePid } from '../postmaster-pid.js';
 import { type Conninfo, parseConninfo } from './conninfo.js';
 import { PoolerError, Session } from './session.js';
 
@@ -16,6 +16,7 @@ const DATABASE_REFUSED = ['3D000', '55000', '42501'];
 
 const PASSWORD_LINE = /^((?:[^:\\]|\\.)*):((?:[^:\\]|\\.)*):((?:[^:\\]|\\.)*):((?:[^:\\]|\\.)*):((?:[^:\\]|\\.)*)/;
 const GROUP_AND_WORLD_BITS = 0o077;
+const WORLD_READ_BIT = 0o004;
 
 export interface ConnectOptions {
   readonly dir: string;
@@ -148,8 +149,8 @@ async function logIn(login: Login, settings: Conninfo, { signal, warn }: Connect
 
 function unreachable({ login, error }: Failure, { dir, postmaster }: ConnectOptions): BackupError {
   const isSilent = hasCode(error, 'ENOENT', 'ECONNREFUSED');
-  if (isSilent && !isAlive(postmaster)) {
-    const message = `${dir} has a postmaster.pid, but its process is gone and nothing answers at ${placeOf(login)}`;
+  if (isSilent && !visiblePid(postmaster)) {
+    const message = `${dir} has a postmaster.pid, but its process is gone or in another container, and nothing answers at ${placeOf(login)}`;
     return new BackupError('CLUSTER_NOT_CLEAN', message, {
       hint: 'if the server crashed, start it so that it recovers; if it runs in a container, say how to reach it with --dbname',
       cause: error,
@@ -204,14 +205,25 @@ interface Login {
   readonly user: string;
 }
 
-/** Looks a login up in a .pgpass file. Like libpq, it passes over a file that is unreadable or open to others. */
+/**
+ * Looks a login up in a .pgpass file. Like libpq, it passes over a file that is unreadable or open to others. The
+ * exception is a mounted secret, which is root's and read-only: this user can read it only because it is open.
+ */
 async function passwordFromFile(path: string, login: Login, warn: (warning: string) => void): Promise<string | null> {
   const stats = await stat(path).catch(() => null);
   if (!stats?.isFile()) return null;
-  if (stats.mode & GROUP_AND_WORLD_BITS) {
+  const isMounted =
+    stats.uid === 0 &&
+    (await access(path, constants.W_OK).then(
+      () => false,
+      () => true,
+    ));
+  if (!isMounted && stats.mode & GROUP_AND_WORLD_BITS) {
     warn(`the password file ${path} is ignored because others have access to it; run chmod 600 on it`);
     return null;
   }
+  if (stats.mode & WORLD_READ_BIT)
+    warn(`every user may read the password file ${path}; give it mode 0440 and this user's group`);
   return findPassword(await readFile(path, 'utf8').catch(() => ''), login);
 }
 

@@ -9,7 +9,7 @@ import type { IoChoice } from '../../../io/direct-file.js';
 import type { ClusterInfo } from '../../../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../../../postgres/control-file.js';
 import { REPLAY_DIRECTORY } from '../../../postgres/file-classes.js';
-import { isAlive, readPostmaster } from '../../../postgres/postmaster-pid.js';
+import { readPostmaster, visiblePid } from '../../../postgres/postmaster-pid.js';
 import { runningDataDirectories } from '../../../postgres/running-servers.js';
 import type { Summary } from '../../../repository/format/manifest.js';
 import {
@@ -65,7 +65,7 @@ export async function refuseServer(dir: string): Promise<void> {
   if (!postmaster) return;
   const message = `cannot restore into ${dir}: it holds postmaster.pid, so a server may be running`;
   throw new BackupError('TARGET_IN_USE', message, {
-    hint: isAlive(postmaster)
+    hint: visiblePid(postmaster)
       ? `stop the server (process ${postmaster.pid}) first`
       : `its process is not to be seen from here; if no other host or container runs the server either, the file is stale: remove ${join(dir, 'postmaster.pid')}`,
   });
