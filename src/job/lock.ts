@@ -22,14 +22,14 @@ export interface LockOptions {
  */
 export class JobLock {
   secondsWaited = 0;
+  readonly waitMs: number;
   readonly #dir: string;
-  readonly #waitMs: number;
   #handle: FileHandle | undefined;
   #isSettled = false;
 
   constructor({ dir, lockWait = DEFAULT_WAIT }: LockOptions & { readonly dir: string }) {
     this.#dir = dir;
-    this.#waitMs = readDuration('lockWait', lockWait, parseWait);
+    this.waitMs = readDuration('lockWait', lockWait, parseWait);
   }
 
   /** Waits for this job's turn, unless it has it already. A directory that is not there is left to the job's own checks. */
@@ -42,7 +42,7 @@ export class JobLock {
       if (!handle) break;
       try {
         if (this.#tryLock(job, handle)) break;
-        const isOverdue = performance.now() - startedAtMs >= this.#waitMs;
+        const isOverdue = performance.now() - startedAtMs >= this.waitMs;
         if (!isWaiting || isOverdue) {
           const directory = await handle.stat({ bigint: true });
           this.#isSettled = isHeldForUs(directory);
@@ -95,7 +95,7 @@ export class JobLock {
   }
 
   #refusal(holder: string): BackupError {
-    return new BackupError('LOCKED', `${this.#dir} is ${this.#waitMs > 0 ? 'still ' : ''}in use by ${holder}`, {
+    return new BackupError('LOCKED', `${this.#dir} is ${this.waitMs > 0 ? 'still ' : ''}in use by ${holder}`, {
       hint: 'let that finish or stop it, or give a longer --lock-wait',
     });
   }

@@ -25,7 +25,7 @@ import { BulkSync } from './target/bulk-sync.js';
 import { directoriesOf } from './target/destination.js';
 import { DestinationLock } from './target/lock.js';
 import { TreeBuilder } from './target/tree-builder.js';
-import { UNFINISHED_MARKER } from './target/unfinished-marker.js';
+import { awaitSignOfLife, UNFINISHED_MARKER } from './target/unfinished-marker.js';
 import { type PlacedFile, writeFiles } from './write-files.js';
 
 /** Which backup `restore` writes, where to, and how far it is to recover. */
@@ -85,6 +85,7 @@ export function restore(options: RestoreOptions, scratch?: Scratch): Promise<Res
     // A mistyped target should not show only after hours of waiting.
     checkTarget(options);
     if (!dryRun && options.dir) await lock.take(job);
+    if (!dryRun && options.dir && options.delta) await awaitSignOfLife(job, options.dir, lock.waitMs);
     // Made before the workers, so that it is given up only when they have stopped.
     const markers = new DestinationLock(job);
     const plan = await prepareRestore(job, options, scratch);

@@ -1,8 +1,10 @@
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import { BackupError } from '../../../common/errors.js';
 import { linkStatus } from '../../../common/live-files.js';
 import { readIfPresent } from '../../../common/optional-file.js';
+import type { Job } from '../../../job/job.js';
 import { isProcessGone, isProcessVisible } from '../../../linux/process-mark.js';
 import { AUTO_FILE } from '../../../postgres/config/seal.js';
 import { formatSetting } from '../../../postgres/config/syntax.js';
@@ -25,6 +27,9 @@ export const REPLAY_LOCK = formatSetting(
 /** How often a restore touches its markers, which is all that another host or container can see of it. */
 export const HEARTBEAT_MS = 5000;
 const SILENCE_MS_MAX = 60_000;
+/** The markers of one restore are not touched at the very same moment. */
+const SPREAD_MS = 1000;
+const POLL_MS = 200;
 
 const Holder = v.object({
   host: v.string(),
@@ -75,6 +80,26 @@ export function refuseRunning(directory: string, marker: Marker | null): void {
       : `wait for it to finish; if it has died, try again in ${SILENCE_MS_MAX / 1000} seconds`;
     throw new BackupError('TARGET_IN_USE', `cannot restore into ${directory}: ${why}`, { hint });
   }
+}
+
+/**
+ * Waits until the marker shows whether a restore in another container or on another host is alive: it is touched, or
+ * has been silent for long enough. `refuseRunning` then gives the verdict.
+ */
+export async function awaitSignOfLife(job: Job, directory: string, waitMs: number): Promise<void> {
+  const look = (): Promise<Marker | null> => readMarker(directory).catch(() => null);
+  const marker = await look();
+  const unseen = marker?.entries.findLast(({ holder, hasEnded }) => !hasEnded && !isProcessVisible(holder.mark));
+  if (!marker || !unseen) return;
+  // Another host's clock may be ahead.
+  const leftMs = Math.min(waitMs, SILENCE_MS_MAX + SPREAD_MS - Math.max(0, Date.now() - marker.touchedAtMs));
+  if (leftMs <= 0) return;
+  job.warn(
+    `waiting up to ${Math.ceil(leftMs / 1000)}s to see whether the restore that began in ${directory} on ${unseen.holder.host} has died`,
+  );
+  const untilMs = performance.now() + leftMs;
+  while (performance.now() < untilMs && (await look())?.touchedAtMs === marker.touchedAtMs)
+    await sleep(POLL_MS, undefined, { signal: job.signal });
 }
 
 export async function isLockedForReplay(dir: string): Promise<boolean> {

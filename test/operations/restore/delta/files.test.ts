@@ -163,10 +163,13 @@ test('a restore on another host counts as running until its marker has been stil
   const holder = { host: 'elsewhere', pid: 7, mark: '0123456789abcdef.7.1' };
   const entry = { id: 'x', holder, backup: 'x', systemId: null, dir, tablespaces: [], hasEnded: false };
   fs.writeFileSync(join(dir, MARKER), JSON.stringify(entry));
-  await expect(restore({ dir, repo, delta: true })).rejects.toMatchObject({ code: 'TARGET_IN_USE' });
+  const touch = (agoMs: number) => fs.utimesSync(join(dir, MARKER), new Date(), new Date(Date.now() - agoMs));
+  const isInUse = { code: 'TARGET_IN_USE' };
+  await expect(restore({ dir, repo, delta: true, lockWait: 0 })).rejects.toMatchObject(isInUse);
+  touch(5000);
+  await expect(restore({ dir, repo, delta: true, onWarning: () => touch(0) })).rejects.toMatchObject(isInUse);
 
-  const earlier = new Date(Date.now() - 61_000);
-  fs.utimesSync(join(dir, MARKER), earlier, earlier);
+  touch(59_500);
   await restore({ dir, repo, delta: true });
   expect(describeTree(dir)).toEqual(before);
 });
