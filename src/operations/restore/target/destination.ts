@@ -1,4 +1,4 @@
-import { access, constants, readdir } from 'node:fs/promises';
+import { access, chmod, constants, readdir, stat } from 'node:fs/promises';
 import { isAbsolute, join, relative, resolve } from 'node:path';
 import { BackupError, fileError, hasCode, usageError } from '../../../common/errors.js';
 import { encodePath, isWithin, resolveExisting } from '../../../common/paths.js';
@@ -187,11 +187,25 @@ async function requireEmpty(dir: string, others: readonly string[], hint: string
   refuseOccupied(dir, strangers, hint);
 }
 
-/** Requires a directory that this user can write to or make. */
+/** Requires a directory that this user can make, or can write to and set the mode of. */
 async function requireWritable(dir: string): Promise<void> {
   const { existing, real } = await resolveExisting(dir);
   await access(encodePath(existing), constants.W_OK | constants.X_OK).catch((error: unknown) => {
     throw fileError(error, existing === real ? `restore into ${dir}` : `make ${dir} in ${existing}`);
+  });
+  if (existing !== real) return;
+  const { uid, mode } = await stat(encodePath(real));
+  if ([0, uid].includes(process.geteuid?.() ?? 0)) return;
+  // A file system that maps users may allow it all the same.
+  await chmod(encodePath(real), mode).catch((error: unknown) => {
+    throw new BackupError(
+      'PERMISSION_DENIED',
+      `cannot restore into ${dir}: it belongs to user ${uid}, so this user cannot set its mode`,
+      {
+        hint: `name a new directory inside it, such as ${join(dir, 'data')}, or give it to this user with chown`,
+        cause: error,
+      },
+    );
   });
 }
 
