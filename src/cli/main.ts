@@ -64,6 +64,8 @@ function interrupt(signal: NodeJS.Signals): void {
     // process.exit waits for threads that are stuck in a system call; the signal's default action does not.
     process.removeAllListeners(signal);
     process.kill(process.pid, signal);
+    // PID 1 of a container is spared that action.
+    process.exit(128 + constants.signals[signal]);
   }
 }
 

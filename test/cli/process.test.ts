@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { cliLine, runProgram } from './scenario.js';
@@ -19,9 +20,10 @@ test.each([
   expect(JSON.parse(stdout).error).toMatchObject({ code: 'INTERNAL', message });
 });
 
+const HANGS = 'export const push = (o) => new Promise(() => { setInterval(() => {}, 1000); o.onWarning("up"); });';
+
 test('a second signal ends a clean-up that hangs', async () => {
-  const hangs = 'export const push = (o) => new Promise(() => { setInterval(() => {}, 1000); o.onWarning("up"); });';
-  const child = await startOver(hangs, ['push', 'dir', '--json']);
+  const child = await startOver(HANGS, ['push', 'dir', '--json']);
   await once(child.stderr, 'data');
   child.kill('SIGINT');
   await once(child.stderr, 'data');
@@ -32,6 +34,17 @@ test('a second signal ends a clean-up that hangs', async () => {
   const { signal, stdout } = await child.outcome;
   expect(signal).toBe('SIGINT');
   expect(JSON.parse(stdout).error).toMatchObject({ code: 'ABORTED', message: 'stopped before it had cleaned up' });
+});
+
+test.skipIf(process.getuid() !== 0)('a second signal also ends PID 1 of a container', async () => {
+  const child = await startOver(HANGS, ['push', 'dir'], { under: ['unshare', '--pid', '--fork', '--kill-child'] });
+  await once(child.stderr, 'data');
+  const pid = Number(readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8'));
+  process.kill(pid, 'SIGTERM');
+  await once(child.stderr, 'data');
+  await sleep(300);
+  process.kill(pid, 'SIGTERM');
+  expect((await child.outcome).status).toBe(143);
 });
 
 const MANY_BACKUPS = `export const list = async () => ({ sources: [], recoverable: [], gaps: [], backups: Array(20000).fill({ id: 'x'.repeat(50) }).map(

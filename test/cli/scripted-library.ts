@@ -24,7 +24,7 @@ const BEFORE_A_WAL_COMMAND = [
 ];
 
 /** Starts the built command, without the launcher, on top of a library whose whole text is `library`. */
-export async function startOver(library: string, args: string[], { env = {}, withPackages = true } = {}) {
+export async function startOver(library: string, args: string[], { env = {}, withPackages = true, under = [] } = {}) {
   const root = await tempDir();
   const project = join(dirname(CLI_PATH), '../..');
   for (const path of args[0] in WAL_MODULES ? BEFORE_A_WAL_COMMAND : ['dist', 'package.json']) {
@@ -35,7 +35,8 @@ export async function startOver(library: string, args: string[], { env = {}, wit
   await mkdir(dirname(stub), { recursive: true });
   // The WAL commands get no index.js, so they fail if they load it.
   await writeFile(stub, library);
-  const child = spawn(process.execPath, [join(root, 'dist/cli/main.js'), ...args], { env: { ...process.env, ...env } });
+  const [program, ...words] = [...under, process.execPath, join(root, 'dist/cli/main.js'), ...args];
+  const child = spawn(program, words, { env: { ...process.env, ...env } });
   cleanUpLater(() => stopProcess(child, 'SIGKILL'));
   return Object.assign(child, { outcome: outcomeOf(child) });
 }
