@@ -3,7 +3,7 @@ import { dirname } from 'node:path';
 import { messageOf } from '../common/errors.js';
 import type { Job } from '../job/job.js';
 import { refuseWalGPrefix } from '../storage/s3/wal-g.js';
-import { rememberUse } from './host-state.js';
+import { rememberUse, STATE_HINT } from './host-state.js';
 import type { OpenedRepository } from './open.js';
 
 /** Only the default repository gets its parent directories made. */
@@ -18,6 +18,8 @@ export async function noteUse(job: Job, { repository, description }: OpenedRepos
   if (!description) return;
   const { url } = repository.storage;
   await rememberUse(url).catch((error: unknown) => {
-    job.warn(`cannot note that this host uses ${url}, so its loss would go unnoticed: ${messageOf(error)}`);
+    job.warn(
+      `cannot note that this host uses ${url}, so its loss would go unnoticed: ${messageOf(error)}; ${STATE_HINT}`,
+    );
   });
 }

@@ -6,6 +6,8 @@ import { BackupError, usageError } from '../common/errors.js';
 import { ownHome } from '../linux/accounts.js';
 import { placeOf } from '../storage/drivers.js';
 
+export const STATE_HINT = 'set XDG_STATE_HOME to a writable directory that lasts';
+
 /** Where backups go when no repository is named. */
 export function defaultRepositoryPath(): string {
   const path = findDefaultRepository();

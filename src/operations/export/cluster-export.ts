@@ -5,7 +5,7 @@ import { join, relative } from 'node:path';
 import { WalArchive } from '../../archive/archive.js';
 import { Timelines } from '../../archive/timelines.js';
 import { crc32c } from '../../common/crc32c.js';
-import { BackupError, usageError } from '../../common/errors.js';
+import { BackupError, fileError, usageError } from '../../common/errors.js';
 import { encodePath, isWithin } from '../../common/paths.js';
 import type { Job } from '../../job/job.js';
 import { BackupManifestEncoder } from '../../postgres/backup-manifest.js';
@@ -47,6 +47,14 @@ export interface ExportContext {
   readonly stored: BackupReader;
 }
 
+async function makeScratch(): Promise<string> {
+  const made = await mkdtemp(join(tmpdir(), 'direct-backup-export-')).catch((error: unknown) => {
+    const { code, message } = fileError(error, `keep the export's temporary files in ${tmpdir()}`);
+    throw new BackupError(code, message, { hint: 'set TMPDIR to a writable directory', cause: error });
+  });
+  return realpath(made);
+}
+
 /** Writes a cluster's backup as a data directory that starts by itself, and recovers to the backup's end. */
 export async function exportCluster(context: ExportContext, cluster: ClusterInfo, root: Entry): Promise<void> {
   const { job, repository, summary } = context;
@@ -57,7 +65,7 @@ export async function exportCluster(context: ExportContext, cluster: ClusterInfo
   const [missing] = timelines.missingFor(cluster);
   if (missing) throw timelines.damageAt(missing);
 
-  const scratch = await realpath(await mkdtemp(join(tmpdir(), 'direct-backup-export-')));
+  const scratch = await makeScratch();
   job.defer(() => rm(scratch, { recursive: true, force: true }));
   const stage = join(scratch, 'stage');
   await mkdir(stage);

@@ -13,7 +13,7 @@ import { type DataDirectory, inspectDataDirectory } from '../../../postgres/data
 import { readPostmaster } from '../../../postgres/postmaster-pid.js';
 import type { Summary } from '../../../repository/format/manifest.js';
 import { identifySource } from '../../../repository/format/source-identity.js';
-import { hostStatePath } from '../../../repository/host-state.js';
+import { hostStatePath, STATE_HINT } from '../../../repository/host-state.js';
 import { type RepositoryInput, resolveRepository } from '../../../repository/input.js';
 import { openRepository } from '../../../repository/open.js';
 import { localDirectoryOf } from '../../../storage/open.js';
@@ -77,15 +77,29 @@ async function asPrimary(round: Round, { cluster, replication }: Node, hasWaited
 
 /** A primary that does not wait notes what it left to the standbys, and looks at its next run whether one did it. */
 async function leaveToStandbys(job: Job, round: Round, { dir, control }: DataDirectory): Promise<Verdict> {
-  const note = hostStatePath('left-to-standbys', `${control.systemId} ${dir}`);
+  const withoutNote = (error: unknown): Verdict => {
+    job.warn(`cannot note what is left to the standbys, so the primary backs up: ${messageOf(error)}; ${STATE_HINT}`);
+    return { elected: false };
+  };
+  let note: string;
+  try {
+    note = hostStatePath('left-to-standbys', `${control.systemId} ${dir}`);
+  } catch (error) {
+    return withoutNote(error);
+  }
   const [checkpointAt, newestId] = (await readFile(note, 'utf8').catch(() => '')).split(' ');
   if (checkpointAt && (await round.backupsAfter(newestId ?? '', new Date(checkpointAt))).length === 0) {
     job.warn('no standby took the last backup that was left to them, so the primary backs up until one does');
     // A standby whose timer comes later must still get to show that it works.
     return { elected: false };
   }
-  await mkdir(dirname(note), { recursive: true, mode: 0o700 });
-  await writeFile(note, `${control.checkpointAt.toISOString()} ${await round.newestId()}`, { mode: 0o600 });
+  const text = `${control.checkpointAt.toISOString()} ${await round.newestId()}`;
+  try {
+    await mkdir(dirname(note), { recursive: true, mode: 0o700 });
+    await writeFile(note, text, { mode: 0o600 });
+  } catch (error) {
+    return withoutNote(error);
+  }
   return { skipReason: 'its server is a primary, and leaves this backup to a standby' };
 }
 

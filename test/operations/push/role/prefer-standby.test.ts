@@ -27,6 +27,19 @@ async function beginCluster(settings = {}) {
 const skipped = (why: string) => ({ skipped: true, reason: expect.stringContaining(why) });
 const backedUp = (role: string) => ({ postgres: { role } });
 
+test('a primary that can keep no note of what it leaves to a standby backs up itself', async () => {
+  const { primary, run } = await beginCluster();
+  await catchUp(await primary.standby(), primary);
+  const repo = await newRepository();
+  await push({ dir: primary.dir, repos: [repo] });
+  vi.stubEnv('XDG_STATE_HOME', '/dev/null');
+
+  expect(await run(primary, repo)).toMatchObject({
+    ...backedUp('primary'),
+    warnings: expect.arrayContaining([expect.stringContaining('cannot note what is left to the standbys')]),
+  });
+});
+
 test('one standby backs up, in whatever order the timers fire', async () => {
   const { primary, run } = await beginCluster();
   const [one, other] = [await primary.standby(), await primary.standby()];
