@@ -54,7 +54,10 @@ export class Session {
   #isQuerying = false;
   #closing: Promise<void> | undefined;
 
-  /** Rejects with the driver's own error, whose code tells the caller whether another login is worth a try. */
+  /**
+   * Rejects with the driver's own error, whose code tells the caller whether another login is worth a try.
+   * @internal
+   */
   static async open(config: ClientConfig, signal: AbortSignal): Promise<Session> {
     const pg = loadDriver();
     signal.throwIfAborted();
@@ -176,7 +179,10 @@ export class Session {
   }
 }
 
-/** Loads `pg` when it is first needed. */
+/**
+ * Loads `pg` when it is first needed.
+ * @internal Our declarations must not name its types, which users do not have.
+ */
 export function loadDriver(): typeof Pg {
   const load = (): typeof Pg => createRequire(import.meta.url)('pg');
   if ('navigator' in globalThis) return load();
