@@ -41,7 +41,9 @@ await runScript(async () => {
   const build = `${PACKAGE.version}-${createHash('sha256').update(tarball).digest('hex').slice(0, 8)}`;
   await Promise.all(
     ARCHITECTURES.map(async (target) => {
-      const dir = join(SCRATCH, target.node, PACKAGE.name);
+      // tar replaces files in place, and a launcher that a full disk leaves empty tells PostgreSQL that all is archived.
+      // So each build unpacks into a folder of its own.
+      const dir = join(SCRATCH, target.node, `${PACKAGE.name}-${build}`);
       await assemble(dir, target, { packageDir, build, node: await fetchNode(target, SCRATCH) });
       await packTar(dir, join(OUTPUT_DIR, `${PACKAGE.name}-${PACKAGE.version}-linux-${target.node}.tar.gz`));
       await packDeb(dir, target, OUTPUT_DIR);

@@ -10,7 +10,11 @@ export async function stagePackage(dir: string): Promise<void> {
   const tarball = await packInto(dir, checkoutPath(''));
   await run(['tar', '--extract', '--strip-components=1', `--file=${tarball}`], { cwd: dir });
   await cp(checkoutPath('package-lock.json'), join(dir, 'package-lock.json'));
-  await run(['npm', 'ci', '--omit=dev', '--ignore-scripts', '--prefer-offline', '--no-audit'], { cwd: dir });
+  // TypeScript is an optional peer of a dependency.
+  await run(
+    ['npm', 'ci', '--omit=dev', '--omit=optional', '--omit=peer', '--ignore-scripts', '--prefer-offline', '--no-audit'],
+    { cwd: dir },
+  );
   for (const path of [tarball, join(dir, 'package-lock.json'), join(dir, 'dist/addons')])
     await rm(path, { recursive: true });
   for (const [name, path] of Object.entries(ADDON_LICENCES))

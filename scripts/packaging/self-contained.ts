@@ -11,7 +11,7 @@ const COMPLETIONS = {
   zsh: 'zsh/site-functions/_direct-backup',
   fish: 'fish/vendor_completions.d/direct-backup.fish',
 };
-const DOCUMENTS = ['README.md', 'CHANGELOG.md', 'LICENSE', 'docs'];
+const DOCUMENTS = ['README.md', 'CHANGELOG.md', 'LICENSE', 'docs', 'examples'];
 
 /**
  * Fills `dir` with an installation that runs wherever it lies. `build` differs whenever the code in `packageDir` does.

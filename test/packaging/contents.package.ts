@@ -56,6 +56,17 @@ describe.each(ARCHITECTURES)('for $node', (target) => {
     expect(readFileSync(join(tar, 'node/LICENSE'), 'utf8')).toContain('Node.js is licensed for use as follows');
   });
 
+  test('the tar file cannot be unpacked over another build, and holds no package that the npm tarball lacks', async () => {
+    const [build] = readdirSync(join(tar, 'builds'));
+    const names = (await run(['tar', '-tf', packageFile(`-${target.node}.tar.gz`)])).trim().split('\n');
+    expect(new Set(names.map((name) => name.split('/')[0]))).toEqual(new Set([`direct-backup-${build}`]));
+    const packagesIn = (dir: string) =>
+      run(['find', '-mindepth', '2', '-name', 'package.json'], { cwd: join(dir, 'node_modules') }).then((found) =>
+        found.split('\n').sort(),
+      );
+    expect(await packagesIn(npm)).toEqual(expect.arrayContaining(await packagesIn(join(tar, 'builds', build))));
+  });
+
   test('all have the same launcher and addons, and the .deb and .rpm all else of the tar file', async () => {
     await run(['cmp', join(CHECKOUT, 'bin/direct-backup'), join(npm, 'bin/direct-backup')]);
     for (const path of ['bin', `dist/addons/${target.node}`])

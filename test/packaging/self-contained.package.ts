@@ -23,14 +23,16 @@ const env = () => ({ ...process.env, PGUSER: cluster.user, DIRECT_BACKUP_KEY_FIL
 /** In a root directory that holds glibc 2.28, a shell, and the unpacked tar file. */
 function onX64(...args: string[]): Promise<string> {
   const shared = [cluster.dir, cluster.socketDir, work];
-  const command = [`${PLACE}/direct-backup/bin/direct-backup`, ...args];
-  return run(['unshare', '--mount', 'sh', '-c', ENTER, 'sh', oldHost, ...shared, '--', ...command], { env: env() });
+  const command = [`${PLACE}/bin/direct-backup`, ...args];
+  return run(['unshare', '--mount', 'sh', '-c', ENTER, 'sh', oldHost, ...shared, '--', ...command], {
+    env: { ...env(), NODE_OPTIONS: '--require=for-another-program' },
+  });
 }
 
 /** Emulated, with glibc 2.28 and no other library of that architecture. */
 function onArm64(...args: string[]): Promise<string> {
-  return run([join(armDir, 'direct-backup/bin/direct-backup'), ...args], {
-    env: { ...env(), DIRECT_BACKUP_NODE: join(armDir, 'node') },
+  return run([join(armDir, 'bin/direct-backup'), ...args], {
+    env: { ...env(), DIRECT_BACKUP_NODE: join(armDir, 'emulated-node') },
   });
 }
 
@@ -41,11 +43,11 @@ beforeAll(async () => {
   await run(['sh', '-c', 'mkdir lib64 && cp -L "$0"/lib64/*.so* lib64', sysrootOf(X64)], { cwd: oldHost });
   // This build of it is static.
   cpSync(findOnPath('busybox'), join(oldHost, 'bin/sh'), { dereference: true });
-  await run(['tar', '-xf', packageFile('-x64.tar.gz'), '-C', join(oldHost, PLACE)]);
+  await run(['tar', '--strip-components=1', '-xf', packageFile('-x64.tar.gz'), '-C', join(oldHost, PLACE)]);
 
-  await run(['tar', '-xf', packageFile('-arm64.tar.gz'), '-C', armDir]);
-  const node = [...emulatorFor(ARM64), join(armDir, 'direct-backup/node/bin/node')];
-  writeFileSync(join(armDir, 'node'), `#!/bin/sh\nexec '${node.join("' '")}' "$@"\n`, { mode: 0o755 });
+  await run(['tar', '--strip-components=1', '-xf', packageFile('-arm64.tar.gz'), '-C', armDir]);
+  const node = [...emulatorFor(ARM64), join(armDir, 'node/bin/node')];
+  writeFileSync(join(armDir, 'emulated-node'), `#!/bin/sh\nexec '${node.join("' '")}' "$@"\n`, { mode: 0o755 });
 });
 
 test('each runs on its own Node.js, which is an LTS release', async () => {
@@ -53,7 +55,7 @@ test('each runs on its own Node.js, which is an LTS release', async () => {
   expect(existsSync(join(oldHost, 'lib64/libstdc++.so.6'))).toBe(false);
   expect(await onX64('--version')).toMatch(/^\S+ \(Node\.js 24\.\d+\.\d+, x64\)\n$/);
   expect(await onArm64('--version')).toMatch(/^\S+ \(Node\.js 24\.\d+\.\d+, arm64\)\n$/);
-  for (const node of [join(armDir, 'node'), join(oldHost, PLACE, 'direct-backup/node/bin/node')])
+  for (const node of [join(armDir, 'emulated-node'), join(oldHost, PLACE, 'node/bin/node')])
     expect(await run([node, '-p', 'typeof process.release.lts'])).toBe('string\n');
 });
 

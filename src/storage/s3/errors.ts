@@ -120,7 +120,12 @@ function diagnoseConnection({ name, code, message }: S3Failure, history: StoreHi
     const hint = /EXPIRED|NOT_YET/.test(code)
       ? "renew the certificate, or correct this host's clock"
       : 'name the authority that signed it with ?ca-file=PATH or AWS_CA_BUNDLE';
-    return ['STORAGE_CERTIFICATE', `its certificate is not trusted (${message})`, hint];
+    // Newer releases of Node add advice about their own options, which the server's commands would not get.
+    return [
+      'STORAGE_CERTIFICATE',
+      `its certificate is not trusted (${message.replace(/; if the root CA .*/, '')})`,
+      hint,
+    ];
   }
   if (!NETWORK.test(code)) return undefined;
   if (history.hasAnswered) return ['STORAGE_UNAVAILABLE', `the connection failed (${message})`, OUTAGE_HINT];
