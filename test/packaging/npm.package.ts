@@ -59,6 +59,7 @@ beforeAll(async () => {
     ...process.env,
     PATH: ['/usr/lib/ccache', ...path].join(delimiter),
     npm_config_prefer_offline: 'true',
+    npm_config_loglevel: 'error',
     npm_config_zstd_napi_binary_host: `http://127.0.0.1:${noBinaries.address().port}`,
     ...(existsSync(join(nodeDir, 'include/node/common.gypi')) && { npm_config_nodedir: nodeDir }),
   };
