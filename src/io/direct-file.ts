@@ -5,6 +5,7 @@ import { BackupError, usageError } from '../common/errors.js';
 import { encodePath } from '../common/paths.js';
 import { ALIGNMENT_BYTES } from './aligned-buffer.js';
 import { checked, NATIVE_MODES, type NativeFile, nativeIo, openNative, systemError } from './native-io.js';
+import { writeBytesMax } from './short-writes.js';
 
 /** `auto` takes the first `IoMode` that works; `direct` fails rather than falls back. */
 export type IoChoice = 'auto' | 'direct' | 'buffered';
@@ -113,7 +114,14 @@ class OpenFile implements DirectFile {
   async write(data: Uint8Array, position: number): Promise<void> {
     await this.#run('write', async () => {
       this.#requireAligned('position', position);
-      const result = await this.#transfer('writeFile', data, position);
+      const sliceBytes = writeBytesMax(this.fd);
+      let result = await this.#transfer('writeFile', data.subarray(0, sliceBytes), position);
+      for (let at = sliceBytes; at < data.length && result >= 0; at += sliceBytes) {
+        // The drive's own cache is a queue too, which the last sync would make every query wait for.
+        result = await nativeIo().syncFile(this.#handle);
+        if (result < 0) break;
+        result = await this.#transfer('writeFile', data.subarray(at, at + sliceBytes), position + at);
+      }
       this.#mayHaveCachedWrites ||= this.mode !== 'direct' || data.length % ALIGNMENT_BYTES !== 0;
       return result;
     });

@@ -1,4 +1,5 @@
 import { readKernelFile } from '../linux/kernel-file.js';
+import { type CpuWaits, meanWaitSeconds } from '../postgres/client-activity.js';
 import type { Job } from './job.js';
 
 const MEMORY_SAMPLE_INTERVAL_MS = 100;
@@ -14,8 +15,13 @@ export interface Footprint {
   readonly cpuSeconds: number;
   /** The most that the whole process had resident meanwhile. Sampled, if the process had been larger before. */
   readonly peakMemoryBytes: number;
-  /** How long pacing held the job back for others. */
+  /** How long the job yielded to PostgreSQL's clients. */
   readonly secondsYielded: number;
+  /**
+   * How long their backends waited for a CPU, on average, each time they needed one: in their lives before the job, and
+   * during it. Null if pacing saw none at work.
+   */
+  readonly clientWait: { readonly msBefore: number | null; readonly msDuring: number } | null;
   /** The wait for another job on the same directory. It is not part of `seconds`. */
   readonly secondsWaitingForLock: number;
 }
@@ -48,8 +54,19 @@ export class FootprintMeter {
       cpuSeconds: Math.round((user + system) / 1000) / 1000,
       peakMemoryBytes: Math.max(this.#sampledPeakBytes, peakBytes > this.#lifetimePeakBeforeBytes ? peakBytes : 0),
       secondsYielded: Math.round(this.#jobs.reduce((sum, job) => sum + job.secondsYielded, 0) * 1000) / 1000,
+      clientWait: this.#clientWait(),
       secondsWaitingForLock,
     };
+  }
+
+  #clientWait(): Footprint['clientWait'] {
+    const msOf = (waits: CpuWaits | undefined): number | null => {
+      const seconds = waits ? meanWaitSeconds(waits) : null;
+      return seconds === null ? null : Math.round(seconds * 1e6) / 1000;
+    };
+    const waits = this.#jobs.at(-1)?.cpuWaits;
+    const msDuring = msOf(waits?.during);
+    return msDuring === null ? null : { msBefore: msOf(waits?.before), msDuring };
   }
 
   #sample(): void {

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { type Duration, parseShortDuration, readDuration } from '../common/duration.js';
 import { BackupError, toBackupError } from '../common/errors.js';
 import type { JobOptions, Progress } from '../common/progress.js';
+import type { CpuWaits } from '../postgres/client-activity.js';
 import { type CapOptions, type Caps, capsOf } from '../throttle/caps.js';
 
 const PROGRESS_INTERVAL_MS = 250;
@@ -54,6 +55,8 @@ export class Job {
   readonly caps: Caps;
   /** How long pacing has held the job back for others. */
   secondsYielded = 0;
+  /** Of PostgreSQL's clients, as far as pacing saw them. */
+  readonly cpuWaits: { before?: CpuWaits; during: CpuWaits } = { during: { count: 0, seconds: 0 } };
   /** What a failure from now on leaves for the user to do. It is added to the error's hint. */
   aftermath: string | undefined;
   /** What `onWarning` or `onProgress` threw first. */

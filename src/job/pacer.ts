@@ -1,78 +1,74 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { parseShortDuration, readDuration } from '../common/duration.js';
 import { usageError } from '../common/errors.js';
-import { resolveExisting } from '../common/paths.js';
 import type { JobOptions } from '../common/progress.js';
-import { type BlockDevice, blockDeviceOf, drivesOf } from '../linux/block-device.js';
+import { shortenWrites } from '../io/short-writes.js';
+import { usableVcpus } from '../linux/resources.js';
 import { idleClassGivesWay } from '../linux/scheduling.js';
+import { type ClientActivity, ClientWatch, meanWaitSeconds } from '../postgres/client-activity.js';
 import { admitRead } from '../throttle/caps.js';
 import { onSchedule, ReadShare } from '../throttle/deadline.js';
-import { LoadMeter } from '../throttle/load.js';
-import { loadCounters } from '../throttle/load-counters.js';
-import { cpuBudget, FIRST_PACE, FULL_SPEED, nextPace, type Pace } from '../throttle/pace.js';
+import { type HostLoad, LoadMeter } from '../throttle/load.js';
+import { FIRST_PACE, FULL_SPEED, nextPace, type Pace, type PaceInput } from '../throttle/pace.js';
 import { SharedPace } from '../throttle/shared-pace.js';
 import { ThreadPriority } from '../throttle/thread-priority.js';
 import { Throttle } from '../throttle/throttle.js';
 import type { Job, Restraint } from './job.js';
+import { type Disk, SharedDisks } from './shared-disks.js';
 
 const INTERVAL_MS = 100;
-/** When our reads have hidden others' for this long, they are let run dry, to see. It must cost little. */
-const DRAIN = { afterMs: 400, spacingFactor: 5, timeoutMs: 1000 };
+const YIELDING = 'it yields while clients use a PostgreSQL server on this host; for full speed, use --pace off';
+/** Taken for granted where a server could not be seen. */
+const UNSEEN: ClientActivity = { isAtWork: true, usesDisk: true, waits: { count: 0, seconds: 0 } };
 
-/** Watches the host for as long as a job runs, and sets how fast its workers may go and how its threads are scheduled. */
+/**
+ * A job that `can wait` runs at a low priority. An `emergency` gives way only to clients that it sees. One that `keeps
+ * up` stays off their CPUs, and is never slowed.
+ */
+export type Urgency = 'can wait' | 'emergency' | 'keeps up';
+
+/** Watches PostgreSQL's clients for as long as a job runs, and sets how fast it may go and which CPUs it keeps to. */
 export class Pacer {
   readonly sharedPace = new SharedPace();
   /** Null with `--pace off`. */
-  readonly priority: ThreadPriority | null;
+  readonly priority: ThreadPriority | null = null;
   /** Stored bytes that the calling thread will fetch, and that the job's progress leaves out. */
   laterBytes = 0;
   readonly #job: Job;
+  readonly #urgency: Urgency;
   readonly #throttle: Throttle;
   readonly #deadline: { readonly seconds: number; readonly share: ReadShare } | undefined;
-  /** How many drives each watched device has, by its directory in sysfs. */
-  readonly #disks = new Map<string, number>();
-  readonly #readCounters = loadCounters(() => this.#disks.keys());
-  #meter: LoadMeter | undefined;
+  readonly #watching: { readonly meter: LoadMeter; readonly clients: ClientWatch } | undefined;
+  readonly #disks = new SharedDisks();
+  #sharedDisks: readonly Disk[] = [];
   #state = FIRST_PACE;
   #bytesPassed = 0;
-  #drainAtMs = Number.POSITIVE_INFINITY;
-  #drainMs = 0;
-  #isPaused = false;
   #isHurried = false;
 
-  constructor(job: Job, { pace = 'auto', finishWithin, ownsProcess = false }: Restraint & JobOptions) {
+  constructor(job: Job, options: Restraint & JobOptions, urgency: Urgency = 'can wait') {
+    const { pace = 'auto', finishWithin, ownsProcess = false } = options;
     if (pace !== 'auto' && pace !== 'off') throw usageError(`unknown pace "${pace}"`, 'use auto or off');
     this.#job = job;
+    this.#urgency = urgency;
     this.#throttle = new Throttle(this.sharedPace, job.caps);
     if (finishWithin !== undefined) {
       const seconds = readDuration('finishWithin', finishWithin, parseShortDuration) / 1000;
       this.#deadline = { seconds, share: new ReadShare(seconds) };
     }
-    this.priority = pace === 'auto' ? new ThreadPriority(ownsProcess) : null;
-    job.defer(() => this.priority?.end());
+    if (pace === 'auto') {
+      this.#watching = { meter: new LoadMeter(), clients: new ClientWatch() };
+      this.priority = new ThreadPriority(ownsProcess, urgency === 'can wait');
+      job.cpuWaits.before ??= this.#watching.clients.waitsBefore;
+    }
+    job.defer(() => this.#end());
     // Whatever is waiting its turn must notice the abort, and what the job then saves must not wait.
-    job.signal.addEventListener('abort', () => (this.sharedPace.pace = FULL_SPEED));
-    this.yieldTo(null);
-    this.#restartMeter();
-    this.#setPace(this.priority ? FIRST_PACE.pace : FULL_SPEED);
+    job.signal.addEventListener('abort', () => this.#end());
+    this.#setPace(FULL_SPEED);
     if (this.priority || this.#deadline) job.every(INTERVAL_MS, () => this.#tick());
   }
 
-  /** Yields to whoever uses the disks that hold these paths. */
+  /** Yields the disks that hold these paths to a server that uses them too. */
   async watch(paths: readonly string[]): Promise<void> {
-    if (!this.priority) return;
-    const deviceOf = async (path: string): Promise<BlockDevice | null> =>
-      blockDeviceOf((await resolveExisting(path)).existing);
-    const known = this.#disks.size;
-    // A tablespace can be dropped at any moment.
-    for (const device of await Promise.all(paths.map((path) => deviceOf(path).catch(() => null))))
-      if (device) this.#disks.set(`/sys/dev/block/${device.number}`, drivesOf(device).length);
-    if (this.#disks.size > known) this.#restartMeter();
-  }
-
-  /** Names the process whose queries matter most, if it is known. */
-  yieldTo(pid: number | null): void {
-    if (this.priority) this.priority.lowestClass = idleClassGivesWay(pid) ? 'idle' : 'batch';
+    if (this.#watching) await this.#disks.add(paths);
   }
 
   /** Resolves when it is time for the calling thread to fetch this much from a repository. */
@@ -84,83 +80,84 @@ export class Pacer {
   /** The same for a file of the source that it reads whole, which the read caps count too. */
   readonly admitFile = async (bytes: number): Promise<void> => {
     await admitRead(this.#job.caps, bytes, this.#job.signal);
-    // Nobody keeps the pace up to date meanwhile.
-    if (!this.#isPaused) await this.#throttle.fetch(bytes);
+    await this.#throttle.fetch(bytes);
   };
 
   /** From now on the job neither yields nor spreads its work, because taking longer would do more harm. */
   readonly hurry = (why: string): void => {
     if (this.#isHurried || !(this.priority || this.#deadline)) return;
-    this.#isHurried = true;
-    this.sharedPace.pace = FULL_SPEED;
+    this.#end();
     this.#job.warn(`${why}, so it goes on without pacing`);
   };
 
-  /** For a job that goes on to run a server, which would inherit the priority and the CPUs of the moment. */
-  end(): void {
-    this.#isPaused = true;
+  /** Lifts every limit but the caps. */
+  #end(): void {
     this.#isHurried = true;
-    this.sharedPace.pace = FULL_SPEED;
+    this.#apply(FULL_SPEED, false);
     this.priority?.end();
   }
 
-  /** For work that the server does at our request, which is no sign that it is busy. */
-  async disregarding<Result>(work: Promise<Result>): Promise<Result> {
-    this.#isPaused = true;
-    try {
-      return await work;
-    } finally {
-      this.#isPaused = false;
-      this.#restartMeter();
+  #tick(): void {
+    if (this.#isHurried) return;
+    if (!this.#watching || !this.priority) {
+      this.#bytesPassed += this.sharedPace.takeActivity().bytes;
+      return void this.#setPace(FULL_SPEED);
     }
+    const { meter, clients } = this.#watching;
+    const seen = clients.look();
+    if (!seen) return;
+    const load = meter.next(this.#sharedDisks.map(({ sysfsDir }) => sysfsDir));
+    const wasYielding = this.#state.cpusMax !== null;
+    this.#state = nextPace(this.#state, this.#inputFrom(clients, seen, load));
+    const { pace, cpusMax } = this.#state;
+    const isYielding = cpusMax !== null;
+    const isLate = this.#setPace(this.#urgency === 'keeps up' ? FULL_SPEED : pace, isYielding);
+    if (wasYielding && !isLate) this.#job.secondsYielded += load.seconds;
+    if (isYielding && !wasYielding) {
+      this.priority.lowestClass = idleClassGivesWay(clients.backends[0] ?? null) ? 'idle' : 'batch';
+      if (this.#urgency === 'emergency') this.#job.warn(YIELDING);
+    }
+    this.priority.observe(load, cpusMax, isLate);
+    this.priority.applyTo(clients.own);
   }
 
-  #restartMeter(): void {
-    if (this.priority) this.#meter = new LoadMeter(this.#readCounters());
-  }
-
-  async #tick(): Promise<void> {
-    if (this.sharedPace.isDraining || this.#isPaused) return;
-    const isDrained = performance.now() >= this.#drainAtMs && (await this.#drain());
-    if (this.#isPaused && this.#isHurried) return;
-    const load = this.#meter?.next(this.#readCounters(), isDrained);
-    this.sharedPace.isDraining = false;
-    const { hasWaited, ...activity } = this.sharedPace.takeActivity();
+  #inputFrom(clients: ClientWatch, seen: ClientActivity, load: HostLoad): PaceInput {
+    const isBlind = this.#urgency === 'can wait' && clients.mayMissServer;
+    const { isAtWork, usesDisk, waits } = isBlind ? UNSEEN : seen;
+    const activity = this.sharedPace.takeActivity();
     this.#bytesPassed += activity.bytes;
-    if (!load) return void this.#setPace(FULL_SPEED);
-
-    const drives = this.#disks.size > 0 ? Math.min(...this.#disks.values()) : 1;
-    const before = this.#state;
-    this.#state = nextPace(before, { ...load, ...activity, drives });
-    const { pace, cpu, disk } = this.#state;
-    const isLate = this.#setPace(pace) > pace.bytesPerSecond;
-    const spareCpus = load.cpus - load.othersCpu;
-    const isStarved = cpu.isBusy && load.ownCpu > spareCpus / 2;
-    if ((before.cpu.isBusy || before.disk.isBusy) && (hasWaited || isStarved) && !isLate)
-      this.#job.secondsYielded += load.seconds;
-    this.priority?.observe(load, cpu.isBusy ? cpuBudget(cpu, load.cpus) : null, isLate && cpu.isBusy);
-
-    // The first sign of others is checked at once.
-    const delayMs =
-      load.othersUseDisk && !disk.isBusy ? 0 : Math.max(DRAIN.afterMs, DRAIN.spacingFactor * this.#drainMs);
-    if (load.othersUseDisk !== null || isDrained) this.#drainAtMs = performance.now() + delayMs;
+    const { during } = this.#job.cpuWaits;
+    this.#job.cpuWaits.during = { count: during.count + waits.count, seconds: during.seconds + waits.seconds };
+    if (usesDisk) this.#sharedDisks = this.#disks.with(isBlind ? [null] : clients.dataDirectories);
+    const drives = this.#sharedDisks.map((disk) => disk.drives.length);
+    return {
+      ...load,
+      ...activity,
+      cpus: load.spareByCpu.size || usableVcpus(),
+      drives: drives.length > 0 ? Math.min(...drives) : 1,
+      clientsWork: isAtWork,
+      clientsUseDisk: usesDisk && drives.length > 0,
+      waitSeconds: meanWaitSeconds(waits),
+      baselineWaitSeconds: meanWaitSeconds(clients.waitsBefore) ?? 0,
+    };
   }
 
-  /** Holds new transfers back. False if those in flight did not end in time. */
-  async #drain(): Promise<boolean> {
-    const startedAtMs = performance.now();
-    this.sharedPace.isDraining = true;
-    while (this.sharedPace.inFlight > 0 && performance.now() - startedAtMs < DRAIN.timeoutMs) await sleep(1);
-    this.#drainMs = performance.now() - startedAtMs;
-    this.#drainAtMs = performance.now() + Math.max(DRAIN.afterMs, DRAIN.spacingFactor * this.#drainMs);
-    return this.sharedPace.inFlight === 0;
+  /** Returns whether a deadline makes the job go faster than that. */
+  #setPace(pace: Pace, isYielding = false): boolean {
+    const scheduled = this.#toDeadline(pace);
+    this.#apply(scheduled, isYielding);
+    return scheduled.bytesPerSecond > pace.bytesPerSecond;
   }
 
-  /** Returns the rate that was set, which a deadline may have changed. */
-  #setPace(pace: Pace): number {
-    if (this.#job.signal.aborted || this.#isHurried) return FULL_SPEED.bytesPerSecond;
-    this.sharedPace.pace = this.#toDeadline(pace);
-    return this.sharedPace.pace.bytesPerSecond;
+  #apply(pace: Pace, isYielding: boolean): void {
+    this.sharedPace.pace = pace;
+    this.sharedPace.isYielding = isYielding;
+    const shared = Number.isFinite(pace.readBytesMax) ? this.#sharedDisks : [];
+    shortenWrites(
+      this,
+      shared.map(({ device }) => device),
+      pace.readBytesMax,
+    );
   }
 
   #toDeadline(pace: Pace): Pace {

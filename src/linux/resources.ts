@@ -7,6 +7,9 @@ import { listMounts } from './mounts.js';
 /** How the name of the systemd scope that `--confine` makes begins. */
 export const OWN_SCOPE_PREFIX = 'direct-backup-confined-';
 
+/** Counted before pacing can keep the process to fewer for a while. */
+const ALLOWED_CPUS = availableParallelism();
+
 /** How many CPUs this process can keep busy, given its affinity and its cgroups' quotas. */
 export function usableVcpus(): number {
   const quotas = cgroupDirectories('cpu').map((directory) => {
@@ -14,7 +17,7 @@ export function usableVcpus(): number {
     const [quota, period] = (read('cpu.max') || `${read('cpu.cfs_quota_us')} ${read('cpu.cfs_period_us')}`).split(' ');
     return Math.ceil(Number(quota) / Number(period));
   });
-  return lowestLimit([availableParallelism(), ...quotas]);
+  return lowestLimit([ALLOWED_CPUS, ...quotas]);
 }
 
 /** The machine's memory, or less where a cgroup would throttle or kill this process sooner. */

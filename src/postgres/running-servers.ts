@@ -1,6 +1,6 @@
 import { hasCode } from '../common/errors.js';
 import { listNames, realPath } from '../common/live-files.js';
-import { readKernelFile } from '../linux/kernel-file.js';
+import { readProcFile } from '../linux/kernel-file.js';
 
 /** Of every PostgreSQL process that this user can see. Each works in its data directory. */
 export function runningDataDirectories(): string[] {
@@ -10,7 +10,7 @@ export function runningDataDirectories(): string[] {
 }
 
 export function isServerProcess(pid: number): boolean {
-  return /^(postgres|postmaster)$/.test(readKernelFile(`/proc/${pid}/comm`));
+  return /^(postgres|postmaster)$/.test(readProcFile(`${pid}/comm`));
 }
 
 /** Null for what belongs to another user. */

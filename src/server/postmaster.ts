@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { runAs } from '../linux/accounts.js';
+import { ownServers } from '../postgres/client-activity.js';
 import { type Account, environmentFor } from './programs.js';
 
 /** However this process ends, descriptor 3 closes, and the server is told to quit. A line calls the watch off. */
@@ -41,6 +42,9 @@ export class PostmasterProcess {
       stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'],
     });
     this.#child = child;
+    const { pid = 0 } = child;
+    ownServers.add(pid);
+    child.once('close', () => ownServers.delete(pid));
     // Whoever is gone needs no line.
     const watch = (child.stdio[3] as Writable).on('error', () => {});
     const channel = (child.stdio[4] as Duplex).on('error', () => {});

@@ -21,17 +21,15 @@ const RAISED_SECONDS = 10;
 let jobs = 0;
 
 /**
- * Keeps a job's threads at the lowest priority for as long as that leaves them their floor, and on a busy host off most
- * of the CPUs. Without the right to raise a priority, only workers that can be replaced go lowest, and the threads that
- * would have to replace them never do.
+ * Keeps a job's threads to some of the CPUs. If it can wait, they also get the lowest priority for as long as that leaves
+ * them their floor; or only a low one, without the right to raise it again.
  */
 export class ThreadPriority {
   /** What the job's threads must call themselves. */
   readonly names: { readonly worker: string; readonly transfer: string };
-  /** Set once planned, which goes by the CPUs that the process may use. Replacements start at the caller's priority. */
-  workers: { readonly replace: (() => void) | undefined } | undefined;
   lowestClass: ThreadClass = 'batch';
   readonly #ownsProcess: boolean;
+  readonly #canWait: boolean;
   readonly #lowNice = Math.max(NICE.low, getPriority());
   readonly #canReturn = canReturnTo(this.#lowNice);
   #isLowest = false;
@@ -42,39 +40,46 @@ export class ThreadPriority {
   /** Empty until the threads are first kept to some. */
   #cpus: readonly number[] = [];
 
-  constructor(ownsProcess: boolean) {
+  constructor(ownsProcess: boolean, canWait: boolean) {
     // Jobs that run in different threads count separately, and may share a name: then either paces both.
     const job = jobs++ % 1000;
     this.names = { worker: `backup${job}-worker`, transfer: `backup${job}-send` };
     this.#ownsProcess = ownsProcess;
+    this.#canWait = canWait;
     this.apply();
   }
 
   /** Treats threads that have started since like the others. */
   apply(): void {
-    const isCrowded = this.#cpus.length < this.#allCpus.length;
-    for (const { id, name } of listThreads()) {
-      if (!this.#ownsProcess && name !== this.names.worker && name !== this.names.transfer) continue;
-      const mayGoLowest = this.#canReturn || (name === this.names.worker && this.workers?.replace !== undefined);
-      if (this.#isLowest && mayGoLowest) setThreadClass(id, this.lowestClass, NICE.lowest, isCrowded);
-      else setThreadClass(id, 'batch', this.#lowNice, isCrowded);
+    const isOurs = (name: string): boolean => this.#ownsProcess || Object.values(this.names).includes(name);
+    this.applyTo(listThreads().flatMap(({ id, name }) => (isOurs(name) ? id : [])));
+  }
+
+  /** For threads or processes that work for the job. */
+  applyTo(ids: readonly number[]): void {
+    for (const id of ids) {
+      if (this.#isLowest && this.#canReturn) setThreadClass(id, this.lowestClass, NICE.lowest, this.#isCrowded);
+      else if (this.#canWait) setThreadClass(id, 'batch', this.#lowNice, this.#isCrowded);
       if (this.#cpus.length > 0) setThreadCpus(id, this.#cpus);
     }
   }
 
-  /** `budget` is the CPU time that the job may use, or null for all. A job that is late needs more than others leave. */
-  observe({ seconds, spareByCpu, ownCpu }: HostLoad, budget: number | null, isLate: boolean): void {
+  /** `cpusMax` is null for all. A job that is late needs more than others leave. */
+  observe({ seconds, spareByCpu, ownCpu }: HostLoad, cpusMax: number | null, isLate: boolean): void {
     if (spareByCpu.size === 0) return;
+    this.#keepToCpus(spareByCpu, cpusMax === null || isLate ? spareByCpu.size : cpusMax);
+    if (!this.#canWait) return;
     const used = this.#cpus.length > 0 ? this.#cpus : [...spareByCpu.keys()];
     const floors = used.reduce((sum, cpu) => sum + (spareByCpu.get(cpu) ?? 0), ownCpu) / cpuFloor(spareByCpu.size);
     this.#starvingSeconds = floors < FLOORS_TO_BE_HAD.starving || isLate ? this.#starvingSeconds + seconds : 0;
     this.#raisedSeconds -= seconds;
-    if (this.workers) this.#keepToCpus(spareByCpu, budget === null || isLate ? spareByCpu.size : Math.ceil(budget));
     if (!this.#isLowest && floors > FLOORS_TO_BE_HAD.enough && !isLate && this.#raisedSeconds <= 0) {
       this.#isLowest = true;
       this.apply();
     } else if (this.#isLowest && this.#starvingSeconds >= STARVING_SECONDS_MAX) {
-      this.#raise();
+      this.#isLowest = false;
+      this.#raisedSeconds = RAISED_SECONDS;
+      this.apply();
     }
     if (
       this.#ownsProcess &&
@@ -92,22 +97,20 @@ export class ThreadPriority {
     this.apply();
   }
 
+  get #isCrowded(): boolean {
+    return this.#cpus.length < this.#allCpus.length;
+  }
+
   // A query that wakes looks for an idle CPU. If our threads came and went on all of them, it would often find none.
   #keepToCpus(spareByCpu: HostLoad['spareByCpu'], count: number): void {
     const usedCount = this.#cpus.length || spareByCpu.size;
-    // One too many is kept, so that a budget near a whole number does not move the threads about.
-    if (count === usedCount || (count === usedCount - 1 && usedCount < spareByCpu.size)) return;
-    this.#allCpus = [...spareByCpu].sort(([, a], [, b]) => b - a).map(([cpu]) => cpu);
+    // One more is not worth a move, or a load near a whole number would move the threads about.
+    if (count === usedCount || (count === usedCount + 1 && count < spareByCpu.size)) return;
+    // Those that we fill ourselves look busy, and are still the ones to stay on.
+    const room = (cpu: number): number =>
+      (spareByCpu.get(cpu) ?? 0) + (this.#isCrowded && this.#cpus.includes(cpu) ? 2 : 0);
+    this.#allCpus = [...spareByCpu.keys()].sort((a, b) => room(b) - room(a));
     this.#cpus = this.#allCpus.slice(0, count);
     this.apply();
-  }
-
-  #raise(): void {
-    this.#isLowest = false;
-    // Replacing workers loses the work in their hands, so it happens once at most.
-    this.#raisedSeconds = this.#canReturn ? RAISED_SECONDS : Number.POSITIVE_INFINITY;
-    this.apply();
-    if (listThreads().some(({ name, nice }) => name === this.names.worker && nice > this.#lowNice))
-      this.workers?.replace?.();
   }
 }

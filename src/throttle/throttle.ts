@@ -10,7 +10,6 @@ import type { SharedPace } from './shared-pace.js';
 const SLICE_UNIT_BYTES = 64 * 1024;
 /** A paced read takes no more than this much of the rate. */
 const SLICE_SECONDS = 0.05;
-const DRAIN_POLL_MS = 1;
 /** A waiting worker notices within this long that the pace has risen. */
 const WAIT_POLL_MS = 50;
 
@@ -18,14 +17,11 @@ const WAIT_POLL_MS = 50;
 export class Throttle {
   readonly #sharedPace: SharedPace;
   readonly #caps: Caps;
-  readonly #isRetired: () => boolean;
   readonly #turns = pLimit(1);
 
-  /** Once `isRetired` holds, nothing passes again. */
-  constructor(sharedPace: SharedPace, caps: Caps, isRetired: () => boolean = () => false) {
+  constructor(sharedPace: SharedPace, caps: Caps) {
     this.#sharedPace = sharedPace;
     this.#caps = caps;
-    this.#isRetired = isRetired;
   }
 
   /** Like `file.read`, in as many pieces as the pace and the caps ask for. */
@@ -78,18 +74,15 @@ export class Throttle {
   async #admit(bytes: number): Promise<void> {
     const sharedPace = this.#sharedPace;
     const perSecond = sharedPace.pace.bytesPerSecond;
-    setCourteous(Number.isFinite(perSecond));
+    setCourteous(sharedPace.isYielding);
     if (Number.isFinite(perSecond)) {
       let waitMs = book({ perSecond, paidAtNs: sharedPace.memory.paidAtNs }, bytes);
       while (waitMs >= 1) {
-        sharedPace.noteWait();
         const napMs = Math.min(waitMs, WAIT_POLL_MS);
         await sleep(napMs);
         waitMs -= napMs * Math.max(1, sharedPace.pace.bytesPerSecond / perSecond);
       }
     }
-    while (sharedPace.isDraining) await sleep(DRAIN_POLL_MS);
-    if (this.#isRetired()) await new Promise(() => {});
     sharedPace.noteBytes(bytes);
   }
 

@@ -6,7 +6,7 @@ import type { Pacer } from '../job/pacer.js';
 import { startSubJobs } from '../job/sub-jobs.js';
 import { directoryOf, type OpenedRepository } from '../repository/open.js';
 import type { Pack } from '../repository/packs/pack-writer.js';
-import { type PaceMemory, SharedPace } from '../throttle/shared-pace.js';
+import { SharedPace } from '../throttle/shared-pace.js';
 import { type FromWorker, fromWire, type ToWorker, type WorkerData } from './protocol.js';
 import { TaskQueue } from './task-queue.js';
 import { startThread } from './threads.js';
@@ -15,14 +15,13 @@ import { startTransfers } from './transfers.js';
 /** How far the other workers may run ahead of a slow one, in tasks for each worker. */
 const TASKS_AHEAD_PER_WORKER = 8;
 
-/** `canRedo`: a task that was cut short leaves nothing in the way of another worker that does it again. */
 const PROGRAMS = {
-  'push-worker': { canRedo: true, pacesFetches: false },
-  'restore-worker': { canRedo: false, pacesFetches: false },
-  'verify-worker': { canRedo: true, pacesFetches: true },
-  'copy-worker': { canRedo: false, pacesFetches: true },
-  'export-worker': { canRedo: false, pacesFetches: true },
-  'wal-worker': { canRedo: false, pacesFetches: false },
+  'push-worker': { pacesFetches: false },
+  'restore-worker': { pacesFetches: false },
+  'verify-worker': { pacesFetches: true },
+  'copy-worker': { pacesFetches: true },
+  'export-worker': { pacesFetches: true },
+  'wal-worker': { pacesFetches: false },
 } as const;
 
 interface WorkerPoolOptions<Setup> {
@@ -31,7 +30,6 @@ interface WorkerPoolOptions<Setup> {
   readonly setup: Setup;
   /** Left out for workers that must never yield. */
   readonly pacer?: Pacer;
-  readonly maxMemory?: number | undefined;
   /** Left out for workers that use no storage. */
   readonly repositories?: readonly OpenedRepository[];
   readonly onPack?: (repository: number, pack: Pack) => void;
@@ -45,24 +43,18 @@ export class WorkerPool<Setup, Task, Result> {
   readonly #threads: Job;
   readonly #options: WorkerPoolOptions<Setup>;
   readonly #workers = new Set<WorkerThread<Task, Result>>();
-  readonly #leaving: Promise<void>[] = [];
   readonly #queue = new TaskQueue<ToWorker<Task>>();
   readonly #waiting = new Map<number, { resolve(result: Result): void; reject(error: unknown): void }>();
   #nextId = 0;
-  /** No worker is replaced once the job has asked for all that they hold. */
-  #isClosing = false;
 
   constructor(job: Job, options: WorkerPoolOptions<Setup>) {
-    const { program, workers, pacer, repositories = [] } = options;
+    const { pacer, repositories = [] } = options;
     this.#job = job;
-    // Workers that start later must end at the same point among the job's clean-ups as the first.
+    // A job of their own, so that they can end first.
     this.#threads = startSubJobs(job, 1)[0] as Job;
     this.#options = options;
-    job.defer(() => (this.#isClosing = true));
-    for (const start of this.#prepareWorkers(workers)) start();
+    this.#startWorkers();
     pacer?.watch(repositories.flatMap(directoryOf)).catch(job.fail);
-    if (pacer?.priority)
-      pacer.priority.workers = { replace: PROGRAMS[program].canRedo ? () => this.#replaceWorkers() : undefined };
     job.signal.addEventListener('abort', () => {
       for (const { reject } of this.#waiting.values()) reject(job.signal.reason);
     });
@@ -105,7 +97,6 @@ export class WorkerPool<Setup, Task, Result> {
 
   /** Ends the workers before the job does, which frees their memory for what it goes on with. */
   close(): Promise<void> {
-    this.#isClosing = true;
     return this.#threads.end();
   }
 
@@ -114,31 +105,8 @@ export class WorkerPool<Setup, Task, Result> {
     await untilAborted(Promise.allSettled(this.#flushEach()), signal).catch(() => {});
   }
 
-  /**
-   * Gives the workers' tasks to new workers. Each old one first stores what its finished tasks produced, which takes a
-   * while if it is starved. Where memory allows, one new worker does not wait for that.
-   */
-  #replaceWorkers(): void {
-    if (this.#job.signal.aborted || this.#isClosing) return;
-    const old = [...this.#workers];
-    const starts = this.#prepareWorkers(old.length);
-    this.#queue.putBack(old.flatMap((worker) => worker.retire()).sort((a, b) => a.id - b.id));
-    if (this.#options.maxMemory === undefined) starts.pop()?.();
-    for (const worker of old) {
-      const leaving = this.#call((id) => worker.send({ id, task: null })).then(async () => {
-        await worker.stop();
-        this.#options.pacer?.sharedPace.removeWorker(worker.pace);
-        this.#workers.delete(worker);
-        if (!this.#isClosing) starts.pop()?.();
-      });
-      this.#leaving.push(leaving);
-      leaving.catch(this.#job.fail);
-    }
-  }
-
-  /** Returns a function to start each. */
-  #prepareWorkers(count: number): (() => void)[] {
-    const { program, setup, repositories = [], pacer } = this.#options;
+  #startWorkers(): void {
+    const { program, workers: count, setup, repositories = [], pacer } = this.#options;
     const { bytesDone, caps } = this.#job;
     const { pacesFetches } = PROGRAMS[program];
     const names = pacer?.priority?.names;
@@ -148,25 +116,20 @@ export class WorkerPool<Setup, Task, Result> {
       ports: startTransfers(this.#threads, opened, count, names?.transfer),
       key: opened.repository.unlocker.unlocked?.key ?? null,
     }));
-    return Array.from({ length: count }, (_, number) => () => {
+    for (let number = 0; number < count; number++) {
       const storages = served.map(({ ports, key }) => ({ port: ports[number] as MessagePort, key }));
       const worker: WorkerThread<Task, Result> = new WorkerThread(
         this.#threads,
         program,
-        { ...shared, storages, pace: sharedPace.addWorker() },
+        { ...shared, storages, pace: sharedPace.memory },
         (message) => this.#receive(worker, message),
       );
       this.#workers.add(worker);
-    });
+    }
   }
 
   #flushEach(): Promise<unknown>[] {
-    this.#isClosing = true;
-    return [...this.#leaving, ...this.#working().map((worker) => this.#call((id) => worker.send({ id, task: null })))];
-  }
-
-  #working(): WorkerThread<Task, Result>[] {
-    return [...this.#workers].filter(({ isRetired }) => !isRetired);
+    return [...this.#workers].map((worker) => this.#call((id) => worker.send({ id, task: null })));
   }
 
   #call(start: (id: number) => void): Promise<Result> {
@@ -178,9 +141,7 @@ export class WorkerPool<Setup, Task, Result> {
 
   #dispatch(): void {
     while (!this.#job.signal.aborted) {
-      const [worker] = this.#working()
-        .filter(({ wanted }) => wanted > 0)
-        .sort((a, b) => a.running.size - b.running.size);
+      const [worker] = [...this.#workers].filter(({ wanted }) => wanted > 0).sort((a, b) => a.running - b.running);
       const message = worker && this.#queue.take();
       if (!message) return;
       worker.wanted--;
@@ -199,7 +160,7 @@ export class WorkerPool<Setup, Task, Result> {
         this.#dispatch();
         break;
       case 'done':
-        if (!worker.running.delete(message.id)) break;
+        worker.running--;
         this.#waiting.get(message.id)?.resolve(message.result);
         this.#waiting.delete(message.id);
         break;
@@ -225,42 +186,17 @@ export class WorkerPool<Setup, Task, Result> {
 class WorkerThread<Task, Result> {
   /** How many more tasks it has asked for. */
   wanted = 0;
-  /** What it was sent and has not answered, by id. */
-  readonly running = new Map<number, ToWorker<Task>>();
-  readonly pace: PaceMemory;
+  /** How many it was sent and has not answered. */
+  running = 0;
   readonly #thread: Worker;
-  readonly #retired = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
 
-  constructor(
-    job: Job,
-    program: string,
-    data: Omit<WorkerData<unknown>, 'retired'>,
-    receive: (message: FromWorker<Result>) => void,
-  ) {
-    this.pace = data.pace;
+  constructor(job: Job, program: string, data: WorkerData<unknown>, receive: (message: FromWorker<Result>) => void) {
     const ports: MessagePort[] = data.storages.map(({ port }) => port);
-    this.#thread = startThread(job, program, { ...data, retired: this.#retired } satisfies WorkerData<unknown>, ports);
-    this.#thread.on('message', receive);
-  }
-
-  get isRetired(): boolean {
-    return Atomics.load(this.#retired, 0) === 1;
+    this.#thread = startThread(job, program, data, ports).on('message', receive);
   }
 
   send(message: ToWorker<Task>): void {
-    this.running.set(message.id, message);
+    this.running++;
     this.#thread.postMessage(message);
-  }
-
-  /** It starts no more reads. Returns its tasks, whose results from it no longer count. */
-  retire(): ToWorker<Task>[] {
-    Atomics.store(this.#retired, 0, 1);
-    const tasks = [...this.running.values()].filter(({ task }) => task !== null);
-    for (const { id } of tasks) this.running.delete(id);
-    return tasks;
-  }
-
-  async stop(): Promise<void> {
-    await this.#thread.removeAllListeners('exit').terminate();
   }
 }

@@ -15,8 +15,6 @@ export interface WorkerData<Setup> {
   /** Fetches from storage are what is paced, for a worker that neither reads nor writes files. */
   readonly pacesFetches: boolean;
   readonly threadName: string | undefined;
-  /** Becomes 1 when another worker has taken over this one's tasks. */
-  readonly retired: Int32Array;
 }
 
 /** A null task asks the worker to store what it still holds. */

@@ -18,11 +18,6 @@ export class TaskQueue<Task> {
     this.#waiting.push({ task, density });
   }
 
-  /** Puts tasks that were given out ahead of all others. */
-  putBack(tasks: readonly Task[]): void {
-    this.#waiting.unshift(...tasks.map((task) => ({ task, density: 0 })));
-  }
-
   take(): Task | undefined {
     const [oldest] = this.#waiting;
     if (!oldest) return undefined;

@@ -36,11 +36,11 @@ export interface TaskHandler<Task, Result> {
 export function serveWorker<Setup, Task, Result>(
   create: (setup: Setup, context: WorkerContext) => TaskHandler<Task, Result>,
 ): void {
-  const { setup, storages, bytesDone, caps, pace, pacesFetches, threadName, retired } = workerData as WorkerData<Setup>;
+  const { setup, storages, bytesDone, caps, pace, pacesFetches, threadName } = workerData as WorkerData<Setup>;
   const send = (message: FromWorker<unknown>): void => parentPort?.postMessage(message);
   if (threadName !== undefined) nameThisThread(threadName);
   send({ type: 'started' });
-  const throttle = new Throttle(new SharedPace(pace), caps, () => Atomics.load(retired, 0) === 1);
+  const throttle = new Throttle(new SharedPace(pace), caps);
   const connected = storages.map(({ port, key }) => connectStorage(port, key));
   const worker = create(setup, {
     storages: pacesFetches ? connected.map((storage) => throttled(throttle, storage)) : connected,

@@ -13,8 +13,8 @@ vi.mock('../../src/job/pacer.js', async (original) => {
   const { Pacer } = await original<typeof import('../../src/job/pacer.js')>();
   return {
     Pacer: class extends Pacer {
-      constructor(job, options) {
-        super(job, { ...options, pace: options.pace ?? 'off' });
+      constructor(job, options, urgency) {
+        super(job, { ...options, pace: options.pace ?? 'off' }, urgency);
       }
     },
   };

@@ -1,43 +1,17 @@
-import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
-import { describe, expect, test, vi } from 'vitest';
-import { allocateAligned, push, verify } from '../../src/index.js';
+import { describe, expect, test } from 'vitest';
+import { allocateAligned } from '../../src/index.js';
 import { Job } from '../../src/job/job.js';
 import { Pacer } from '../../src/job/pacer.js';
 import { SpanOutput } from '../../src/operations/restore/worker/file-writer.js';
 import { capsOf } from '../../src/throttle/caps.js';
 import { onSchedule, ReadShare } from '../../src/throttle/deadline.js';
-import { loadCounters } from '../../src/throttle/load-counters.js';
 import { FULL_SPEED } from '../../src/throttle/pace.js';
 import { SharedPace } from '../../src/throttle/shared-pace.js';
 import { Throttle } from '../../src/throttle/throttle.js';
-import { s3Bucket } from '../support/s3.js';
 import { tempDir } from '../support/temp.js';
-import { MIB, noise, treeOf } from '../support/trees.js';
-
-describe('loopback traffic', () => {
-  const read = loadCounters(() => []);
-  async function mibDuring(work: () => Promise<unknown>) {
-    const before = read().loopbackBytes;
-    await work();
-    return Math.round((read().loopbackBytes - before) / MIB);
-  }
-
-  test("is not the job's when it is a client's of something else", async () => {
-    const server = createServer((socket) => socket.end(noise(8 * MIB))).listen(0, '127.0.0.1');
-    await once(server, 'listening');
-    expect(await mibDuring(() => once(connect(server.address().port, '127.0.0.1').resume(), 'close'))).toBe(0);
-    server.close();
-  });
-
-  test("is the job's when it goes to or from its store, on whichever thread", async () => {
-    const [dir, { url }] = [await treeOf({ a: noise(4 * MIB) }), await s3Bucket()];
-    expect(await mibDuring(() => push({ dir, repos: [url], readers: 5 }))).toBe(4);
-    expect(await mibDuring(() => verify({ repo: url, readers: 1 }))).toBe(4);
-  });
-});
+import { MIB } from '../support/trees.js';
 
 describe('a deadline for a job that skips files', () => {
   const [FILES, FILE_BYTES, SECONDS, DISK_BYTES_PER_SECOND] = [1000, 1024 * MIB, 7200, 400 * MIB];
@@ -69,15 +43,6 @@ describe('a deadline for a job that skips files', () => {
   });
 });
 
-test('a worker that is stopped in mid-transfer leaves nothing in flight', () => {
-  const sharedPace = new SharedPace();
-  const workers = [sharedPace.addWorker(), sharedPace.addWorker()];
-  for (const worker of workers) new SharedPace(worker).track(MIB, () => new Promise(() => {}));
-  expect(sharedPace.inFlight).toBe(2);
-  sharedPace.removeWorker(workers[0]);
-  expect(sharedPace.inFlight).toBe(1);
-});
-
 test('zeros that a restore need not write are neither paced nor timed', async () => {
   const sharedPace = new SharedPace();
   const throttle = new Throttle(sharedPace, capsOf({}));
@@ -98,8 +63,9 @@ test('a job that must hurry warns once, and its deadline no longer slows it', as
   expect(pacer.sharedPace.pace.bytesPerSecond).toBeLessThan(MIB);
   pacer.hurry('first');
   pacer.hurry('second');
-  const looks = vi.spyOn(pacer.sharedPace, 'takeActivity');
-  await vi.waitUntil(() => looks.mock.calls.length > 0, { timeout: 60_000 });
+  // By its second turn, the pacer's own timer has had one.
+  let turns = 0;
+  await new Promise<void>((resolve) => job.every(100, () => ++turns === 2 && resolve()));
   expect(pacer.sharedPace.pace).toEqual(FULL_SPEED);
   expect(job.warnings).toEqual(['first, so it goes on without pacing']);
   await job.end();

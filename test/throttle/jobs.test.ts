@@ -1,9 +1,9 @@
 import { chmodSync, chownSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { getPriority } from 'node:os';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { allocateAligned, openDirect, push, verify } from '../../src/index.js';
+import { allocateAligned, openDirect, push } from '../../src/index.js';
 import { readKernelFile } from '../../src/linux/kernel-file.js';
-import { idleClassGivesWay, listThreads } from '../../src/linux/scheduling.js';
+import { canReturnTo, idleClassGivesWay, listThreads } from '../../src/linux/scheduling.js';
 import { capsOf } from '../../src/throttle/caps.js';
 import { SharedPace } from '../../src/throttle/shared-pace.js';
 import { ThreadPriority } from '../../src/throttle/thread-priority.js';
@@ -53,17 +53,16 @@ test('a read is cut into short ones on a shared disk, and ends where the file do
   await file.close();
   expect(buffer.subarray(0, content.length).equals(content)).toBe(true);
   expect(new Set(read.mock.calls.map(([slice]) => slice.length))).toEqual(new Set([256 * KIB]));
-  expect(sharedPace.inFlight).toBe(0);
 });
 
 test("a library call keeps its workers to the lowest priority and to one CPU, and leaves the caller's threads alone", async () => {
   pretendHalfBusy();
   const [dir, repo] = [await filesOf(2, 4 * MIB), await tempDir()];
   const [nice, cpus] = [getPriority(), cpusOf(process.pid)];
-  const seen = new Set<string>();
+  const [seen, lowest] = [new Set<string>(), canReturnTo(5) ? 19 : 5];
   const onProgress = () => {
     for (const thread of listThreads())
-      if (thread.nice === 19 && /^\d+$/.test(cpusOf(thread.id))) seen.add(thread.name.replace(/\d+/, ''));
+      if (thread.nice === lowest && /^\d+$/.test(cpusOf(thread.id))) seen.add(thread.name.replace(/\d+/, ''));
   };
   await push({ dir, repos: [repo], pace: 'auto', maxReadRate: 10 * MIB, onProgress });
   expect([...seen]).toEqual(['backup-worker']);
@@ -90,32 +89,6 @@ test.each([
     { timeout: 60_000 },
   );
 });
-
-test.each([undefined, 512 * MIB])(
-  'starved workers are replaced in mid-task and nothing is lost, with a memory cap of %s',
-  async (maxMemory) => {
-    const [dir, repo] = [await filesOf(6, 9 * MIB), await tempDir()];
-    const replaced = [];
-    let hasBegun = false;
-    const spy = vi.spyOn(ThreadPriority.prototype, 'observe').mockImplementation(function () {
-      if (!hasBegun || replaced.includes(this)) return;
-      replaced.push(this);
-      this.workers.replace();
-    });
-    onTestFinished(() => spy.mockRestore());
-    const options = { pace: 'auto', readers: 2, maxMemory, maxReadRate: 60 * MIB } as const;
-    const onProgress = ({ phase, bytesDone }) => {
-      hasBegun = phase === 'copying' && bytesDone > 0;
-    };
-    const { id, bytesRead } = await push({ dir, repos: [repo], ...options, onProgress });
-    expect(bytesRead).toBe(54 * MIB);
-    await expectRestores(repo, id, describeTree(dir));
-    hasBegun = false;
-    const checked = await verify({ repo, ...options, onProgress: ({ phase }) => (hasBegun = phase === 'copying') });
-    expect(checked).toMatchObject({ ok: true, bytesChecked: 54 * MIB });
-    expect(replaced).toHaveLength(2);
-  },
-);
 
 test.each([
   ['no group', '0::/system.slice/backup.service', [], '0', true],

@@ -27,12 +27,6 @@ test.each([
   expect(drain(queueOf(densities))).toEqual([0, 1, 2, 3]);
 });
 
-test('tasks that are put back come first', () => {
-  const queue = queueOf([0, 0, 0, 0]);
-  queue.putBack([queue.take(), queue.take()]);
-  expect(drain(queue)).toEqual([0, 1, 2, 3]);
-});
-
 test('every task is given out once, and the oldest is never passed over twice in a row', () => {
   const steps = fc.array(fc.option(fc.double({ min: 0, max: 2, noNaN: true }), { freq: 2 }), { size: 'medium' });
   fc.assert(

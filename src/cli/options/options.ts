@@ -204,7 +204,7 @@ export const OPTIONS = {
   },
   pace: {
     ...choice('auto', 'off'),
-    help: 'yield the CPU and the disk when others want them, or always run at full speed',
+    help: "yield the CPU and the disk while PostgreSQL's clients work, or always run at full speed",
     default: 'auto',
   },
   finishWithin: {

@@ -2,6 +2,7 @@ import { hostname } from 'node:os';
 import { hasCode, messageOf, toBackupError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, type Restraint, runJob } from '../../job/job.js';
+import { Pacer } from '../../job/pacer.js';
 import type { RecoveryOptions } from '../../recovery/target.js';
 import type { KeyOptions, RepositoryInput } from '../../repository/input.js';
 import { openRepository } from '../../repository/open.js';
@@ -92,6 +93,8 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
 async function restoreAndCheck(job: Job, options: DrillOptions, partial: PartialResult): Promise<void> {
   const workspace = await Workspace.open(job, options.scratch);
   const { context, original } = await restoreInto(job, workspace, options, partial);
+  // It finds the server that makes the checks, and keeps that off the clients' CPUs.
+  new Pacer(job, { ...options, finishWithin: undefined });
   const server = await openForChecks(job, context, isolate(original, context.programs, true));
 
   const amcheck = await runAmcheck(job, server);

@@ -9,7 +9,6 @@ import { failWhenAllFail } from '../../job/sub-jobs.js';
 import { type MirrorArchive, type OpenMirror, openMirrors } from '../../mirrors/mirror-set.js';
 import { onEach } from '../../mirrors/write-all.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
-import { readPostmaster, visiblePid } from '../../postgres/postmaster-pid.js';
 import { identifySource, type SourceIdentity } from '../../repository/format/source-identity.js';
 import type { Repository } from '../../repository/repository.js';
 import { tuningWith } from '../../workers/memory-plan.js';
@@ -95,7 +94,7 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Prepa
   };
 }
 
-/** Opens the source until the job ends, and has the pacer watch its disks and its server. */
+/** Opens the source until the job ends, and has the pacer watch its disks. */
 async function openPacedSource(
   job: Job,
   options: PushOptions,
@@ -108,13 +107,10 @@ async function openPacedSource(
     return mirrors.map((mirror) => ({ ...mirror, archive: new WalArchive(mirror.opened.repository, id, version) }));
   };
   const hooks = { signal: job.signal, warn: job.warn, admit: pacer.admitFile, hurry: pacer.hurry };
-  const opening = openSource({ dir, dbname, checkpoint, io, full, configFiles, archivesOf, ...hooks });
-  // A new session reads the catalogs, often from the disk.
-  const source = await pacer.disregarding(opening);
+  const source = await openSource({ dir, dbname, checkpoint, io, full, configFiles, archivesOf, ...hooks });
   job.defer(() => source.close());
   job.failWith(source.failure);
   await pacer.watch(source.roots);
-  if (source.systemId !== null) pacer.yieldTo(visiblePid(await readPostmaster(source.dir)));
   return source;
 }
 

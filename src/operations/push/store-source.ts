@@ -30,7 +30,7 @@ export interface StoredSource {
 
 /** Reads the source once, and stores it in every destination that keeps working. */
 export async function storeSource(job: Job, prepared: PreparedPush): Promise<StoredSource> {
-  const { options, source, plan, destinations, pacer } = prepared;
+  const { options, source, plan, destinations } = prepared;
   const { full = false, changes = 'auto', maxPackAge } = options;
   const workers = startWorkers(job, prepared);
   job.defer(() => saveProgress(workers, destinations));
@@ -38,7 +38,7 @@ export async function storeSource(job: Job, prepared: PreparedPush): Promise<Sto
   // Start the backup on the server, and find what each destination has of earlier ones.
   const startedAt = new Date();
   if (source.systemId !== null) job.enter('checkpoint');
-  const start = await pacer.disregarding(source.begin(plan.spareBytes / destinations.length));
+  const start = await source.begin(plan.spareBytes / destinations.length);
   const packAgeMaxMs = maxPackAge === undefined ? Number.POSITIVE_INFINITY : parseDuration(maxPackAge);
   const slots = await onEach(job, destinations, async (destination, number) => {
     const reuse = await destination.findReusable({ source, start, full, changes, packAgeMaxMs });
@@ -194,7 +194,6 @@ function startWorkers(
     program: 'push-worker',
     workers: plan.readers,
     pacer,
-    maxMemory: options.maxMemory,
     setup: { source: identity.id, io, compressLevel, readBuffers, packBuffers, hasParent, failed },
     repositories: destinations.map(({ opened }) => opened),
     onPack: (number, pack) => destinations[number]?.ledger.add(pack),

@@ -41,7 +41,6 @@ export async function finishRestore(
   }
 
   await tree.finish(job.signal, () => finisher.makeStartable(), true);
-  plan.pacer.end();
   await plan.workers.close();
   const { programs } = method;
   const isolation = isolate(original, programs, scratch !== undefined);

@@ -62,7 +62,6 @@ export interface RestorePlan {
   readonly io: IoChoice;
   readonly workers: RestoreWorkers;
   readonly keepArchiving: boolean;
-  readonly pacer: Pacer;
   readonly scratch: Scratch | undefined;
   /** Null for a plain directory. */
   readonly recovery: RecoverySetup | null;
@@ -83,7 +82,7 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   }
   const inputs = [options.repo].flat();
   const { readers, mergeBuffers } = planRestoreWorkers(tuningWith(options, inputs), 0, Math.max(1, inputs.length));
-  const pacer = new Pacer(job, options);
+  const pacer = new Pacer(job, options, scratch ? 'can wait' : 'emergency');
   const repositories = await Repositories.open(job, options.repo, options);
   const { opened, failover } = repositories;
   await repositories.contact();
@@ -137,7 +136,7 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
 
   const keepArchiving = Boolean(options.keepArchiving);
   replay?.walPath.forgetContents();
-  return { io, workers, pacer, keepArchiving, scratch, recovery, repositories, summary, destination, root, entries };
+  return { io, workers, keepArchiving, scratch, recovery, repositories, summary, destination, root, entries };
 }
 
 function whyPinned(method: Method): string | null {

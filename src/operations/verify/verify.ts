@@ -156,7 +156,6 @@ async function startWorkers(
     setup: null,
     repositories: [opened],
     pacer,
-    maxMemory,
   });
 }
 

@@ -8,6 +8,7 @@ import { checkCompressLevel } from '../../codec/zstd.js';
 import { BackupError, usageError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, runJob } from '../../job/job.js';
+import { Pacer } from '../../job/pacer.js';
 import { failureOf, type Mirror, openWalRepositories, requireRepositories } from '../../mirrors/mirror-set.js';
 import { SlowRepositories } from '../../mirrors/slow.js';
 import { isHistoryName } from '../../postgres/wal/segment.js';
@@ -70,6 +71,7 @@ export function walPush(options: WalPushOptions): Promise<WalPushResult> {
     const archiving = await inspectArchivingCluster(options);
     const isHistory = isHistoryName(basename(archiving.path));
     const backlog = isHistory ? null : await planBacklog(archiving, archiving.path, options, job.warn);
+    if (backlog) new Pacer(job, options, 'keeps up');
 
     const own = storeOwnFile(job, archiving, inputs, options);
     // The backlog is compressed at once, but stored only after this file: a second primary, whose first segment

@@ -4,6 +4,7 @@ import type * as Pg from 'pg';
 import type { Client, ClientConfig } from 'pg';
 import { untilAborted, within } from '../../common/async.js';
 import { BackupError, type ErrorCode, hasCode, messageOf, toBackupError } from '../../common/errors.js';
+import { ownBackends } from '../client-activity.js';
 
 const KEEPALIVE_DELAY_MS = 30_000;
 const CLOSE_TIMEOUT_MS = 3000;
@@ -64,9 +65,12 @@ export class Session {
     const session = new Session(pg.Client, config, signal);
     try {
       await session.#unlessAborted(session.#client.connect());
+      const { processID } = session.#client as GreetedClient;
+      ownBackends.add(processID);
+      void session.#socketClosed.then(() => setTimeout(() => ownBackends.delete(processID), CLOSE_TIMEOUT_MS).unref());
       // A pooler greets its clients with a process id of its own making, since they cancel their statements through it.
       const { pid } = await session.queryRow<{ pid: number }>('SELECT pg_catalog.pg_backend_pid() AS pid');
-      if (pid !== (session.#client as GreetedClient).processID) throw new PoolerError();
+      if (pid !== processID) throw new PoolerError();
       await session.query(SESSION_SETTINGS);
       return session;
     } catch (error) {

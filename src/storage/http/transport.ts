@@ -4,7 +4,6 @@ import type { Socket } from 'node:net';
 import { createSecureContext, DEFAULT_CIPHERS } from 'node:tls';
 import { addon } from '../../common/addon.js';
 import { hasCode } from '../../common/errors.js';
-import { noteTraffic } from '../../throttle/loopback-traffic.js';
 import { noteArrival } from '../activity.js';
 import type { UploadPace } from '../rate-limit.js';
 
@@ -164,7 +163,6 @@ function sendBody(
     const slice = body.subarray(at, end);
     const onSent = (error?: Error | null): void => {
       if (error) return;
-      noteTraffic(outgoing.socket, 'sent', slice.length);
       // A write that the kernel takes at once calls back without a turn of the event loop, where a refusal may wait.
       if (end < body.length) setImmediate(sendFrom, end);
     };
@@ -229,7 +227,6 @@ function withReusedReadBuffer<Pool extends http.Agent>(agent: Pool): Pool {
     batchBytes = 0;
     if (data.length === 0) return;
     noteArrival();
-    noteTraffic(batchOwner, 'received', data.length);
     batchOwner?.emit('data', data);
   };
 

@@ -110,7 +110,10 @@ function describeFootprint(footprint: Footprint): string[][] {
       : [`cache ${formatBytes(before)} before and ${formatBytes(after)} after`]),
     ...(scanned === null ? [] : [`kswapd scanned ${formatCount(scanned, 'page')}`]),
   ];
-  return [['footprint', own.join(', ')], ...(host.length > 0 ? [['whole host', host.join(', ')]] : [])];
+  const wait = footprint.clientWait;
+  const earlier = wait?.msBefore == null ? '' : `, against ${wait.msBefore} ms before`;
+  const queries = wait ? [['queries', `waited ${wait.msDuring} ms for a CPU on average${earlier}`]] : [];
+  return [['footprint', own.join(', ')], ...queries, ...(host.length > 0 ? [['whole host', host.join(', ')]] : [])];
 }
 
 function describeRepository(outcome: RepositoryOutcome): string {
