@@ -24,6 +24,7 @@ import { STORES, type StoreName } from './support/stores.js';
 import { caps } from './throttle/caps.js';
 import { idle } from './throttle/idle.js';
 import { impact } from './throttle/impact.js';
+import { CASE_WORDS } from './throttle/impact-cases.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
   Object.entries({
@@ -54,6 +55,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --cluster A,B  compare only on these: ${CLUSTERS.join(', ')}
   --store A,B    compare only in these: ${STORE_NAMES.join(', ')}
   --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
+  --case A,B     and only with these: ${CASE_WORDS.join(', ')}
   --load A,B     show backpressure only under these: ${LOAD_NAMES.join(', ')}
   --files N      how many files the extremes have (default: 1000000)
   --sparse-gib N the size of their sparse file (default: 100)
@@ -72,6 +74,7 @@ await runScript(async () => {
       cluster: { type: 'string' },
       store: { type: 'string' },
       workload: { type: 'string' },
+      case: { type: 'string' },
       load: { type: 'string' },
       files: { type: 'string', default: '1000000' },
       'sparse-gib': { type: 'string', default: '100' },
@@ -95,9 +98,9 @@ await runScript(async () => {
     contenders: CONTENDERS.filter((contender) => only.includes(contender.name)),
     clusters: choose('cluster', [...CLUSTERS], values.cluster?.split(',')),
     stores,
-    ...(values.store && { namedStore: stores[0] }),
     only,
     workloads: choose('workload', WORKLOAD_NAMES, values.workload?.split(',')),
+    caseWords: values.case ? choose('case', [...CASE_WORDS], values.case.split(',')) : [],
     loads: choose('load', LOAD_NAMES, values.load?.split(',')),
     rounds: parseCount('--rounds', values.rounds),
     scale: parseCount('--scale', values.scale),

@@ -19,11 +19,11 @@ export interface SuiteOptions {
   contenders: Contender[];
   clusters: ClusterName[];
   stores: StoreName[];
-  /** The first that --store named, for a suite that uses one and has a default of its own. */
-  namedStore?: StoreName;
   /** The contenders' names, including those that only some suites have. */
   only: string[];
   workloads: WorkloadName[];
+  /** What --case named. */
+  caseWords: string[];
   loads: LoadName[];
   rounds: number;
   files: number;

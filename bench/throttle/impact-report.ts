@@ -4,159 +4,126 @@ import { type Point, type TimePanel, timeChart } from '../report/time-chart.js';
 import { judge, type Verdict, verdictTable } from '../report/verdicts.js';
 import type { Presentation, Report } from '../suite.js';
 import { provenance } from '../support/machine.js';
-import { medians } from '../support/median.js';
-import type { WorkloadName } from '../support/pgbench.js';
-import { type Observation, SLICE_MS } from './impact-trial.js';
-import { percentile, type Slice } from './latency.js';
+import { median } from '../support/median.js';
+import type { ImpactCase } from './impact-cases.js';
+import { SLICE_MS, type Trial } from './impact-trial.js';
 
 export const NO_BACKUP = { name: 'none', label: 'no backup' };
 
-/** "Quiet" transactions were due while the hypervisor stole no time. "Slow" ones of those exceed the p99 with no backup. */
-const COLUMNS = {
-  seconds: 'wall s',
-  p50Ms: 'quiet p50 ms',
-  p99Ms: 'quiet p99 ms',
-  worstMs: 'quiet worst ms',
-  slow: 'slow %',
-  counted: 'quiet %',
-  allP99Ms: 'p99 of all',
-  allWorstMs: 'worst of all',
-};
+const ALLOWED_RISE = { ms: 1, share: 0.25 };
+const TIMES_IDLE_MAX = 2;
+const PLACE_LABELS = { memory: 'memory', directory: 'same disk', s3: 'MinIO' };
 
-const STORE_LABELS = {
-  memory: 'a directory in memory (tmpfs)',
-  directory: "a directory on the database's disk",
-  s3: 'MinIO on the same host',
-};
-
-const SHARE_OF_BASELINE_RISE = 0.25;
-const AIM_PERCENT = 5;
-
-type Metrics = Record<keyof typeof COLUMNS, number>;
-
-interface Trial {
-  metrics: Metrics;
-  timeline: Slice[];
+export interface Setup {
+  name: string;
+  label: string;
+  trials: Trial[];
 }
 
-export interface WorkloadFigures {
-  workload: WorkloadName;
-  sustainedRate: number;
+export interface CaseFigures extends ImpactCase {
   rate: number;
-  setups: { name: string; label: string; trials: Trial[] }[];
+  /** Our backup's times with no load. Empty unless the load is light. */
+  idleSeconds: number[];
+  setups: Setup[];
 }
 
 export interface ImpactFigures {
   rounds: number;
-  store: keyof typeof STORE_LABELS;
-  workloads: WorkloadFigures[];
+  /** What narrowed the run. */
+  caseWords: string[];
+  cases: CaseFigures[];
 }
 
 export function presentImpact(report: Report<ImpactFigures>): Presentation {
-  const { rounds, store, workloads } = report.figures;
-  const verdicts = workloads.map(judgeRise);
-  const source = `${provenance(report, `impact --scale ${report.scale} --rounds ${rounds}`)}\nThe repository was ${STORE_LABELS[store]}.`;
-  const charted = workloads.find(({ workload }) => workload === 'read-write');
-  const image = charted ? '![Latency over time, read-write](charts/impact-read-write.svg)' : '';
+  const { rounds, caseWords, cases } = report.figures;
+  const narrowed = caseWords.length > 0 ? ` --case ${caseWords}` : '';
+  const verdicts = cases.flatMap(judgeCase);
+  const source = provenance(report, `impact --scale ${report.scale} --rounds ${rounds}${narrowed}`);
+  const [charted] = cases;
+  const image = charted ? '![Latency over time, in the first case](charts/impact.svg)' : '';
+  const all = table(
+    ['load, tables, repository', 'during', 'p50 ms', 'p99 ms', 'p99 by round', 'worst ms', 'backup s'],
+    cases.flatMap(rowsOf),
+  );
+  const noisy = cases.filter(isNoisy).map(nameOf);
+  const caution =
+    noisy.length > 0
+      ? `With no backup, the p99 varied by over 1 ms and 25% from round to round in: ${noisy.join('; ')}.`
+      : '';
   return {
-    details: paragraphs(source, ...workloads.map(describeWorkload), verdictTable(verdicts)),
-    regions: { impact: paragraphs(...workloads.map(summarizeWorkload), image, source) },
+    details: paragraphs(source, all, caution, verdictTable(verdicts)),
+    regions: { impact: paragraphs(all, caution, image, source) },
     headlines: { latency: headline(report.figures) },
-    charts: charted && { 'impact-read-write': chartOf(charted) },
+    charts: charted && { impact: chartOf(charted) },
     verdicts,
   };
 }
 
-export function summarize({ seconds, latenciesMs, allLatenciesMs, timeline }: Observation, slowMs: number): Trial {
-  const metrics = {
-    seconds,
-    p50Ms: percentile(latenciesMs, 50),
-    p99Ms: percentile(latenciesMs, 99),
-    worstMs: percentile(latenciesMs, 100),
-    slow: (100 * latenciesMs.filter((latencyMs) => latencyMs > slowMs).length) / latenciesMs.length,
-    counted: (100 * latenciesMs.length) / allLatenciesMs.length,
-    allP99Ms: percentile(allLatenciesMs, 99),
-    allWorstMs: percentile(allLatenciesMs, 100),
-  };
-  return { metrics, timeline };
+function nameOf({ workload, rate, tables, place }: CaseFigures): string {
+  return `${rate} ${workload}/s, ${tables}, ${PLACE_LABELS[place]}`;
 }
 
-function judgeRise(figures: WorkloadFigures): Verdict {
-  const ours = risePercent(figures, OURS);
-  const theirs = risePercent(figures, BASELINE);
-  // Where pgBackRest did no harm, there is nothing to take a share of.
-  const share = ours !== null && theirs !== null && theirs > 0 ? ours / theirs : null;
-  return judge(`${figures.workload}: rise in p99, ratio to pgBackRest's`, share, { atMost: SHARE_OF_BASELINE_RISE });
+function medianOf({ setups }: CaseFigures, name: string, metric: Exclude<keyof Trial, 'timeline'>): number | null {
+  const trials = setups.find((setup) => setup.name === name)?.trials;
+  return trials ? median(trials.map((trial) => trial[metric])) : null;
 }
 
-/** Of the median p99, over that with no backup. */
-function risePercent({ setups }: WorkloadFigures, name: string): number | null {
-  const [during, without] = [name, NO_BACKUP.name].map((wanted) => setups.find((setup) => setup.name === wanted));
-  return during && without ? 100 * (mediansOf(during.trials).p99Ms / mediansOf(without.trials).p99Ms - 1) : null;
+function allowedRiseMs(figures: CaseFigures): number {
+  return Math.max(ALLOWED_RISE.ms, (medianOf(figures, NO_BACKUP.name, 'p99Ms') ?? 0) * ALLOWED_RISE.share);
 }
 
-function mediansOf(trials: Trial[]): Metrics {
-  return medians(trials.map(({ metrics }) => metrics));
+/** Such a case is judged like any other, but cannot show a difference as small as the target's. */
+function isNoisy(figures: CaseFigures): boolean {
+  const p99s = figures.setups.find(({ name }) => name === NO_BACKUP.name)?.trials.map(({ p99Ms }) => p99Ms) ?? [];
+  return Math.max(...p99s) - Math.min(...p99s) > allowedRiseMs(figures);
 }
 
-/** Of every transaction: the figures that leave out stolen time need more words than a README has. */
-function headline({ rounds, workloads }: ImpactFigures): string {
-  const rows = [NO_BACKUP.name, OURS, BASELINE].flatMap((name) => {
-    const setups = workloads.flatMap((workload) => workload.setups.filter((setup) => setup.name === name));
-    const cells = setups.flatMap(({ trials }) => {
-      const { allP99Ms, seconds } = mediansOf(trials);
-      return [allP99Ms, name === NO_BACKUP.name ? '' : seconds];
-    });
-    return setups[0] ? [[setups[0].label, ...cells]] : [];
+function judgeCase(figures: CaseFigures): Verdict[] {
+  const name = nameOf(figures);
+  const [during, without] = [OURS, NO_BACKUP.name].map((setup) => medianOf(figures, setup, 'p99Ms'));
+  const rise = during && without ? during - without : null;
+  const verdicts = [judge(`${name}: rise in p99, ms`, rise, { atMost: Number(allowedRiseMs(figures).toFixed(2)) })];
+  if (figures.load !== 'light') return verdicts;
+  const seconds = medianOf(figures, OURS, 'seconds');
+  const ratioTo = (other: number | null): number | null => (seconds && other ? seconds / other : null);
+  const idle = figures.idleSeconds.length > 0 ? median(figures.idleSeconds) : null;
+  return [
+    ...verdicts,
+    judge(`${name}: time, ratio to an idle host's`, ratioTo(idle), { atMost: TIMES_IDLE_MAX }),
+    judge(`${name}: time, ratio to pgBackRest's`, ratioTo(medianOf(figures, BASELINE, 'seconds')), { atMost: 1 }),
+  ];
+}
+
+function rowsOf(figures: CaseFigures): (string | number)[][] {
+  return figures.setups.map(({ name, label, trials }, number) => {
+    const cell = (metric: Exclude<keyof Trial, 'timeline'>): number | string => medianOf(figures, name, metric) ?? '';
+    const p99s = trials.map(({ p99Ms }) => p99Ms);
+    const range = `${figure(Math.min(...p99s))} to ${figure(Math.max(...p99s))}`;
+    const seconds = name === NO_BACKUP.name ? '' : cell('seconds');
+    return [number === 0 ? nameOf(figures) : '', label, cell('p50Ms'), cell('p99Ms'), range, cell('worstMs'), seconds];
   });
+}
+
+function headline({ rounds, cases }: ImpactFigures): string {
+  const setups = cases[0]?.setups ?? [];
+  const rows = cases.map((figures) => [
+    nameOf(figures),
+    ...setups.map(({ name }) => medianOf(figures, name, 'p99Ms') ?? ''),
+  ]);
   return paragraphs(
-    `The p99 latency of all pgbench transactions during a full backup, median of ${rounds} rounds:`,
-    table(['', ...workloads.flatMap(({ workload }) => [`${workload} p99 ms`, 'backup s'])], rows),
+    `The p99 latency of all pgbench transactions during a full backup, in ms, median of ${rounds} rounds:`,
+    table(['load, tables, repository', ...setups.map(({ label }) => label)], rows),
   );
 }
 
-function summarizeWorkload({ workload, rate, setups }: WorkloadFigures): string {
-  const rows = setups
-    .filter(({ name }) => [NO_BACKUP.name, OURS, BASELINE].includes(name))
-    .map(({ label, trials }) => {
-      const { seconds, allP99Ms, counted, p99Ms } = mediansOf(trials);
-      return [label, seconds, allP99Ms, counted, p99Ms, rangeOfP99(trials)];
-    });
-  return table([`${workload}, ${rate}/s`, 'wall s', 'p99 ms', 'quiet %', 'quiet p99 ms', 'by round'], rows);
-}
-
-function rangeOfP99(trials: Trial[]): string {
-  const p99s = trials.map(({ metrics }) => metrics.p99Ms);
-  return `${figure(Math.min(...p99s))} to ${figure(Math.max(...p99s))}`;
-}
-
-function describeWorkload(figures: WorkloadFigures): string {
-  const { workload, rate, sustainedRate, setups } = figures;
-  const rows = setups.map(({ name, label, trials }) => {
-    return [
-      label,
-      ...(Object.keys(COLUMNS) as (keyof Metrics)[]).map((metric) => mediansOf(trials)[metric]),
-      name === NO_BACKUP.name ? '' : (risePercent(figures, name) ?? ''),
-      rangeOfP99(trials),
-    ];
-  });
-  const rise = risePercent(figures, OURS);
-  const aim = `The aim, a p99 within ${AIM_PERCENT}% of no backup, was`;
-  return paragraphs(
-    `### ${workload}, ${rate} transactions a second of ${figure(sustainedRate)} sustained`,
-    table(['during', ...Object.values(COLUMNS), 'quiet p99 rise %', 'by round'], rows),
-    rise === null ? '' : `${aim} ${rise <= AIM_PERCENT ? 'met' : 'not met'}.`,
-  );
-}
-
-function chartOf({ workload, rate, setups }: WorkloadFigures): string {
-  const shown = setups.flatMap(({ name, label, trials }) => {
-    const typical = trials.toSorted((a, b) => a.metrics.p99Ms - b.metrics.p99Ms)[Math.floor(trials.length / 2)];
+function chartOf(figures: CaseFigures): string {
+  const shown = figures.setups.flatMap(({ name, label, trials }) => {
+    const typical = trials.toSorted((a, b) => a.p99Ms - b.p99Ms)[Math.floor(trials.length / 2)];
     return typical ? [{ name, label, ...typical }] : [];
   });
   const including = shown.flatMap(({ timeline }) => timeline.flatMap(({ p50Ms, p99Ms }) => [p50Ms, p99Ms]));
   const panels = shown.map(
-    ({ name, label, metrics, timeline }): TimePanel => ({
+    ({ name, label, seconds, timeline }): TimePanel => ({
       heading: label,
       scale: 'log',
       including,
@@ -164,11 +131,11 @@ function chartOf({ workload, rate, setups }: WorkloadFigures): string {
         { label: 'p99', points: timeline.map(({ seconds, p99Ms }): Point => [seconds, p99Ms]) },
         { label: 'p50', points: timeline.map(({ seconds, p50Ms }): Point => [seconds, p50Ms]) },
       ],
-      ...(name !== NO_BACKUP.name && { shaded: { fromSeconds: 0, toSeconds: metrics.seconds } }),
+      ...(name !== NO_BACKUP.name && { shaded: { fromSeconds: 0, toSeconds: seconds } }),
     }),
   );
   return timeChart({
-    title: `Query latency during a full backup: ${workload}, ${rate} transactions a second`,
+    title: `Query latency during a full backup: ${nameOf(figures)}`,
     subtitle: `Milliseconds on a log scale, for each ${SLICE_MS} ms; lower is better. The backup runs in the shaded time.`,
     panels,
   });

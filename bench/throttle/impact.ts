@@ -2,95 +2,69 @@ import { rmSync } from 'node:fs';
 import { statfs } from 'node:fs/promises';
 import { ensureMinio, ensurePrograms } from '../../scripts/install.js';
 import { makeOwnedScratch, makeScratch, removeScratch } from '../../test/support/servers/scratch.js';
+import { findOnPath } from '../../test/support/servers/tools.js';
 import { copyContents, datasetCluster } from '../datasets/dataset.js';
-import {
-  BASELINE_CONTENDER,
-  BUFFERED_CONTENDER,
-  type Contender,
-  OUR_CONTENDER,
-  UNPACED_CONTENDER,
-} from '../operations/push/contenders.js';
+import { BASELINE, CONTENDERS, type Contender, OUR_CONTENDER, OURS } from '../operations/push/contenders.js';
 import { figure } from '../report/markdown.js';
 import type { Suite, SuiteOptions } from '../suite.js';
 import { dataFiles, totalBytes } from '../support/files.js';
-import { median } from '../support/median.js';
-import type { WorkloadName } from '../support/pgbench.js';
 import { inTurn } from '../support/turns.js';
-import { type ImpactFigures, NO_BACKUP, presentImpact, summarize, type WorkloadFigures } from './impact-report.js';
-import { calibrate, type ImpactContext, type Observation, observe } from './impact-trial.js';
-import { percentile } from './latency.js';
+import { casesOf, type ImpactCase, RATES } from './impact-cases.js';
+import { type CaseFigures, type ImpactFigures, NO_BACKUP, presentImpact, type Setup } from './impact-report.js';
+import { calibrate, type ImpactContext, observe, timeIdlePush } from './impact-trial.js';
 
-const CONTENDERS = [OUR_CONTENDER, BUFFERED_CONTENDER, UNPACED_CONTENDER, BASELINE_CONTENDER];
-/** Nearer to saturation, p99 follows the machine's changing speed more than it follows the backup. */
-const SHARE_OF_SUSTAINED_RATE = 0.25;
+const COMPARED = [OURS, BASELINE, 'wal-g'];
 const MEMORY_DIR = '/dev/shm';
 
 /** What a full backup does to the latency of a steady load. */
 export const impact: Suite<ImpactFigures> = { measure, present: presentImpact };
 
 async function measure(options: SuiteOptions): Promise<ImpactFigures> {
-  const { scale, scratch, rounds, namedStore } = options;
-  const contenders = CONTENDERS.filter(({ name }) => options.only.includes(name));
+  const { scale, scratch, rounds, workloads, caseWords } = options;
+  const contenders = CONTENDERS.filter(({ name }) => COMPARED.includes(name) && options.only.includes(name)).filter(
+    ({ onlyIfOnPath }) => !onlyIfOnPath || findOnPath(onlyIfOnPath),
+  );
   ensurePrograms(contenders.flatMap(({ programs }) => programs));
-  if (namedStore === 's3') ensureMinio();
+  if (caseWords.includes('s3')) ensureMinio();
   const clusterDir = await makeOwnedScratch('cluster', scratch);
   await copyContents(await datasetCluster('fresh', scale, scratch), clusterDir);
-  const memory = await scratchInMemory(totalBytes(await dataFiles(clusterDir)) / 2);
-  const logScratch = memory ?? scratch;
-  const store = namedStore ?? 'directory';
-  const context = { clusterDir, scratch, logScratch, store, storeScratch: namedStore ? scratch : logScratch };
+  const memoryScratch = await scratchInMemory(totalBytes(await dataFiles(clusterDir)) / 2);
 
-  const workloads = [];
-  for (const workload of options.workloads)
-    workloads.push(await measureWorkload(workload, contenders, context, rounds));
+  const cases = [];
+  for (const each of casesOf(workloads, caseWords))
+    cases.push(await measureCase(contenders, { ...each, clusterDir, scratch, memoryScratch }, rounds));
   await removeScratch(clusterDir);
-  return { rounds, store: context.storeScratch === memory ? 'memory' : store, workloads };
+  return { rounds, caseWords, cases };
 }
 
-async function measureWorkload(
-  workload: WorkloadName,
-  contenders: Contender[],
-  context: ImpactContext,
-  rounds: number,
-): Promise<WorkloadFigures> {
-  const sustainedRate = await calibrate(context, workload);
-  const rate = Number((sustainedRate * SHARE_OF_SUSTAINED_RATE).toPrecision(2));
-  const none: Entry = { ...NO_BACKUP, observations: [] };
-  const entries = [
-    none,
-    ...contenders.map(
-      (contender): Entry => ({ name: contender.name, label: contender.label, contender, observations: [] }),
-    ),
+async function measureCase(contenders: Contender[], context: ImpactContext, rounds: number): Promise<CaseFigures> {
+  const { workload, load, tables, place }: ImpactCase = context;
+  const isLight = load === 'light';
+  const rate = Number(RATES[load](isLight ? 0 : await calibrate(context)).toPrecision(2));
+  const entries: { setup: Setup; contender?: Contender }[] = [
+    { setup: { ...NO_BACKUP, trials: [] } },
+    ...contenders.map((contender) => ({
+      setup: { name: contender.name, label: contender.label, trials: [] },
+      contender,
+    })),
   ];
-  const p99Of = ({ latenciesMs }: Observation): number => percentile(latenciesMs, 99);
+  const idleSeconds = [];
   for (let round = 1; round <= rounds; round++) {
-    for (const { label, contender, observations } of inTurn(round, entries)) {
-      const observation = await observe(contender, context, { workload, rate });
-      observations.push(observation);
-      const seen = `p99 ${figure(p99Of(observation))} ms over ${figure(observation.seconds)} s`;
-      console.error(`Round ${round} of ${rounds}: ${workload}, ${label}: ${seen}`);
+    if (isLight && contenders.includes(OUR_CONTENDER)) idleSeconds.push(await timeIdlePush(OUR_CONTENDER, context));
+    for (const { setup, contender } of inTurn(round, entries)) {
+      const trial = await observe(contender, context, rate);
+      setup.trials.push(trial);
+      const seen = `p99 ${figure(trial.p99Ms)} ms over ${figure(trial.seconds)} s`;
+      console.error(`Round ${round} of ${rounds}: ${workload}, ${load}, ${tables}, ${place}, ${setup.label}: ${seen}`);
     }
   }
-  const slowMs = median(none.observations.map(p99Of));
-  const setups = entries.map(({ name, label, observations }) => ({
-    name,
-    label,
-    trials: observations.map((observation) => summarize(observation, slowMs)),
-  }));
-  return { workload, sustainedRate, rate, setups };
+  return { workload, load, tables, place, rate, idleSeconds, setups: entries.map(({ setup }) => setup) };
 }
 
-interface Entry {
-  name: string;
-  label: string;
-  contender?: Contender;
-  observations: Observation[];
-}
-
-/** Goes when the script ends. Undefined where there is not that much room, as in many containers. */
-async function scratchInMemory(bytes: number): Promise<string | undefined> {
-  const space = await statfs(MEMORY_DIR).catch(() => undefined);
-  if (!space || space.bavail * space.bsize < bytes) return undefined;
+/** Goes when the script ends. */
+async function scratchInMemory(bytes: number): Promise<string> {
+  const { bavail, bsize } = await statfs(MEMORY_DIR);
+  if (bavail * bsize < bytes) throw new Error(`${MEMORY_DIR} lacks room for a backup: enlarge it, or lower --scale`);
   const dir = await makeScratch('direct-backup-bench', MEMORY_DIR);
   process.once('exit', () => rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
   return dir;

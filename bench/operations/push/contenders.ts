@@ -49,10 +49,7 @@ const PGBACKREST_CONFIG = 'pgbackrest.conf';
 export const BASELINE_CONTENDER = pgBackRest(BASELINE, 'pgBackRest zst 1', ['compress-type=zst', 'compress-level=1']);
 
 export const OUR_CONTENDER = directBackup(OURS, 'direct-backup', []);
-export const BUFFERED_CONTENDER = directBackup('direct-backup-buffered', 'direct-backup, buffered', [
-  '--io',
-  'buffered',
-]);
+const BUFFERED_CONTENDER = directBackup('direct-backup-buffered', 'direct-backup, buffered', ['--io', 'buffered']);
 /** Only in the suites about pacing. */
 export const UNPACED_CONTENDER = directBackup('direct-backup-unpaced', 'direct-backup, --pace off', ['--pace', 'off']);
 
