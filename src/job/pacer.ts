@@ -68,6 +68,8 @@ export class Pacer {
 
   /** Yields the disks that hold these paths to a server that uses them too. */
   async watch(paths: readonly string[]): Promise<void> {
+    // Workers are about to start, and must not race ahead of a deadline's pace until the next look.
+    if (this.#deadline && !this.#isHurried) this.#setPace(this.#state.pace, this.sharedPace.isYielding);
     if (this.#watching) await this.#disks.add(paths);
   }
 

@@ -3,7 +3,7 @@
 import { listNames } from '../common/live-files.js';
 import { procPath, readProcFile, readProcLink } from '../linux/kernel-file.js';
 import { readProcessStat } from '../linux/process-stat.js';
-import { isServerProcess } from './running-servers.js';
+import { isServerProcess, unlessHidden } from './running-servers.js';
 
 /** The backends of this process's sessions, by the ids that their servers gave. */
 export const ownBackends = new Set<number>();
@@ -123,7 +123,7 @@ export class ClientWatch {
 
   /** Returns the new ones of any server. */
   #findProcesses(): ServerProcess[] {
-    const pids = new Set((listNames(procPath('')) ?? []).map(Number).filter(Number.isInteger));
+    const pids = new Set((unlessHidden(() => listNames(procPath(''))) ?? []).map(Number).filter(Number.isInteger));
     for (const pid of this.#processes.keys()) if (!pids.delete(pid)) this.#processes.delete(pid);
     return [...pids].flatMap((pid) => {
       const found = isServerProcess(pid) ? describe(pid) : null;

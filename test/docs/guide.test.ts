@@ -16,7 +16,7 @@ test('the guide takes a first backup, restores it, turns on archiving and gets a
     '/pg/': `${host.root}/`,
     's3://backups/main': join(host.root, 'backups'),
     '/etc/backup.key': join(host.root, 'backup.key'),
-    '/usr/local/bin/': '',
+    '/usr/bin/direct-backup': 'direct-backup',
     ' -o postgres': '',
   };
   let exported = ':';

@@ -67,7 +67,7 @@ export class Session {
       await session.#unlessAborted(session.#client.connect());
       const { processID } = session.#client as GreetedClient;
       ownBackends.add(processID);
-      void session.#socketClosed.then(() => setTimeout(() => ownBackends.delete(processID), CLOSE_TIMEOUT_MS).unref());
+      void session.#socketClosed.then(() => ownBackends.delete(processID));
       // A pooler greets its clients with a process id of its own making, since they cancel their statements through it.
       const { pid } = await session.queryRow<{ pid: number }>('SELECT pg_catalog.pg_backend_pid() AS pid');
       if (pid !== processID) throw new PoolerError();
