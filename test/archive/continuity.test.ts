@@ -7,12 +7,12 @@ import { padUntil, SEGMENT_BYTES } from '../postgres/wal/samples.js';
 import { archived, note } from '../recovery/story.js';
 import { beginStory, closeSegment, waitingIn } from '../server/story.js';
 import { forgetSeam, readArchived } from '../server/wal-edits.js';
-import { DEFAULT_VERSION, SAMPLED_VERSIONS } from '../support/cluster.js';
+import { DEFAULT_VERSION, OLDEST_VERSIONS } from '../support/cluster.js';
 import { expectNoGap, faultsIn } from './gaps.js';
 
 const CURRENT_SEGMENT = 'pg_walfile_name(pg_current_wal_insert_lsn())';
 
-describe.each(SAMPLED_VERSIONS)('in the archive of PostgreSQL %i', (version) => {
+describe.each(OLDEST_VERSIONS)('in the archive of PostgreSQL %i', (version) => {
   test('a switch record that straddles two segments is no gap, nor is a last segment that is unfinished', async () => {
     const story = await beginStory(version);
     const { cluster, repo, backUp, shipWaiting, store, notesAt, objectOf } = story;
@@ -82,7 +82,7 @@ describe.each(SAMPLED_VERSIONS)('in the archive of PostgreSQL %i', (version) => 
   });
 });
 
-describe.each([...new Set([SAMPLED_VERSIONS[0], DEFAULT_VERSION])])('after pg_resetwal %i', (version) => {
+describe.each([...new Set([OLDEST_VERSIONS[0], DEFAULT_VERSION])])('after pg_resetwal %i', (version) => {
   test.each([
     [1, 4],
     [4, 1],

@@ -8,7 +8,7 @@ import { PAGE_BYTES } from '../postgres/wal/samples.js';
 import { archived, note } from '../recovery/story.js';
 import { beginStory, closeSegment, markDone } from '../server/story.js';
 import { editCommit, editSegment, forgetSeam } from '../server/wal-edits.js';
-import { type Cluster, SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { type Cluster, NEWEST_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { successOf } from '../support/servers/processes.js';
 import { expectGap, faultsIn } from './gaps.js';
 
@@ -17,7 +17,7 @@ const loseAPage = (cluster: Cluster, name: string) =>
 const flipABit = (cluster: Cluster, name: string, xid: string) =>
   editCommit(cluster, name, xid, (bytes) => bytes.writeUInt8(bytes.at(-1) ^ 1, bytes.length - 1));
 
-describe.each(SAMPLED_VERSIONS)('in the archive of PostgreSQL %i', (version) => {
+describe.each(NEWEST_VERSIONS)('in the archive of PostgreSQL %i', (version) => {
   /** The segment has `b`, many pages of other records, and `c`. */
   async function withSpoiledSegment(spoil: typeof flipABit) {
     const story = await beginStory(version);

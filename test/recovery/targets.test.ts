@@ -3,10 +3,10 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { formatTime, parseTimestamp } from '../../src/common/time.js';
 import { list, restore, verify } from '../../src/index.js';
 import { newPath, valueIn } from '../operations/push/scenario.js';
-import { SAMPLED_VERSIONS } from '../support/cluster.js';
+import { OLDEST_VERSIONS } from '../support/cluster.js';
 import { archived, archivingCluster, note } from './story.js';
 
-describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
+describe.each(OLDEST_VERSIONS)('on PostgreSQL %i', (version) => {
   let story: Awaited<ReturnType<typeof archivingCluster>>;
   const at: Record<string, Awaited<ReturnType<typeof note>>> = {};
   const ids: string[] = [];

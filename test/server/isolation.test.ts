@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { valueIn, waitUntil } from '../operations/push/scenario.js';
 import { note, notesIn } from '../recovery/story.js';
-import { SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { NEWEST_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { beginStory, restartWith } from './story.js';
 import { forgetSeam } from './wal-edits.js';
 
-describe.each(SAMPLED_VERSIONS)('the server with which a restore of PostgreSQL %i replays', (version) => {
+describe.each(NEWEST_VERSIONS)('the server with which a restore of PostgreSQL %i replays', (version) => {
   test('loads the libraries that this host has, runs none of their workers, and keeps the times of commits', async () => {
     const libraries = 'pg_stat_statements,pg_prewarm';
     const { cluster, backUp, ship, restoreTo } = await beginStory(version, {

@@ -5,7 +5,7 @@ import { prune } from '../../src/index.js';
 import { RECOVERY_PLAN_FILE } from '../../src/postgres/file-classes.js';
 import { catchUp, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { note, notesIn } from '../recovery/story.js';
-import { type Cluster, SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { type Cluster, OLDEST_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { beginStory } from './story.js';
 
 /** A standby keeps its restore_command, for pg_rewind. */
@@ -17,7 +17,7 @@ async function expectNoRecoverySettings(server: Cluster, wasStandby: boolean) {
   ).toEqual([]);
 }
 
-describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
+describe.each(OLDEST_VERSIONS)('on PostgreSQL %i', (version) => {
   test('WAL that goes missing after a restore stops a server that has yet to replay it', async () => {
     const { cluster, repo, backUp, ship, restoreTo, failToStart, objectOf } = await beginStory(version);
     await backUp();

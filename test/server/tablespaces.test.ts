@@ -8,7 +8,7 @@ import { parseLsn } from '../../src/postgres/wal/lsn.js';
 import { createNumbers, expectNumbers, newPath, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { padUntil, SEGMENT_BYTES } from '../postgres/wal/samples.js';
 import { note, notesIn } from '../recovery/story.js';
-import { type Cluster, SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { type Cluster, OLDEST_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { successOf } from '../support/servers/processes.js';
 import { describeTree } from '../support/trees.js';
 import { beginStory } from './story.js';
@@ -29,7 +29,7 @@ async function vacate(cluster: Cluster, location: string): Promise<void> {
 const locationOf = (server: Cluster, name: string) =>
   valueIn(server, `SELECT pg_tablespace_location(oid) FROM pg_tablespace WHERE spcname = '${name}'`);
 
-describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
+describe.each(OLDEST_VERSIONS)('on PostgreSQL %i', (version) => {
   test.each([
     ['within a segment', false],
     ['that straddles two segments', true],

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { catchUp, createNumbers, expectNumbers, newPath, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { note } from '../recovery/story.js';
-import { type Cluster, SAMPLED_VERSIONS } from '../support/cluster.js';
+import { type Cluster, NEWEST_VERSIONS } from '../support/cluster.js';
 import { beginStory, closeSegment, restartWith } from './story.js';
 import { misdateCommit } from './wal-edits.js';
 
@@ -20,7 +20,7 @@ async function xidOf(cluster: Cluster, statement: string): Promise<string> {
   return xid;
 }
 
-describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
+describe.each(NEWEST_VERSIONS)('on PostgreSQL %i', (version) => {
   test('what was dropped is whole just before that, by the time or by the transaction', async () => {
     const { cluster, backUp, ship, recover } = await beginStory(version, { templates: true });
     const location = await cluster.ownedDir();

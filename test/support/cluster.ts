@@ -24,6 +24,10 @@ export const SAMPLED_VERSIONS: number[] = sized({
   soak: POSTGRES_VERSIONS,
 });
 
+/** For a slow test that differs by version only in what quicker tests cover. The long run takes them all. */
+export const OLDEST_VERSIONS: number[] = sized({ slice: [Math.min(...POSTGRES_VERSIONS)], soak: POSTGRES_VERSIONS });
+export const NEWEST_VERSIONS: number[] = sized({ slice: [Math.max(...POSTGRES_VERSIONS)], soak: POSTGRES_VERSIONS });
+
 /** Whether `DEFAULT_VERSION` can summarize WAL. */
 export const HAS_SUMMARIES = DEFAULT_VERSION >= 17;
 

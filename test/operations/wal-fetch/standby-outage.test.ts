@@ -5,7 +5,7 @@ import { appendFile, mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { cleanUpLater } from '../../support/cleanup.js';
-import { SAMPLED_VERSIONS } from '../../support/cluster.js';
+import { OLDEST_VERSIONS } from '../../support/cluster.js';
 import { type Fault, startFaultProxy } from '../../support/fault-proxy.js';
 import { s3Bucket } from '../../support/s3.js';
 import { catchUp, createNumbers, expectNumbers, valueIn } from '../push/scenario.js';
@@ -30,7 +30,7 @@ function forgetNotes({ cluster }: Scenario) {
     rmSync(join(cluster.dir, `pg_stat_tmp/direct-backup-${note}`), { recursive: true, force: true });
 }
 
-test.each(SAMPLED_VERSIONS)('PostgreSQL %i is promoted while the repository is gone', async (version) => {
+test.each(OLDEST_VERSIONS)('PostgreSQL %i is promoted while the repository is gone', async (version) => {
   const repo = await newRepository();
   const primary = await startArchiving(walPush(repo), { version });
   const restore_command = `DIRECT_BACKUP_NODE=${process.execPath} ${LAUNCHER} wal-fetch --repo ${repo} %f "%p"`;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { push, status } from '../../../../src/index.js';
 import { factsOf } from '../../../../src/postgres/versions.js';
-import { type Cluster, SAMPLED_VERSIONS, startCluster } from '../../../support/cluster.js';
+import { type Cluster, NEWEST_VERSIONS, startCluster } from '../../../support/cluster.js';
 import { catchUp, newPath, valueIn, waitUntil } from '../scenario.js';
 
 const settings = { track_commit_timestamp: 'on', autovacuum: 'off' };
@@ -52,7 +52,7 @@ async function backUp(standby: Cluster, user?: string) {
   return { repo, stopTime: postgres.stopTime, warnings, isAsOldAsItsData };
 }
 
-describe.each(SAMPLED_VERSIONS)('the backup of a standby of PostgreSQL %i', (version) => {
+describe.each(NEWEST_VERSIONS)('the backup of a standby of PostgreSQL %i', (version) => {
   test('that streams from an idle primary ends at the last commit, and is current', async () => {
     const { standby, committedAt } = await pair(version);
     for (const user of [undefined, 'modest']) {

@@ -1,7 +1,7 @@
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { push, restore } from '../../../../../src/index.js';
-import { SAMPLED_VERSIONS, startClusterAt } from '../../../../support/cluster.js';
+import { NEWEST_VERSIONS, startClusterAt } from '../../../../support/cluster.js';
 import { treeOf } from '../../../../support/trees.js';
 import { catchUp, createNumbers, expectNumbers, newPath, restoreAndStart, valueIn, waitUntil } from '../../scenario.js';
 import {
@@ -17,7 +17,7 @@ import {
 
 const settings = { wal_keep_size: '32MB' };
 
-describe.each(SAMPLED_VERSIONS)('PostgreSQL %i', (version) => {
+describe.each(NEWEST_VERSIONS)('PostgreSQL %i', (version) => {
   test("a standby's backup uses the archived segments and carries the one that an idle primary keeps", async () => {
     const repo = await newRepository();
     const primary = await startArchiving(walPush(repo), { version, settings });
