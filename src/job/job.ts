@@ -53,7 +53,7 @@ export class Job {
   bytesTotal = 0;
   reachedTime: string | undefined;
   readonly caps: Caps;
-  /** How long pacing has held the job back for others. */
+  /** How long the job has yielded to PostgreSQL's clients. */
   secondsYielded = 0;
   /** Of PostgreSQL's clients, as far as pacing saw them. */
   readonly cpuWaits: { before?: CpuWaits; during: CpuWaits } = { during: { count: 0, seconds: 0 } };

@@ -29,8 +29,13 @@ export function isProcessGone(mark: string): boolean {
   return status !== null && (status.startTicks !== startTicks || status.state === 'Z');
 }
 
+/** Empty where /proc does not say. */
+export function bootId(): string {
+  return readProcFile('sys/kernel/random/boot_id');
+}
+
 function ownPlace(): string | null {
-  const [boot, pids] = [readProcFile('sys/kernel/random/boot_id'), readProcLink('self/ns/pid')];
+  const [boot, pids] = [bootId(), readProcLink('self/ns/pid')];
   if (!boot || !pids) return null;
   // A time namespace shifts the start times that /proc shows.
   const place = [hostname(), boot, pids, readProcLink('self/ns/time')].join('\0');

@@ -34,9 +34,13 @@ export function refuseIfUsedBefore(url: string): void {
 
 export async function rememberUse(url: string): Promise<void> {
   const note = noteFor(url);
-  if (existsSync(note)) return;
-  await mkdir(dirname(note), { recursive: true, mode: 0o700 });
-  await writeFile(note, `${url}\n`, { mode: 0o600 });
+  if (!existsSync(note)) await saveHostState(note, `${url}\n`);
+}
+
+/** `path` is from `hostStatePath`. */
+export async function saveHostState(path: string, text: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  await writeFile(path, text, { mode: 0o600 });
 }
 
 /** Where this user keeps what it knows about one thing of a kind. */

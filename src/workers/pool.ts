@@ -42,7 +42,7 @@ export class WorkerPool<Setup, Task, Result> {
   readonly #job: Job;
   readonly #threads: Job;
   readonly #options: WorkerPoolOptions<Setup>;
-  readonly #workers = new Set<WorkerThread<Task, Result>>();
+  readonly #workers: WorkerThread<Task, Result>[] = [];
   readonly #queue = new TaskQueue<ToWorker<Task>>();
   readonly #waiting = new Map<number, { resolve(result: Result): void; reject(error: unknown): void }>();
   #nextId = 0;
@@ -124,12 +124,12 @@ export class WorkerPool<Setup, Task, Result> {
         { ...shared, storages, pace: sharedPace.memory },
         (message) => this.#receive(worker, message),
       );
-      this.#workers.add(worker);
+      this.#workers.push(worker);
     }
   }
 
   #flushEach(): Promise<unknown>[] {
-    return [...this.#workers].map((worker) => this.#call((id) => worker.send({ id, task: null })));
+    return this.#workers.map((worker) => this.#call((id) => worker.send({ id, task: null })));
   }
 
   #call(start: (id: number) => void): Promise<Result> {
@@ -141,7 +141,7 @@ export class WorkerPool<Setup, Task, Result> {
 
   #dispatch(): void {
     while (!this.#job.signal.aborted) {
-      const [worker] = [...this.#workers].filter(({ wanted }) => wanted > 0).sort((a, b) => a.running - b.running);
+      const [worker] = this.#workers.filter(({ wanted }) => wanted > 0).sort((a, b) => a.running - b.running);
       const message = worker && this.#queue.take();
       if (!message) return;
       worker.wanted--;

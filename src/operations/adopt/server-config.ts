@@ -14,6 +14,7 @@ import {
 import { SAVED_CONFIG_DIRECTORY } from '../../postgres/config/discovery.js';
 import { formatSetting } from '../../postgres/config/syntax.js';
 import {
+  archiveCommandOf,
   type ConfigFile,
   type ConfigReader,
   effectiveSettings,
@@ -21,7 +22,6 @@ import {
   readConfigTree,
 } from '../../postgres/config/tree.js';
 import { storeSecretNames } from '../../storage/drivers.js';
-import { archiverOf } from '../restore/cluster/live-original.js';
 import type { OriginalNotes } from '../restore/cluster/original.js';
 import { PATRONI_FILE } from '../restore/cluster/under-patroni.js';
 import {
@@ -103,8 +103,8 @@ export async function planServerConfig(
   }
 
   const isSetUp =
-    archiverOf(settings) !== '' ||
-    (archiverOf(original) === '' &&
+    archiveCommandOf(settings) !== '' ||
+    (archiveCommandOf(original) === '' &&
       (statusOf(join(dir, 'standby.signal')) !== null ||
         differing.every(({ path }) => isEditedSince(path, notes.startedAt))));
   if (present && notes.serverConfig === 'saved' && isSetUp) {

@@ -2,7 +2,7 @@
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { tryLock } from '../../linux/file-lock.js';
-import { readProcFile } from '../../linux/kernel-file.js';
+import { bootId } from '../../linux/process-mark.js';
 
 const NAME = 'presence';
 
@@ -24,8 +24,4 @@ export async function hasLeft(root: string): Promise<boolean> {
   } finally {
     await file.close();
   }
-}
-
-function bootId(): string {
-  return readProcFile('sys/kernel/random/boot_id');
 }

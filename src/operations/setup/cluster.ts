@@ -11,6 +11,7 @@ import { readSeal } from '../../postgres/config/seal.js';
 import { type ConfigReader, effectiveSettings, readConfigTree } from '../../postgres/config/tree.js';
 import { inspectDataDirectory } from '../../postgres/data-directory.js';
 import { DATABASE_SERVICE, runningService, SERVICE_NAME } from '../../postgres/server-service.js';
+import { PATRONI_FILE } from '../restore/cluster/under-patroni.js';
 import type { SetupOptions } from './setup-options.js';
 
 const DEBIAN_CONFIG = /^\/etc\/postgresql\/(\d+)\/([\w.-]+)\/postgresql\.conf$/;
@@ -63,7 +64,7 @@ export async function inspectCluster(
     warn(`found no postgresql.conf for ${dir}; correct its place in the steps (SHOW config_file)`);
   const configFile = found ?? join(dir, 'postgresql.conf');
   const debianName = (DEBIAN_CONFIG.exec(configFile) ?? DEBIAN_DATA.exec(dir))?.slice(1).join('-') ?? null;
-  if (!options.patroni && (await exists(join(dir, 'patroni.dynamic.json')))) {
+  if (!options.patroni && (await exists(join(dir, PATRONI_FILE)))) {
     warn('Patroni seems to run this cluster, and it rewrites postgresql.conf; add --patroni');
   }
   const reader: ConfigReader = { locate: async (path) => path, onUnreadable: () => {} };

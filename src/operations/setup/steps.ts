@@ -1,5 +1,6 @@
 import { dirname, join } from 'node:path';
 import { shellWord } from '../../common/text.js';
+import { ENVIRONMENT_FILE } from '../../postgres/config/debian-cluster.js';
 import { isRemoteUrl } from '../../storage/drivers.js';
 import type { InstalledCluster } from './cluster.js';
 import type { CommandLines } from './files/command-lines.js';
@@ -79,7 +80,7 @@ function secretSteps({ cluster, commands, options }: Plan): SetupStep[] {
     steps.push(step(text, `mkdir -p ${dirname(file)}`, `touch ${file}`, `chmod 600 ${file}`));
   }
   if (secrets.length > 0 && cluster.unit.kind === 'debian') {
-    const own = join(dirname(cluster.configFile), 'environment');
+    const own = join(dirname(cluster.configFile), ENVIRONMENT_FILE);
     const text = `Debian gives the server only the variables in ${own}, so put ${secrets.join(', ')} there too, as NAME = 'value'.`;
     steps.push(step(text, shellLine(['chmod', '600', own])));
   }

@@ -8,6 +8,7 @@ import { linkStatus, listNames } from '../../common/live-files.js';
 import { shellWord } from '../../common/text.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
 import { isOff } from '../../postgres/config/syntax.js';
+import { archiveCommandOf } from '../../postgres/config/tree.js';
 import { ARCHIVE_STATUS_PATH, markerOf, readyNames } from '../../postgres/wal/archive-status.js';
 import { laterLsn, parseLsn } from '../../postgres/wal/lsn.js';
 import { isHistoryName, parseSegmentName } from '../../postgres/wal/segment.js';
@@ -41,11 +42,6 @@ export function hasArchived({ files, history }: Pick<StoredWal, 'files' | 'histo
   const trimmed = [...(history?.timelines.trimmed ?? [])];
   const kept = new Set(trimmed.flatMap((backup) => history?.timelines.neededBy(backup) ?? []).map(({ name }) => name));
   return files.some(({ name }) => !isHistoryName(name) && !kept.has(name.slice(0, 24)));
-}
-
-/** It may hold a secret, so it is never shown. */
-export function archiveCommandOf(settings: ReadonlyMap<string, string> | null): string {
-  return settings?.get('archive_library') || settings?.get('archive_command') || '';
 }
 
 /** A segment has to be in just one of `stored`, since another may be a copy that is made later. */

@@ -2,8 +2,8 @@ import { clonedFrom } from '../../postgres/config/clone-mark.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
 import { adoptCommandFor, readAutoFile, readSeal, settingIn } from '../../postgres/config/seal.js';
 import { isOff } from '../../postgres/config/syntax.js';
+import { archiveCommandOf } from '../../postgres/config/tree.js';
 import { mayHaveSubscriptions } from '../../postgres/subscription-catalog.js';
-import { archiveCommandOf } from './check-archiving.js';
 import type { StatusFinding } from './report.js';
 import { runsWithout } from './server-processes.js';
 

@@ -223,3 +223,8 @@ export function includedByDirectory(names: readonly string[]): string[] {
     .filter((name) => !name.startsWith('.') && name.endsWith('.conf'))
     .sort((a, b) => Buffer.compare(encodePath(a), encodePath(b)));
 }
+
+/** What the server archives with. It may hold a secret, so it is never shown. */
+export function archiveCommandOf(settings: ReadonlyMap<string, string> | null): string {
+  return settings?.get('archive_library') || settings?.get('archive_command') || '';
+}

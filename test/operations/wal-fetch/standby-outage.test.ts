@@ -10,7 +10,7 @@ import { type Fault, startFaultProxy } from '../../support/fault-proxy.js';
 import { s3Bucket } from '../../support/s3.js';
 import { catchUp, createNumbers, expectNumbers, valueIn } from '../push/scenario.js';
 import { archivedFiles, newRepository, startArchiving, walPush } from '../push/source/wal/archive-push-scenario.js';
-import { archivingCluster, flipBit, LAUNCHER, RESTORED, type Scenario } from '../wal-push/scenario.js';
+import { archivingCluster, flipBit, RESTORED, type Scenario, walFetch } from '../wal-push/scenario.js';
 
 const gaveUp = (why: string) => ({
   status: 1,
@@ -33,8 +33,7 @@ function forgetNotes({ cluster }: Scenario) {
 test.each(OLDEST_VERSIONS)('PostgreSQL %i is promoted while the repository is gone', async (version) => {
   const repo = await newRepository();
   const primary = await startArchiving(walPush(repo), { version });
-  const restore_command = `DIRECT_BACKUP_NODE=${process.execPath} ${LAUNCHER} wal-fetch --repo ${repo} %f "%p"`;
-  const heir = await primary.standby({ settings: { restore_command } });
+  const heir = await primary.standby({ settings: { restore_command: walFetch(repo) } });
   await createNumbers(primary, 'numbers');
   await catchUp(heir, primary);
 

@@ -4,6 +4,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { push, restore, verify } from '../../../src/index.js';
+import { waitingIn } from '../../server/story.js';
 import { CLIENT_VERSIONS, type Cluster, SAMPLED_VERSIONS, startClusterAt } from '../../support/cluster.js';
 import { outcomeOf } from '../../support/servers/processes.js';
 import { catchUp, createNumbers, expectNumbers, newPath, valueIn, waitUntil } from '../push/scenario.js';
@@ -17,14 +18,9 @@ import {
   startArchiving,
   walPush,
 } from '../push/source/wal/archive-push-scenario.js';
-import { LAUNCHER } from './scenario.js';
+import { walFetch } from './scenario.js';
 
 const REWIND_VERSIONS = [...new Set([CLIENT_VERSIONS[0], CLIENT_VERSIONS.at(-1)])];
-
-const walFetch = (repo: string) =>
-  `DIRECT_BACKUP_NODE=${process.execPath} ${LAUNCHER} wal-fetch --repo ${repo} %f "%p"`;
-const waitingIn = ({ dir }: Cluster) =>
-  readdirSync(join(dir, 'pg_wal/archive_status')).filter((name) => name.endsWith('.ready'));
 
 /** A primary that has died with two segments unarchived, and its standby. */
 async function afterCrash(repo: string, version: number | undefined, settings: Record<string, string>) {
@@ -44,7 +40,7 @@ async function afterCrash(repo: string, version: number | undefined, settings: R
 async function expectWholeArchive(heir: Cluster, repo: string) {
   await createNumbers(heir, 'after');
   await archiveSegment(heir);
-  expect(waitingIn(heir)).toEqual([]);
+  expect(await waitingIn(heir)).toEqual([]);
   expect(await verify({ repo })).toMatchObject({ problems: [] });
   const restored = await startClusterAt((await restore({ dir: await newPath(), repo })).dir);
   for (const table of ['before', 'after']) await expectNumbers(restored, table);

@@ -13,6 +13,8 @@ import { startCluster } from '../../support/cluster.js';
 import { outcomeOf } from '../../support/servers/processes.js';
 
 export const LAUNCHER = fileURLToPath(new URL('../../../bin/direct-backup', import.meta.url));
+export const walFetch = (repo: string) =>
+  `DIRECT_BACKUP_NODE=${process.execPath} ${LAUNCHER} wal-fetch --repo ${repo} %f "%p"`;
 export const RESTORED = 'pg_wal/RECOVERYXLOG';
 export const PATIENTLY = { timeout: 60_000 };
 

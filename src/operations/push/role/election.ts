@@ -1,7 +1,6 @@
 // `--if-role prefer-standby`. In doubt a node backs up: a second backup costs little, and a missing one may cost much.
-import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseWait, readDuration } from '../../../common/duration.js';
 import { messageOf } from '../../../common/errors.js';
@@ -13,7 +12,7 @@ import { type DataDirectory, inspectDataDirectory } from '../../../postgres/data
 import { readPostmaster } from '../../../postgres/postmaster-pid.js';
 import type { Summary } from '../../../repository/format/manifest.js';
 import { identifySource } from '../../../repository/format/source-identity.js';
-import { hostStatePath, STATE_HINT } from '../../../repository/host-state.js';
+import { hostStatePath, STATE_HINT, saveHostState } from '../../../repository/host-state.js';
 import { type RepositoryInput, resolveRepository } from '../../../repository/input.js';
 import { openRepository } from '../../../repository/open.js';
 import { localDirectoryOf } from '../../../storage/open.js';
@@ -95,8 +94,7 @@ async function leaveToStandbys(job: Job, round: Round, { dir, control }: DataDir
   }
   const text = `${control.checkpointAt.toISOString()} ${await round.newestId()}`;
   try {
-    await mkdir(dirname(note), { recursive: true, mode: 0o700 });
-    await writeFile(note, text, { mode: 0o600 });
+    await saveHostState(note, text);
   } catch (error) {
     return withoutNote(error);
   }

@@ -6,6 +6,7 @@ import { realPathOf } from '../../../common/paths.js';
 import { settingsOnDisk } from '../../../postgres/config/discovery.js';
 import { settingIn } from '../../../postgres/config/seal.js';
 import { isOff } from '../../../postgres/config/syntax.js';
+import { archiveCommandOf } from '../../../postgres/config/tree.js';
 import { readControlFile } from '../../../postgres/control-file.js';
 import { readPostmaster } from '../../../postgres/postmaster-pid.js';
 import { isServerProcess, runningDataDirectories } from '../../../postgres/running-servers.js';
@@ -27,7 +28,12 @@ export async function findLiveOriginal(
     if (!isServerProcess((await readPostmaster(other))?.pid ?? 0) || (await realPathOf(other)) === dir) return false;
     const [control, theirs] = [await readControlFile(other, 'auto'), await settingsOnDisk(other)];
     const isPrimary = control.systemId === systemId && control.state === 'in production';
-    return isPrimary && theirs !== null && archives(theirs) && shareArchive(archiverOf(settings), archiverOf(theirs));
+    return (
+      isPrimary &&
+      theirs !== null &&
+      archives(theirs) &&
+      shareArchive(archiveCommandOf(settings), archiveCommandOf(theirs))
+    );
   };
   // Root in a container may not see where the processes of others work.
   for (const other of new Set([...(formerDir ? [formerDir] : []), ...runningDataDirectories()]))
@@ -35,12 +41,8 @@ export async function findLiveOriginal(
   return null;
 }
 
-export function archiverOf(settings: Settings): string {
-  return settings.get('archive_library') || settings.get('archive_command') || '';
-}
-
 function archives(settings: Settings): boolean {
-  return !isOff(settingIn(settings, 'archive_mode')) && archiverOf(settings) !== '';
+  return !isOff(settingIn(settings, 'archive_mode')) && archiveCommandOf(settings) !== '';
 }
 
 /** A copy is given an archive of its own by another source, repository or configuration file. */

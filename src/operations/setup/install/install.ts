@@ -4,6 +4,7 @@ import { exists, readIfPresent } from '../../../common/optional-file.js';
 import type { JobOptions } from '../../../common/progress.js';
 import { hasSystemd } from '../../../linux/cgroups/systemd.js';
 import { SAVED_SETTINGS_DIRECTORY } from '../../../postgres/file-classes.js';
+import { PATRONI_FILE } from '../../restore/cluster/under-patroni.js';
 import { cautions } from '../cautions.js';
 import { PRUNE } from '../files/jobs.js';
 import { unitName, unitPath } from '../files/units.js';
@@ -127,7 +128,7 @@ async function checkPatroni({ cluster }: SetupPlan, { patroni, restart }: Instal
       'leave it out, and restart one node at a time yourself',
     );
   }
-  const isPatronis = cluster.unit.kind === 'patroni' || (await exists(join(cluster.dir, 'patroni.dynamic.json')));
+  const isPatronis = cluster.unit.kind === 'patroni' || (await exists(join(cluster.dir, PATRONI_FILE)));
   if (!patroni && isPatronis) {
     throw refusal(
       'Patroni seems to run this cluster, and would undo the settings',

@@ -4,6 +4,7 @@ import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { readIfPresent } from '../../../common/optional-file.js';
 import { UNPRINTABLE } from '../../../common/text.js';
+import { ENVIRONMENT_FILE } from '../../../postgres/config/debian-cluster.js';
 import { formatSetting, parseSetting } from '../../../postgres/config/syntax.js';
 import { environmentFileOf, loginFileOf, loginNames, secretNames } from '../files/environment.js';
 import type { Access } from '../replace-file.js';
@@ -54,7 +55,7 @@ export async function planSecrets({ cluster, commands }: SetupPlan, options: Ins
   const forServer = Object.fromEntries(Object.entries(store.variables).filter(([name]) => !name.startsWith('PG')));
   const debian =
     cluster.unit.kind === 'debian'
-      ? await merge(join(dirname(cluster.configFile), 'environment'), DEBIAN, forServer, {
+      ? await merge(join(dirname(cluster.configFile), ENVIRONMENT_FILE), DEBIAN, forServer, {
           mode: PRIVATE,
           owner: cluster.owner,
         })
