@@ -25,6 +25,7 @@ import { caps } from './throttle/caps.js';
 import { idle } from './throttle/idle.js';
 import { impact } from './throttle/impact.js';
 import { CASE_WORDS } from './throttle/impact-cases.js';
+import { saturated } from './throttle/saturated.js';
 
 const SUITES = new Map<string, Suite<unknown>>(
   Object.entries({
@@ -38,6 +39,7 @@ const SUITES = new Map<string, Suite<unknown>>(
     repositories,
     impact,
     idle,
+    saturated,
     caps,
     backpressure,
   }),

@@ -1,6 +1,6 @@
 import { table } from './markdown.js';
 
-export type Limit = { atMost: number } | { below: number };
+export type Limit = { atMost: number } | { below: number } | { atLeast: number };
 
 export interface Verdict {
   target: string;
@@ -11,9 +11,15 @@ export interface Verdict {
 }
 
 export function judge(target: string, value: number | null, limit: Limit): Verdict {
-  const verdict = { target, value, limit: 'atMost' in limit ? `at most ${limit.atMost}` : `below ${limit.below}` };
+  const [words, isMet]: [string, (measured: number) => boolean] =
+    'atMost' in limit
+      ? [`at most ${limit.atMost}`, (measured) => measured <= limit.atMost]
+      : 'below' in limit
+        ? [`below ${limit.below}`, (measured) => measured < limit.below]
+        : [`at least ${limit.atLeast}`, (measured) => measured >= limit.atLeast];
+  const verdict = { target, value, limit: words };
   if (value === null) return { ...verdict, outcome: 'not measured' };
-  const met = 'atMost' in limit ? value <= limit.atMost : value < limit.below;
+  const met = isMet(value);
   return { ...verdict, outcome: met ? 'met' : 'MISSED' };
 }
 

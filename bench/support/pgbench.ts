@@ -55,6 +55,17 @@ export async function underLoad<Result>(
   return { result, transactions: parseTransactionLog(await readFile(logFile, 'utf8')) };
 }
 
+/** Lets the clients run as fast as they can during `action`. */
+export async function underFullLoad<Result>(
+  server: PostgresServer,
+  workload: WorkloadName,
+  action: () => Promise<Result>,
+): Promise<Result> {
+  const pgbench = server.spawn('pgbench', argumentsFor(workload, LOAD_SECONDS_MAX));
+  const [result] = await Promise.all([action().finally(() => pgbench.kill('SIGALRM')), successOf(pgbench)]);
+  return result;
+}
+
 /** One thread, and so one schedule and one log. The fixed seed gives every trial the same arrivals. */
 function argumentsFor(workload: WorkloadName, seconds: number): string[] {
   const clients = [`--client=${CLIENTS}`, '--jobs=1', '--protocol=prepared', '--random-seed=1'];

@@ -1,6 +1,6 @@
+import { meanWaitSeconds, type Waits } from '../common/waits.js';
 import { readKernelFile } from '../linux/kernel-file.js';
-import { type CpuWaits, meanWaitSeconds } from '../postgres/client-activity.js';
-import type { Job } from './job.js';
+import type { Job, WaitsAround } from './job.js';
 
 const MEMORY_SAMPLE_INTERVAL_MS = 100;
 
@@ -22,6 +22,11 @@ export interface Footprint {
    * during it. Null if pacing saw none at work.
    */
   readonly clientWait: { readonly msBefore: number | null; readonly msDuring: number } | null;
+  /**
+   * How long a request took, on average and ours included, on the disks that the job shared with them: before its first
+   * read, and from then on. Null if they used none of its disks.
+   */
+  readonly diskWait: { readonly msBefore: number | null; readonly msDuring: number } | null;
   /** The wait for another job on the same directory. It is not part of `seconds`. */
   readonly secondsWaitingForLock: number;
 }
@@ -54,24 +59,24 @@ export class FootprintMeter {
       cpuSeconds: Math.round((user + system) / 1000) / 1000,
       peakMemoryBytes: Math.max(this.#sampledPeakBytes, peakBytes > this.#lifetimePeakBeforeBytes ? peakBytes : 0),
       secondsYielded: Math.round(this.#jobs.reduce((sum, job) => sum + job.secondsYielded, 0) * 1000) / 1000,
-      clientWait: this.#clientWait(),
+      clientWait: meansOf(this.#jobs.at(-1)?.waits.cpu),
+      diskWait: meansOf(this.#jobs.at(-1)?.waits.disk),
       secondsWaitingForLock,
     };
-  }
-
-  #clientWait(): Footprint['clientWait'] {
-    const msOf = (waits: CpuWaits | undefined): number | null => {
-      const seconds = waits ? meanWaitSeconds(waits) : null;
-      return seconds === null ? null : Math.round(seconds * 1e6) / 1000;
-    };
-    const waits = this.#jobs.at(-1)?.cpuWaits;
-    const msDuring = msOf(waits?.during);
-    return msDuring === null ? null : { msBefore: msOf(waits?.before), msDuring };
   }
 
   #sample(): void {
     this.#sampledPeakBytes = Math.max(this.#sampledPeakBytes, process.memoryUsage.rss());
   }
+}
+
+function meansOf(waits: WaitsAround | undefined): Footprint['clientWait'] {
+  const msOf = (some: Waits): number | null => {
+    const seconds = meanWaitSeconds(some);
+    return seconds === null ? null : Math.round(seconds * 1e6) / 1000;
+  };
+  const msDuring = waits ? msOf(waits.during) : null;
+  return waits && msDuring !== null ? { msBefore: msOf(waits.before), msDuring } : null;
 }
 
 function lifetimePeakBytes(): number {

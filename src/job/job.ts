@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { type Duration, parseShortDuration, readDuration } from '../common/duration.js';
 import { BackupError, toBackupError } from '../common/errors.js';
 import type { JobOptions, Progress } from '../common/progress.js';
-import type { CpuWaits } from '../postgres/client-activity.js';
+import { NO_WAITS, type Waits } from '../common/waits.js';
 import { type CapOptions, type Caps, capsOf } from '../throttle/caps.js';
 
 const PROGRESS_INTERVAL_MS = 250;
@@ -16,6 +16,11 @@ interface Timing {
   readonly startedAtMs?: number;
   /** What to do once `timeout` has stopped the job. */
   readonly timeoutHint?: string;
+}
+
+export interface WaitsAround {
+  before: Waits;
+  during: Waits;
 }
 
 /** Runs one long call: whatever ends it, its clean-ups run and the caller gets a BackupError. */
@@ -55,8 +60,11 @@ export class Job {
   readonly caps: Caps;
   /** How long the job has yielded to PostgreSQL's clients. */
   secondsYielded = 0;
-  /** Of PostgreSQL's clients, as far as pacing saw them. */
-  readonly cpuWaits: { before?: CpuWaits; during: CpuWaits } = { during: { count: 0, seconds: 0 } };
+  /** Of PostgreSQL's clients for a CPU, and of everyone for the disks that those share with the job. */
+  readonly waits: Record<'cpu' | 'disk', WaitsAround> = {
+    cpu: { before: NO_WAITS, during: NO_WAITS },
+    disk: { before: NO_WAITS, during: NO_WAITS },
+  };
   /** What a failure from now on leaves for the user to do. It is added to the error's hint. */
   aftermath: string | undefined;
   /** What `onWarning` or `onProgress` threw first. */

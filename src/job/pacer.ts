@@ -1,12 +1,14 @@
 import { parseShortDuration, readDuration } from '../common/duration.js';
 import { usageError } from '../common/errors.js';
 import type { JobOptions } from '../common/progress.js';
+import { meanWaitSeconds, NO_WAITS, sumWaits } from '../common/waits.js';
 import { shortenWrites } from '../io/short-writes.js';
 import { usableVcpus } from '../linux/resources.js';
 import { idleClassGivesWay } from '../linux/scheduling.js';
-import { type ClientActivity, ClientWatch, meanWaitSeconds } from '../postgres/client-activity.js';
+import { type ClientActivity, ClientWatch } from '../postgres/client-activity.js';
 import { admitRead } from '../throttle/caps.js';
 import { onSchedule, ReadShare } from '../throttle/deadline.js';
+import { DutyCycle } from '../throttle/duty-cycle.js';
 import { type HostLoad, LoadMeter } from '../throttle/load.js';
 import { FIRST_PACE, FULL_SPEED, nextPace, type Pace, type PaceInput } from '../throttle/pace.js';
 import { SharedPace } from '../throttle/shared-pace.js';
@@ -17,12 +19,10 @@ import { type Disk, SharedDisks } from './shared-disks.js';
 
 const INTERVAL_MS = 100;
 const YIELDING = 'it yields while clients use a PostgreSQL server on this host; for full speed, use --pace off';
-/** Taken for granted where a server could not be seen. */
-const UNSEEN: ClientActivity = { isAtWork: true, usesDisk: true, waits: { count: 0, seconds: 0 } };
 
 /**
  * A job that `can wait` runs at a low priority. An `emergency` gives way only to clients that it sees. One that `keeps
- * up` stays off their CPUs, and is never slowed.
+ * up` stays off up to half of the CPUs, and is never slowed.
  */
 export type Urgency = 'can wait' | 'emergency' | 'keeps up';
 
@@ -33,12 +33,15 @@ export class Pacer {
   readonly priority: ThreadPriority | null = null;
   /** Stored bytes that the calling thread will fetch, and that the job's progress leaves out. */
   laterBytes = 0;
+  /** Whether the job's server has clients at work. It is asked only if none of its processes can be seen. */
+  askServer: (() => boolean) | undefined;
   readonly #job: Job;
   readonly #urgency: Urgency;
   readonly #throttle: Throttle;
   readonly #deadline: { readonly seconds: number; readonly share: ReadShare } | undefined;
   readonly #watching: { readonly meter: LoadMeter; readonly clients: ClientWatch } | undefined;
   readonly #disks = new SharedDisks();
+  readonly #serverCycle = new DutyCycle();
   #sharedDisks: readonly Disk[] = [];
   #state = FIRST_PACE;
   #bytesPassed = 0;
@@ -57,7 +60,7 @@ export class Pacer {
     if (pace === 'auto') {
       this.#watching = { meter: new LoadMeter(), clients: new ClientWatch() };
       this.priority = new ThreadPriority(ownsProcess, urgency === 'can wait');
-      job.cpuWaits.before ??= this.#watching.clients.waitsBefore;
+      job.waits.cpu.before = this.#watching.clients.waitsBefore;
     }
     job.defer(() => this.#end());
     // Whatever is waiting its turn must notice the abort, and what the job then saves must not wait.
@@ -70,7 +73,8 @@ export class Pacer {
   async watch(paths: readonly string[]): Promise<void> {
     // Workers are about to start, and must not race ahead of a deadline's pace until the next look.
     if (this.#deadline && !this.#isHurried) this.#setPace(this.#state.pace, this.sharedPace.isYielding);
-    if (this.#watching) await this.#disks.add(paths);
+    if (!this.#watching) return;
+    for (const { sysfsDir } of await this.#disks.add(paths)) this.#watching.meter.watch(sysfsDir);
   }
 
   /** Resolves when it is time for the calling thread to fetch this much from a repository. */
@@ -96,6 +100,7 @@ export class Pacer {
   #end(): void {
     this.#isHurried = true;
     this.#apply(FULL_SPEED, false);
+    this.#serverCycle.resume();
     this.priority?.end();
   }
 
@@ -108,10 +113,10 @@ export class Pacer {
     const { meter, clients } = this.#watching;
     const seen = clients.look();
     if (!seen) return;
-    const load = meter.next(this.#sharedDisks.map(({ sysfsDir }) => sysfsDir));
+    const load = meter.next();
     const wasYielding = this.#state.cpusMax !== null;
     this.#state = nextPace(this.#state, this.#inputFrom(clients, seen, load));
-    const { pace, cpusMax } = this.#state;
+    const { pace, cpusMax, serverShare } = this.#state;
     const isYielding = cpusMax !== null;
     const isLate = this.#setPace(this.#urgency === 'keeps up' ? FULL_SPEED : pace, isYielding);
     if (wasYielding && !isLate) this.#job.secondsYielded += load.seconds;
@@ -119,27 +124,36 @@ export class Pacer {
       this.priority.lowestClass = idleClassGivesWay(clients.backends[0] ?? null) ? 'idle' : 'batch';
       if (this.#urgency === 'emergency') this.#job.warn(YIELDING);
     }
-    this.priority.observe(load, cpusMax, isLate);
+    const cpusMin = this.#urgency === 'keeps up' ? Math.floor(load.spareByCpu.size / 2) : 0;
+    this.priority.observe(load, isYielding ? Math.max(cpusMax, cpusMin) : null, isLate);
     this.priority.applyTo(clients.own);
+    this.#serverCycle.pause(clients.own, isLate ? 0 : (1 - serverShare) * Math.max(INTERVAL_MS, clients.pauseMs));
   }
 
   #inputFrom(clients: ClientWatch, seen: ClientActivity, load: HostLoad): PaceInput {
     const isBlind = this.#urgency === 'can wait' && clients.mayMissServer;
-    const { isAtWork, usesDisk, waits } = isBlind ? UNSEEN : seen;
-    const activity = this.sharedPace.takeActivity();
-    this.#bytesPassed += activity.bytes;
-    const { during } = this.#job.cpuWaits;
-    this.#job.cpuWaits.during = { count: during.count + waits.count, seconds: during.seconds + waits.seconds };
+    const isAtWork = isBlind ? (this.askServer?.() ?? true) : seen.isAtWork;
+    const usesDisk = isBlind ? isAtWork : seen.usesDisk;
     if (usesDisk) this.#sharedDisks = this.#disks.with(isBlind ? [null] : clients.dataDirectories);
     const drives = this.#sharedDisks.map((disk) => disk.drives.length);
+    const diskWaits = sumWaits(...this.#sharedDisks.map(({ sysfsDir }) => load.waitsByDisk.get(sysfsDir) ?? NO_WAITS));
+    const activity = this.sharedPace.takeActivity();
+    this.#bytesPassed += activity.bytes;
+    const { cpu, disk } = this.#job.waits;
+    const when = this.#bytesPassed === 0 ? 'before' : 'during';
+    cpu.during = sumWaits(cpu.during, seen.waits);
+    if (usesDisk) disk[when] = sumWaits(disk[when], diskWaits);
+    const serverCpu = seen.ownCpuSeconds / load.seconds;
     return {
       ...load,
       ...activity,
+      othersCpu: Math.max(0, load.othersCpu - serverCpu),
       cpus: load.spareByCpu.size || usableVcpus(),
       drives: drives.length > 0 ? Math.min(...drives) : 1,
       clientsWork: isAtWork,
       clientsUseDisk: usesDisk && drives.length > 0,
-      waitSeconds: meanWaitSeconds(waits),
+      latencySeconds: meanWaitSeconds(diskWaits),
+      waitSeconds: meanWaitSeconds(seen.waits),
       baselineWaitSeconds: meanWaitSeconds(clients.waitsBefore) ?? 0,
     };
   }

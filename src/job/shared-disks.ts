@@ -18,8 +18,10 @@ export class SharedDisks {
   /** By data directory. Null while it is not known. */
   readonly #serverDrives = new Map<string, readonly string[] | null>();
 
-  async add(paths: readonly string[]): Promise<void> {
-    for (const disk of await disksOf(paths)) this.#own.set(disk.device, disk);
+  async add(paths: readonly string[]): Promise<Disk[]> {
+    const disks = await disksOf(paths);
+    for (const disk of disks) this.#own.set(disk.device, disk);
+    return disks;
   }
 
   /** A server whose place is not known, which null stands for, may be on any of them. */

@@ -1,6 +1,7 @@
 // What the clients of this host's PostgreSQL servers do, by the kernel's counters for their backends. That needs no
 // login and no root, and costs the servers nothing.
 import { listNames } from '../common/live-files.js';
+import { NO_WAITS, type Waits } from '../common/waits.js';
 import { procPath, readProcFile, readProcLink } from '../linux/kernel-file.js';
 import { readProcessStat } from '../linux/process-stat.js';
 import { isServerProcess, unlessHidden } from './running-servers.js';
@@ -24,21 +25,14 @@ const ROLES = [
 ] as const;
 type Role = (typeof ROLES)[number][0] | 'own';
 
-/** How often backends got a CPU, and how long they had waited for it in all. */
-export interface CpuWaits {
-  readonly count: number;
-  readonly seconds: number;
-}
-
-export function meanWaitSeconds({ count, seconds }: CpuWaits): number | null {
-  return count > 0 ? seconds / count : null;
-}
-
 /** Since the look before. */
 export interface ClientActivity {
   readonly isAtWork: boolean;
   readonly usesDisk: boolean;
-  readonly waits: CpuWaits;
+  /** For a CPU. */
+  readonly waits: Waits;
+  /** What our private servers used. */
+  readonly ownCpuSeconds: number;
 }
 
 interface Counters {
@@ -60,7 +54,9 @@ const NO_COUNTS: Counters = { ranNs: 0, waitedNs: 0, turns: 0, diskBytes: 0 };
 
 export class ClientWatch {
   /** Of the clients that were connected at the start, over their lives until then. */
-  readonly waitsBefore: CpuWaits;
+  readonly waitsBefore: Waits;
+  /** The least time from the last look to the next. */
+  pauseMs = 0;
   /** Null for a process of another program. */
   readonly #processes = new Map<number, ServerProcess | null>();
   /** A client may be gone by the next look, and only by then is it sure not to be a session of ours. */
@@ -68,7 +64,7 @@ export class ClientWatch {
   #dueAtMs = 0;
 
   constructor() {
-    this.waitsBefore = this.look()?.waits ?? { count: 0, seconds: 0 };
+    this.waitsBefore = this.look()?.waits ?? NO_WAITS;
     this.#newcomers = [];
   }
 
@@ -83,7 +79,7 @@ export class ClientWatch {
     return this.#pids(isClient);
   }
 
-  /** The processes of our private servers. */
+  /** The processes of our private servers, but for their postmasters. */
   get own(): number[] {
     return this.#pids(({ role }) => role === 'own');
   }
@@ -99,9 +95,9 @@ export class ClientWatch {
     if (performance.now() < this.#dueAtMs) return null;
     let isAtWork = this.#newcomers.some(isClient);
     this.#newcomers = this.#findProcesses();
-    let [usesDisk, backends, count, waitedNs] = [false, 0, 0, 0];
+    let [usesDisk, backends, count, waitedNs, ownNs] = [false, 0, 0, 0, 0];
     for (const [pid, each] of this.#processes) {
-      if (!each || !(isClient(each) || each.role === 'receiver' || each.role === 'reader')) continue;
+      if (!each || each.role === 'other' || (each.role === 'client' && !isClient(each))) continue;
       backends++;
       const before = each.counters;
       const now = readCounters(pid, before);
@@ -109,6 +105,10 @@ export class ClientWatch {
       // Where the kernel keeps no count, a client that is connected may be doing anything.
       if (!now && each.role === 'client') [isAtWork, usesDisk] = [true, true];
       if (!now || now === before) continue;
+      if (each.role === 'own') {
+        ownNs += now.ranNs - (before ?? NO_COUNTS).ranNs;
+        continue;
+      }
       const hasMovedBytes = now.diskBytes !== (before ?? NO_COUNTS).diskBytes;
       // A receiver wakes by itself, so only what it writes shows that its primary is at work.
       isAtWork ||= before !== null && (each.role === 'client' || (each.role === 'receiver' && hasMovedBytes));
@@ -117,8 +117,9 @@ export class ClientWatch {
       count += now.turns - (before ?? NO_COUNTS).turns;
       waitedNs += now.waitedNs - (before ?? NO_COUNTS).waitedNs;
     }
-    this.#dueAtMs = performance.now() + this.#processes.size * PAUSE_MS_PER.process + backends * PAUSE_MS_PER.backend;
-    return { isAtWork, usesDisk, waits: { count, seconds: waitedNs / 1e9 } };
+    this.pauseMs = this.#processes.size * PAUSE_MS_PER.process + backends * PAUSE_MS_PER.backend;
+    this.#dueAtMs = performance.now() + this.pauseMs;
+    return { isAtWork, usesDisk, waits: { count, seconds: waitedNs / 1e9 }, ownCpuSeconds: ownNs / 1e9 };
   }
 
   /** Returns the new ones of any server. */

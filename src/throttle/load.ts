@@ -1,4 +1,5 @@
 // How busy the CPUs and the disks are, by the kernel's counters. Whatever it hides stays at zero.
+import type { Waits } from '../common/waits.js';
 import { readKernelFile, readProcFile } from '../linux/kernel-file.js';
 import { TICKS_PER_SECOND } from '../linux/process-stat.js';
 
@@ -10,26 +11,30 @@ export interface HostLoad {
   /** In CPUs kept busy. */
   readonly ownCpu: number;
   readonly othersCpu: number;
-  /** Of everyone's requests to the watched disks, ours too. Null without any. */
-  readonly latencySeconds: number | null;
+  /** Everyone's requests to each watched disk, ours too. */
+  readonly waitsByDisk: ReadonlyMap<string, Waits>;
 }
 
 interface Counters {
   readonly atSeconds: number;
   readonly spareSecondsByCpu: ReadonlyMap<number, number>;
   readonly ownCpuSeconds: number;
-  /** By disk: how many requests have ended, and their latencies added up. */
-  readonly disks: ReadonlyMap<string, { readonly requests: number; readonly seconds: number }>;
 }
 
 export class LoadMeter {
   /** Taken before the job keeps itself to fewer. */
   readonly #isOurs = cpuFilter(readProcFile('self/status'));
-  #previous = this.#read([]);
+  readonly #disks = new Map<string, Waits>();
+  #previous = this.#read();
 
-  /** Since the call before. `disks` are block devices, by their directories in sysfs. */
-  next(disks: readonly string[]): HostLoad {
-    const [before, now] = [this.#previous, this.#read(disks)];
+  /** `disk` is a block device's directory in sysfs. */
+  watch(disk: string): void {
+    if (!this.#disks.has(disk)) this.#disks.set(disk, readRequests(disk));
+  }
+
+  /** Since the call before. */
+  next(): HostLoad {
+    const [before, now] = [this.#previous, this.#read()];
     this.#previous = now;
     const seconds = Math.max(now.atSeconds - before.atSeconds, 1e-3);
     const spareByCpu = new Map<number, number>();
@@ -37,30 +42,30 @@ export class LoadMeter {
       spareByCpu.set(cpu, (spare - (before.spareSecondsByCpu.get(cpu) ?? spare)) / seconds);
     const busyCpu = [...spareByCpu.values()].reduce((sum, spare) => sum + 1 - spare, 0);
     const ownCpu = (now.ownCpuSeconds - before.ownCpuSeconds) / seconds;
-    let [requests, requestSeconds] = [0, 0];
-    for (const [name, disk] of now.disks) {
-      const earlier = before.disks.get(name) ?? disk;
-      requests += disk.requests - earlier.requests;
-      requestSeconds += disk.seconds - earlier.seconds;
+    const waitsByDisk = new Map<string, Waits>();
+    for (const [disk, earlier] of this.#disks) {
+      const total = readRequests(disk);
+      this.#disks.set(disk, total);
+      waitsByDisk.set(disk, { count: total.count - earlier.count, seconds: total.seconds - earlier.seconds });
     }
-    const latencySeconds = requests > 0 ? requestSeconds / requests : null;
-    return { seconds, spareByCpu, ownCpu, othersCpu: Math.max(0, busyCpu - ownCpu), latencySeconds };
+    return { seconds, spareByCpu, ownCpu, othersCpu: Math.max(0, busyCpu - ownCpu), waitsByDisk };
   }
 
-  #read(directories: readonly string[]): Counters {
+  #read(): Counters {
     const { user, system } = process.cpuUsage();
-    const disks = directories.map((directory) => {
-      const row = readKernelFile(`${directory}/stat`).split(/\s+/).map(Number);
-      const [reads = 0, , , readMs = 0, writes = 0, , , writeMs = 0] = row;
-      return [directory, { requests: reads + writes, seconds: (readMs + writeMs) / 1000 }] as const;
-    });
     return {
       atSeconds: performance.now() / 1000,
       spareSecondsByCpu: spareSeconds(readProcFile('stat'), this.#isOurs),
       ownCpuSeconds: (user + system) / 1e6,
-      disks: new Map(disks),
     };
   }
+}
+
+/** Those that have ended since boot. */
+function readRequests(disk: string): Waits {
+  const row = readKernelFile(`${disk}/stat`).split(/\s+/).map(Number);
+  const [reads = 0, , , readMs = 0, writes = 0, , , writeMs = 0] = row;
+  return { count: reads + writes, seconds: (readMs + writeMs) / 1000 };
 }
 
 /** Idle, or taken by interrupts or the hypervisor. */

@@ -40,7 +40,7 @@ export interface Pace {
 export const FULL_SPEED: Pace = { bytesPerSecond: UNLIMITED, readBytesMax: UNLIMITED };
 
 /** One interval, as the kernel and the job's own threads saw it. */
-export interface PaceInput extends Omit<HostLoad, 'spareByCpu'> {
+export interface PaceInput extends Omit<HostLoad, 'spareByCpu' | 'waitsByDisk'> {
   readonly cpus: number;
   readonly drives: number;
   /** What the job read or wrote. */
@@ -50,6 +50,8 @@ export interface PaceInput extends Omit<HostLoad, 'spareByCpu'> {
   readonly clientsWork: boolean;
   /** One that the job uses too. */
   readonly clientsUseDisk: boolean;
+  /** The mean of everyone's requests to such disks. Null without any. */
+  readonly latencySeconds: number | null;
   /** Their mean wait for a CPU, now and before the job. Null if the kernel does not show it. */
   readonly waitSeconds: number | null;
   readonly baselineWaitSeconds: number;
@@ -59,6 +61,8 @@ export interface PaceState {
   readonly pace: Pace;
   /** How many CPUs the job keeps to. Null while no client is at work. */
   readonly cpusMax: number | null;
+  /** Of the time, in which a private server of the job's may work. */
+  readonly serverShare: number;
   readonly cpu: CpuState;
   readonly disk: DiskState;
 }
@@ -82,6 +86,7 @@ interface DiskState {
 export const FIRST_PACE: PaceState = {
   pace: FULL_SPEED,
   cpusMax: null,
+  serverShare: 1,
   cpu: { quietSeconds: UNLIMITED, others: 0, share: 1, spentSeconds: 0, spentOnBytes: 0 },
   disk: {
     quietSeconds: UNLIMITED,
@@ -94,7 +99,7 @@ export const FIRST_PACE: PaceState = {
 export function nextPace(state: PaceState, input: PaceInput): PaceState {
   const { cpus, drives } = input;
   const [cpu, disk] = [nextCpu(state.cpu, input), nextDisk(state.disk, input)];
-  if (cpu.quietSeconds >= HOLD_SECONDS) return { cpu, disk, cpusMax: null, pace: FULL_SPEED };
+  if (cpu.quietSeconds >= HOLD_SECONDS) return { cpu, disk, cpusMax: null, serverShare: 1, pace: FULL_SPEED };
 
   const cpusMax = Math.max(1, cpus - Math.max(1, Math.ceil(cpu.others * CPUS_LEFT_PER_BUSY_ONE)));
   const budget = Math.min(cpu.share * cpusMax, cpus - cpu.others * CPUS_LEFT_PER_BUSY_ONE);
@@ -104,7 +109,10 @@ export function nextPace(state: PaceState, input: PaceInput): PaceState {
     isDiskShared ? disk.share * drives * disk.streamBytesPerSecond : UNLIMITED,
   );
   const readBytesMax = isDiskShared ? SHARED_READ_BYTES : UNLIMITED;
-  return { cpu, disk, cpusMax, pace: { bytesPerSecond: Math.max(rate, FLOOR_BYTES_PER_SECOND), readBytesMax } };
+  const pace = { bytesPerSecond: Math.max(rate, FLOOR_BYTES_PER_SECOND), readBytesMax };
+  // Replay and the checks are the work of one process at a time.
+  const serverShare = Math.min(1, Math.max(cpuFloor(cpus), budget), isDiskShared ? disk.share : 1);
+  return { cpu, disk, cpusMax, serverShare, pace };
 }
 
 /** The CPU time that a job gets however busy the host is, in CPUs. */

@@ -18,14 +18,13 @@ test('the load is that of the CPUs that we may use, and of the disks that are na
   });
   useKernelRoots({ proc });
   const meter = new LoadMeter();
-  // What a disk did before it was named is not this interval's.
-  expect(meter.next([`${proc}/disk`]).latencySeconds).toBe(null);
+  meter.watch(`${proc}/disk`);
   writeFileSync(`${proc}/stat`, stat(150));
   writeFileSync(`${proc}/disk/stat`, '  16 0 80 40 9 0 16 30 2 40 50 0 0 0 0');
-  const { seconds, spareByCpu, latencySeconds } = meter.next([`${proc}/disk`]);
+  const { seconds, spareByCpu, waitsByDisk } = meter.next();
   expect([...spareByCpu.keys()]).toEqual([0, 2, 3]);
   expect(spareByCpu.get(2) * seconds).toBeCloseTo(0.5);
-  expect(latencySeconds).toBeCloseTo(0.002, 6);
+  expect(waitsByDisk.get(`${proc}/disk`)).toEqual({ count: 10, seconds: expect.closeTo(0.02, 6) });
 });
 
 const CPU_SECONDS_PER_BYTE = 5 / 2 ** 30;
@@ -79,6 +78,13 @@ describe('the pace', () => {
   test('takes up to half of a disk that copes, and drops to its floor when latency rises', () => {
     expect(sharing.pace.bytesPerSecond / MIB).toBeCloseTo(100, 0);
     expect(run(sharing, 0.3, { ...ON_DISK, latencySeconds: 0.005 }).pace.bytesPerSecond / MIB).toBeCloseTo(20, 0);
+  });
+
+  test('lets a private server work for the share of the CPU or the disk that is left', () => {
+    expect(run(idle, 10, LIGHT).serverShare).toBe(1);
+    expect(sharing.serverShare).toBe(0.5);
+    expect(run(idle, 10, { ...LIGHT, othersCpu: 4 }).serverShare).toBe(0.2);
+    expect(run(sharing, 1.1).serverShare).toBe(1);
   });
 
   test('is full speed again a second after the clients stop', () => {

@@ -93,8 +93,8 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
 async function restoreAndCheck(job: Job, options: DrillOptions, partial: PartialResult): Promise<void> {
   const workspace = await Workspace.open(job, options.scratch);
   const { context, original } = await restoreInto(job, workspace, options, partial);
-  // It finds the server that makes the checks, and keeps that off the clients' CPUs.
-  new Pacer(job, { ...options, finishWithin: undefined });
+  // It finds the server that makes the checks by itself.
+  await new Pacer(job, { ...options, finishWithin: undefined }).watch([workspace.root]);
   const server = await openForChecks(job, context, isolate(original, context.programs, true));
 
   const amcheck = await runAmcheck(job, server);

@@ -110,6 +110,7 @@ async function openPacedSource(
   const source = await openSource({ dir, dbname, checkpoint, io, full, configFiles, archivesOf, ...hooks });
   job.defer(() => source.close());
   job.failWith(source.failure);
+  pacer.askServer = source.hasClientsAtWork;
   await pacer.watch(source.roots);
   return source;
 }

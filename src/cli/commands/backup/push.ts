@@ -110,9 +110,13 @@ function describeFootprint(footprint: Footprint): string[][] {
       : [`cache ${formatBytes(before)} before and ${formatBytes(after)} after`]),
     ...(scanned === null ? [] : [`kswapd scanned ${formatCount(scanned, 'page')}`]),
   ];
-  const wait = footprint.clientWait;
-  const earlier = wait?.msBefore == null ? '' : `, against ${wait.msBefore} ms before`;
-  const queries = wait ? [['queries', `waited ${wait.msDuring} ms for a CPU on average${earlier}`]] : [];
+  const describeWait = (wait: Footprint['clientWait'], what: string): string[] => {
+    const earlier = wait?.msBefore == null ? '' : `, against ${wait.msBefore} ms before`;
+    return wait ? [`waited ${wait.msDuring} ms for ${what} on average${earlier}`] : [];
+  };
+  const queries = [...describeWait(footprint.clientWait, 'a CPU'), ...describeWait(footprint.diskWait, 'the disk')].map(
+    (text, line) => [line === 0 ? 'queries' : '', text],
+  );
   return [['footprint', own.join(', ')], ...queries, ...(host.length > 0 ? [['whole host', host.join(', ')]] : [])];
 }
 

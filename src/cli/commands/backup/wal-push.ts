@@ -25,12 +25,12 @@ export const walPushCommand: Command = {
     'wal-push --repo s3://backups/main %p',
     "wal-push --repo /mnt/backups --repo 's3://off-site/main?optional=true' %p",
   ],
-  async run([path = ''], { repo, ...settings }, { signal, onWarning }) {
+  async run([path = ''], { repo, ...settings }, { signal, onWarning, ownsProcess }) {
     const repos = namedRepositories(repo);
     // Not through index.js: PostgreSQL waits for everything that this loads, segment after segment.
     const { walPush } = await import('../../../operations/wal-push/wal-push.js');
     try {
-      const result = await walPush({ ...settings, signal, onWarning, path, repos });
+      const result = await walPush({ ...settings, signal, onWarning, ownsProcess, path, repos });
       return { result, lines: [], warnings: result.warnings };
     } catch (error) {
       if (!hasCode(error, 'WAL_PARTLY_ARCHIVED')) throw error;

@@ -9,6 +9,7 @@ import {
   stopBackup,
   timelineChanged,
 } from '../../../postgres/client/backup-protocol.js';
+import { ClientPoll } from '../../../postgres/client/client-poll.js';
 import { connect } from '../../../postgres/client/connect.js';
 import { checkServer, wrongServer } from '../../../postgres/client/server-checks.js';
 import type { Session } from '../../../postgres/client/session.js';
@@ -65,6 +66,7 @@ async function sourceOver(
   await files.requireTablespaces();
 
   const newTablespaces = new NewTablespaces(session, dir, role);
+  const clients = new ClientPoll(connectAgain);
   const failure = new AbortController();
   let started: BackupStart | undefined;
   let requireDatabasesInPlace: (() => void) | undefined;
@@ -81,6 +83,7 @@ async function sourceOver(
     get archiving(): Archiving | undefined {
       return wal.archiving;
     },
+    hasClientsAtWork: () => isOver || clients.isAtWork(),
     scan: () => files.scan(),
     preview: () => files.preview(),
 
@@ -163,7 +166,7 @@ async function sourceOver(
 
     async close(): Promise<void> {
       stopWatching();
-      await Promise.all([session.close(), wal.close()]);
+      await Promise.all([session.close(), wal.close(), clients.close()]);
     },
   };
 

@@ -25,6 +25,9 @@ export interface Source {
   /** Known after `begin`, for a running primary that archives. */
   readonly archiving?: Archiving | undefined;
 
+  /** What a running server last said. The first call connects to it. */
+  readonly hasClientsAtWork?: () => boolean;
+
   /** Looks over what `entries` will name. Works before `begin`, changes nothing and warns of nothing. */
   scan(): Promise<TreeScan>;
 

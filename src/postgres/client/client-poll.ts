@@ -1,0 +1,57 @@
+import { ownBackends } from '../client-activity.js';
+import type { Session } from './session.js';
+
+const INTERVAL_MS = 250;
+
+/** Without pg_read_all_stats a role is not shown what others do, so whoever is connected counts as being at work. */
+const ACTIVITY_SQL = `
+  SELECT pg_last_wal_receive_lsn()::text AS "receivedLsn", EXISTS (
+    SELECT FROM pg_stat_get_activity(NULL)
+    WHERE pid <> ALL ($1) AND datid IS NOT NULL AND usesysid IS NOT NULL
+      AND coalesce(backend_type, 'client backend') = 'client backend'
+      AND (state IS NULL OR state IN ('active', 'disabled') OR state_change > now() - ${2 * INTERVAL_MS} * interval '1 ms')
+  ) AS "isAtWork"`;
+
+/**
+ * Asks a server whether it has clients at work, for a job that cannot see its processes. It has a session of its own,
+ * since a statement that a standby cancels would cost the backup's session its slot.
+ */
+export class ClientPoll {
+  readonly #connect: () => Promise<Session>;
+  #session: Promise<Session> | undefined;
+  #isAtWork = true;
+  #receivedLsn: string | null | undefined;
+  #dueAtMs = 0;
+
+  constructor(connect: () => Promise<Session>) {
+    this.#connect = connect;
+  }
+
+  /** By the last answer, and true without one. Asks again if it is time. */
+  isAtWork(): boolean {
+    if (performance.now() >= this.#dueAtMs) {
+      this.#dueAtMs = Number.POSITIVE_INFINITY;
+      this.#ask().catch(() => {
+        this.#isAtWork = true;
+      });
+    }
+    return this.#isAtWork;
+  }
+
+  async close(): Promise<void> {
+    this.#dueAtMs = Number.POSITIVE_INFINITY;
+    await (await this.#session?.catch(() => null))?.close();
+  }
+
+  /** One that fails is the last. */
+  async #ask(): Promise<void> {
+    this.#session ??= this.#connect();
+    const session = await this.#session;
+    const row = await session.queryRow<{ isAtWork: boolean; receivedLsn: string | null }>(ACTIVITY_SQL, [
+      [...ownBackends],
+    ]);
+    this.#isAtWork = row.isAtWork || (this.#receivedLsn !== undefined && row.receivedLsn !== this.#receivedLsn);
+    this.#receivedLsn = row.receivedLsn;
+    this.#dueAtMs = performance.now() + INTERVAL_MS;
+  }
+}
