@@ -15,7 +15,7 @@ export const WORKLOAD_NAMES = Object.keys(SCRIPTS) as WorkloadName[];
 const CLIENTS = 8;
 const CALIBRATION_SECONDS = 3;
 const LOAD_SECONDS_MAX = 3600;
-const CATCH_UP_POLL_MS = 500;
+const CATCH_UP_POLL_MS = 200;
 
 /** Transactions a second when nothing holds the clients back. */
 export async function sustainedRate(server: PostgresServer, workload: WorkloadName): Promise<number> {

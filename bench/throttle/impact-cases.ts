@@ -7,6 +7,8 @@ export const RATES = {
   quarter: (sustained: number): number => sustained * 0.25,
   heavy: (sustained: number): number => sustained * 0.6,
 };
+/** Of `--scale`. A backup that yields more takes longer, and at one size a run would take hours. */
+export const SIZES = { light: 1, quarter: 0.5, heavy: 0.125 };
 const TABLES = ['cached', 'cold'] as const;
 /** Like a remote store, memory takes nothing from the database's disk. */
 const PLACES = ['memory', 'directory', 's3'] as const;

@@ -14,8 +14,8 @@ import { latenciesBetween, percentile, type Slice, timeline } from './latency.js
 /** No checkpoint but the backup's own, and WAL segments that are recycled rather than created under load. */
 const SETTINGS = { autovacuum: 'off', checkpoint_timeout: '1h', min_wal_size: '1GB', max_wal_size: '8GB' };
 const SPARE_SEGMENTS = 48;
-const LEAD_IN_MS = 2000;
-const NO_BACKUP_SECONDS = 5;
+const LEAD_IN_MS = 1000;
+const NO_BACKUP_SECONDS = 4;
 export const SLICE_MS = 500;
 
 export interface ImpactContext extends ImpactCase {
@@ -35,13 +35,17 @@ export interface Trial {
   timeline: Slice[];
 }
 
+/** A server that has run for a while has segments to recycle. Making one stalls every commit, and the disk. */
+export async function addSpareSegments(clusterDir: string, scratch: string): Promise<void> {
+  const server = await PostgresServer.start(clusterDir, { scratch, settings: SETTINGS });
+  for (let i = 0; i < SPARE_SEGMENTS; i++) await server.sql("SELECT pg_create_restore_point('spare'), pg_switch_wal()");
+  await server.stop();
+}
+
 /** The rate that the server sustains. */
 export async function calibrate(context: ImpactContext): Promise<number> {
   const server = await startServer(context);
   try {
-    // A server that has run for a while has segments to recycle. Making one stalls every commit.
-    for (let i = 0; context.workload === 'read-write' && i < SPARE_SEGMENTS; i++)
-      await server.sql("SELECT pg_create_restore_point('spare'), pg_switch_wal()");
     return await sustainedRate(server, context.workload);
   } finally {
     await server.stop();

@@ -9,9 +9,9 @@ import { figure } from '../report/markdown.js';
 import type { Suite, SuiteOptions } from '../suite.js';
 import { dataFiles, totalBytes } from '../support/files.js';
 import { inTurn } from '../support/turns.js';
-import { casesOf, type ImpactCase, RATES } from './impact-cases.js';
+import { casesOf, type ImpactCase, RATES, SIZES } from './impact-cases.js';
 import { type CaseFigures, type ImpactFigures, NO_BACKUP, presentImpact, type Setup } from './impact-report.js';
-import { calibrate, type ImpactContext, observe, timeIdlePush } from './impact-trial.js';
+import { addSpareSegments, calibrate, type ImpactContext, observe, timeIdlePush } from './impact-trial.js';
 
 const COMPARED = [OURS, BASELINE, 'wal-g'];
 const MEMORY_DIR = '/dev/shm';
@@ -26,14 +26,21 @@ async function measure(options: SuiteOptions): Promise<ImpactFigures> {
   );
   ensurePrograms(contenders.flatMap(({ programs }) => programs));
   if (caseWords.includes('s3')) ensureMinio();
-  const clusterDir = await makeOwnedScratch('cluster', scratch);
-  await copyContents(await datasetCluster('fresh', scale, scratch), clusterDir);
-  const memoryScratch = await scratchInMemory(totalBytes(await dataFiles(clusterDir)) / 2);
+  const fresh = await datasetCluster('fresh', scale, scratch);
+  const memoryScratch = await scratchInMemory(totalBytes(await dataFiles(fresh)) / 2);
 
   const cases = [];
-  for (const each of casesOf(workloads, caseWords))
-    cases.push(await measureCase(contenders, { ...each, clusterDir, scratch, memoryScratch }, rounds));
-  await removeScratch(clusterDir);
+  let copy: { readonly load: string; readonly dir: string } | undefined;
+  for (const each of casesOf(workloads, caseWords)) {
+    if (copy?.load !== each.load) {
+      if (copy) await removeScratch(copy.dir);
+      copy = { load: each.load, dir: await makeOwnedScratch('cluster', scratch) };
+      await copyContents(await datasetCluster('fresh', Math.ceil(scale * SIZES[each.load]), scratch), copy.dir);
+      await addSpareSegments(copy.dir, scratch);
+    }
+    cases.push(await measureCase(contenders, { ...each, clusterDir: copy.dir, scratch, memoryScratch }, rounds));
+  }
+  if (copy) await removeScratch(copy.dir);
   return { rounds, caseWords, cases };
 }
 

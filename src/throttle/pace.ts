@@ -22,7 +22,7 @@ const GUESS = { cpuSecondsPerByte: 3.5 / 2 ** 30, bytes: 8 * MIB };
 /** A query's read waits behind one of ours, so ours are short while the disk is shared. */
 const SHARED_READ_BYTES = 256 * 1024;
 /** Of the time, in which a drive may be working for us. */
-const DISK_SHARE = { floor: 0.1, most: 0.5, growthPerSecond: 0.2 };
+const DISK_SHARE = { floor: 0.1, most: 0.75, growthPerSecond: 0.2 };
 const FLOOR_BYTES_PER_SECOND = 2 * MIB;
 /** Until a short read has been timed. */
 const GUESSED_STREAM_BYTES_PER_SECOND = 100 * MIB;

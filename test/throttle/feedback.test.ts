@@ -75,14 +75,14 @@ describe('the pace', () => {
     expect(run(idle, TICK, ON_DISK).pace.readBytesMax).toBe(256 * KIB);
   });
 
-  test('takes up to half of a disk that copes, and drops to its floor when latency rises', () => {
-    expect(sharing.pace.bytesPerSecond / MIB).toBeCloseTo(100, 0);
-    expect(run(sharing, 0.3, { ...ON_DISK, latencySeconds: 0.005 }).pace.bytesPerSecond / MIB).toBeCloseTo(20, 0);
+  test('takes up to three quarters of a disk that copes, and drops to its floor when latency rises', () => {
+    expect(sharing.pace.bytesPerSecond / MIB).toBeCloseTo(150, 0);
+    expect(run(sharing, 0.4, { ...ON_DISK, latencySeconds: 0.005 }).pace.bytesPerSecond / MIB).toBeCloseTo(20, 0);
   });
 
   test('lets a private server work for the share of the CPU or the disk that is left', () => {
     expect(run(idle, 10, LIGHT).serverShare).toBe(1);
-    expect(sharing.serverShare).toBe(0.5);
+    expect(sharing.serverShare).toBe(0.75);
     expect(run(idle, 10, { ...LIGHT, othersCpu: 4 }).serverShare).toBe(0.2);
     expect(run(sharing, 1.1).serverShare).toBe(1);
   });
