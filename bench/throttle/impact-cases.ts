@@ -32,7 +32,8 @@ export function casesOf(workloads: readonly WorkloadName[], words: readonly stri
     chosen(Object.keys(RATES) as ImpactCase['load'][])
       .filter((load) => load !== 'light' || workload === 'read-only')
       .flatMap((load) =>
-        chosen(TABLES).flatMap((tables) =>
+        // A heavy load has read most of its small tables by the time that the backup starts.
+        chosen(TABLES, load === 'heavy' ? ['cached'] : TABLES).flatMap((tables) =>
           chosen(PLACES, ['memory', 'directory']).map((place) => ({ workload, load, tables, place })),
         ),
       ),

@@ -47,8 +47,8 @@ test('under a light load, a push keeps every thread off a CPU and says what quer
     { timeout: 60_000 },
   );
   const { stdout, stderr } = await child.outcome;
-  expect(stdout, stderr).toMatch(/queries +waited [\d.]+ ms for a CPU on average, against [\d.]+ ms before\n/);
-  expect(stdout).toMatch(/waited [\d.]+ ms for the disk on average/);
+  expect(stdout, stderr).toMatch(/queries +their wait for a CPU was [\d.]+ ms on average, against [\d.]+ ms before\n/);
+  expect(stdout).toMatch(/a request to their disk took [\d.]+ ms on average/);
 
   // Both were written in short pieces, on the server's disk.
   const restored = await runCli(['restore', dir, ...args]);
@@ -115,9 +115,10 @@ test.each(SAMPLED_VERSIONS)('PostgreSQL %i is asked about its clients where they
   const cluster = await startCluster({ version });
   await cluster.sql('CREATE ROLE plain LOGIN');
   const client = await cluster.connect();
+  const warn = vi.fn();
   const pollAs = (user: string) => {
     const login = { host: cluster.socketDir, port: cluster.port, user, database: 'postgres' };
-    const poll = new ClientPoll(() => Session.open(login, new AbortController().signal));
+    const poll = new ClientPoll(() => Session.open(login, new AbortController().signal), warn);
     onTestFinished(() => poll.close());
     return () => poll.isAtWork();
   };
@@ -125,6 +126,7 @@ test.each(SAMPLED_VERSIONS)('PostgreSQL %i is asked about its clients where they
   await expect.poll(() => [admin(), plain(), refused()], PATIENTLY).toEqual([false, true, true]);
   await expect.poll(async () => (await client.query('SELECT 1')) && admin(), PATIENTLY).toBe(true);
   expect([plain(), refused()]).toEqual([true, true]);
+  expect(warn.mock.calls).toEqual([[expect.stringContaining('neither see nor ask')]]);
   await client.end();
   await expect.poll(admin, PATIENTLY).toBe(false);
 });

@@ -38,6 +38,8 @@ export interface PreparedPush {
 export async function preparePush(job: Job, options: PushOptions): Promise<PreparedPush> {
   const { repos = [] } = options;
   const pacer = new Pacer(job, options);
+  // Nothing is read until there is a server to ask.
+  pacer.askServer = (): boolean => false;
   await pacer.watch([options.dir]);
   // A push's read caps are for the source.
   const mirrors = await openMirrors(job, repos, options, { caps: { uploadBytes: job.caps.uploadBytes } });

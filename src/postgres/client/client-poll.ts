@@ -1,3 +1,4 @@
+import { messageOf } from '../../common/errors.js';
 import { ownBackends } from '../client-activity.js';
 import type { Session } from './session.js';
 
@@ -18,28 +19,33 @@ const ACTIVITY_SQL = `
  */
 export class ClientPoll {
   readonly #connect: () => Promise<Session>;
+  readonly #warn: (warning: string) => void;
   #session: Promise<Session> | undefined;
-  #isAtWork = true;
+  #isClosed = false;
+  #isAtWork = false;
   #receivedLsn: string | null | undefined;
   #dueAtMs = 0;
 
-  constructor(connect: () => Promise<Session>) {
+  constructor(connect: () => Promise<Session>, warn: (warning: string) => void) {
     this.#connect = connect;
+    this.#warn = warn;
   }
 
-  /** By the last answer, and true without one. Asks again if it is time. */
+  /** By the last answer, and true once the server has failed to give one. Asks again if it is time. */
   isAtWork(): boolean {
-    if (performance.now() >= this.#dueAtMs) {
+    if (performance.now() >= this.#dueAtMs && !this.#isClosed) {
       this.#dueAtMs = Number.POSITIVE_INFINITY;
-      this.#ask().catch(() => {
+      this.#ask().catch((error: unknown) => {
         this.#isAtWork = true;
+        if (!this.#isClosed)
+          this.#warn(`it can neither see nor ask whether the server has clients, so it yields: ${messageOf(error)}`);
       });
     }
     return this.#isAtWork;
   }
 
   async close(): Promise<void> {
-    this.#dueAtMs = Number.POSITIVE_INFINITY;
+    this.#isClosed = true;
     await (await this.#session?.catch(() => null))?.close();
   }
 

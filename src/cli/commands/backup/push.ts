@@ -112,11 +112,12 @@ function describeFootprint(footprint: Footprint): string[][] {
   ];
   const describeWait = (wait: Footprint['clientWait'], what: string): string[] => {
     const earlier = wait?.msBefore == null ? '' : `, against ${wait.msBefore} ms before`;
-    return wait ? [`waited ${wait.msDuring} ms for ${what} on average${earlier}`] : [];
+    return wait ? [`${what} ${wait.msDuring} ms on average${earlier}`] : [];
   };
-  const queries = [...describeWait(footprint.clientWait, 'a CPU'), ...describeWait(footprint.diskWait, 'the disk')].map(
-    (text, line) => [line === 0 ? 'queries' : '', text],
-  );
+  const queries = [
+    ...describeWait(footprint.clientWait, 'their wait for a CPU was'),
+    ...describeWait(footprint.diskWait, 'a request to their disk took'),
+  ].map((text, line) => [line === 0 ? 'queries' : '', text]);
   return [['footprint', own.join(', ')], ...queries, ...(host.length > 0 ? [['whole host', host.join(', ')]] : [])];
 }
 

@@ -66,7 +66,7 @@ async function sourceOver(
   await files.requireTablespaces();
 
   const newTablespaces = new NewTablespaces(session, dir, role);
-  const clients = new ClientPoll(connectAgain);
+  const clients = new ClientPoll(connectAgain, warn);
   const failure = new AbortController();
   let started: BackupStart | undefined;
   let requireDatabasesInPlace: (() => void) | undefined;
@@ -83,7 +83,7 @@ async function sourceOver(
     get archiving(): Archiving | undefined {
       return wal.archiving;
     },
-    hasClientsAtWork: () => isOver || clients.isAtWork(),
+    hasClientsAtWork: () => clients.isAtWork(),
     scan: () => files.scan(),
     preview: () => files.preview(),
 
