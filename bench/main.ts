@@ -14,9 +14,11 @@ import { CONTENDERS, UNPACED_CONTENDER } from './operations/push/contenders.js';
 import { extremes } from './operations/push/extremes.js';
 import { incremental } from './operations/push/incremental/incremental.js';
 import { scale } from './operations/push/scale.js';
+import { distant } from './operations/restore/distant.js';
 import { recovery } from './operations/restore/recovery.js';
 import { wal } from './operations/wal-push/wal.js';
 import { publish } from './report/publish.js';
+import { old } from './repository/old.js';
 import type { Presentation, Report, Suite } from './suite.js';
 import { describeMachine, inspectMachine } from './support/machine.js';
 import { WORKLOAD_NAMES } from './support/pgbench.js';
@@ -35,6 +37,8 @@ const SUITES = new Map<string, Suite<unknown>>(
     extremes,
     wal,
     recovery,
+    distant,
+    old,
     incremental,
     repositories,
     impact,
@@ -59,7 +63,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
   --case A,B     and only with these: ${CASE_WORDS.join(', ')}
   --load A,B     show backpressure only under these: ${LOAD_NAMES.join(', ')}
-  --files N      how many files the extremes have (default: 1000000)
+  --files N      how many files the extremes have, and segments the old repository (default: 1000000)
   --sparse-gib N the size of their sparse file (default: 100)
   --unpaced      run the extremes with --pace off, which a busy machine needs
   --all-steps    add a delta restore, prune and verify to the extremes

@@ -11,6 +11,7 @@ const PROGRAMS = {
   command: 'src/cli/main.ts',
   precompile: 'src/cli/start/precompile.ts',
   prefetcher: 'src/cli/start/prefetcher.ts',
+  'wal-helper': 'src/cli/start/wal-helper.ts',
   'push-worker': 'src/operations/push/worker/worker.ts',
   'restore-worker': 'src/operations/restore/worker/worker.ts',
   'verify-worker': 'src/operations/verify/worker.ts',

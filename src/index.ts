@@ -113,6 +113,7 @@ export type {
   ClearOptions,
   DeleteOptions,
   GetOptions,
+  ListOptions as StorageListOptions,
   PutOptions,
   Storage,
   StoredObject,

@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { successOf } from '../../test/support/servers/processes.js';
 
 const SAMPLE_INTERVAL_MS = 50;
@@ -77,6 +77,13 @@ export async function measureCommand(command: Command, { threads = false } = {})
     busiestThreadSeconds: Math.max(mainThreadTicks, ...ticksByThread.values()) / TICKS_PER_SECOND,
     stdout,
   };
+}
+
+/** Of the children that this process has waited for, and of whatever works in `dir` now, such as a helper that one left. */
+export function cpuSecondsOfCommands(dir: string): number {
+  const inDir = listProcesses().filter((pid) => unlessGone(() => readlinkSync(`/proc/${pid}/cwd`)) === dir);
+  const ticks = inDir.reduce((sum, pid) => sum + (readProcess(pid)?.ticks ?? 0), readStat('self').childTicks);
+  return ticks / TICKS_PER_SECOND;
 }
 
 /** What this process, and the children that it has waited for, have moved to or from a disk. */

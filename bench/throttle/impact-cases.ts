@@ -19,7 +19,7 @@ export interface ImpactCase {
   workload: WorkloadName;
   load: keyof typeof RATES;
   tables: (typeof TABLES)[number];
-  place: 'memory' | StoreName;
+  place: 'memory' | Exclude<StoreName, 'distant'>;
 }
 
 /** Each of `words` narrows the choice of its kind. MinIO takes CPU from the database, so it is used only if named. */

@@ -106,7 +106,8 @@ function rowsOf(figures: CaseFigures): (string | number)[][] {
 
 function headline({ rounds, cases }: ImpactFigures): string {
   const setups = cases[0]?.setups ?? [];
-  const rows = cases.map((figures) => [
+  const shown = cases.filter(({ tables, place }) => tables === 'cached' && place === 'memory');
+  const rows = shown.map((figures) => [
     nameOf(figures),
     ...setups.map(({ name }) => medianOf(figures, name, 'p99Ms') ?? ''),
   ]);

@@ -4,7 +4,7 @@ import { ensureMinio, ensurePrograms } from '../../scripts/install.js';
 import { makeOwnedScratch, makeScratch, removeScratch } from '../../test/support/servers/scratch.js';
 import { findOnPath } from '../../test/support/servers/tools.js';
 import { copyContents, datasetCluster } from '../datasets/dataset.js';
-import { BASELINE, CONTENDERS, type Contender, OUR_CONTENDER, OURS } from '../operations/push/contenders.js';
+import { BASELINE, CONTENDERS, type Contender, OUR_CONTENDER, OURS, WAL_G } from '../operations/push/contenders.js';
 import { figure } from '../report/markdown.js';
 import type { Suite, SuiteOptions } from '../suite.js';
 import { dataFiles, totalBytes } from '../support/files.js';
@@ -13,7 +13,7 @@ import { casesOf, type ImpactCase, RATES, SIZES } from './impact-cases.js';
 import { type CaseFigures, type ImpactFigures, NO_BACKUP, presentImpact, type Setup } from './impact-report.js';
 import { addSpareSegments, calibrate, type ImpactContext, observe, timeIdlePush } from './impact-trial.js';
 
-const COMPARED = [OURS, BASELINE, 'wal-g'];
+const COMPARED = [OURS, BASELINE, WAL_G];
 const MEMORY_DIR = '/dev/shm';
 
 /** What a full backup does to the latency of a steady load. */

@@ -1,11 +1,14 @@
 import { FrameCodec } from '../codec/frame-codec.js';
 import { BackupError, hasCode } from '../common/errors.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
-import { DamageError, mustExist, OfflineError } from '../repository/format/damage.js';
+import { isMissing, mustExist } from '../repository/format/damage.js';
 import { WAL_PREFIX, walObjectName, walPrefix } from '../repository/format/layout.js';
 import { firstFrameEnd, resealObject } from '../repository/format/whole-object.js';
 import type { Repository } from '../repository/repository.js';
-import { checkWalName, isWalName } from './file.js';
+import { foldersInUse } from '../storage/large-listings.js';
+import { checkWalName } from './file.js';
+import type { ArchivedFile } from './folder.js';
+import { ArchiveListing } from './listing.js';
 import {
   decodeWalInfo,
   decodeWalObject,
@@ -20,17 +23,6 @@ export type StoreOutcome = 'stored' | 'present';
 
 /** Enough for the first frame of most files; a longer one takes a second request. */
 const INFO_BYTES_USUAL = 2048;
-const ARCHIVE_OBJECT = /^wal\/([^/]+)\/(\d+)\/[^/]+\/([^/]+)$/;
-
-export interface ArchivedFile {
-  readonly name: string;
-  readonly object: string;
-  /** As stored. */
-  readonly bytes: number;
-  readonly modifiedAt: Date;
-  /** Why the listing already shows that it cannot be read. */
-  readonly fault?: DamageError | undefined;
-}
 
 /** The archived WAL of one source and major version. That the repository exists is for the caller to check. */
 export class WalArchive {
@@ -47,10 +39,14 @@ export class WalArchive {
     this.#version = version;
   }
 
-  /** Sorted by name. */
-  async list(): Promise<ArchivedFile[]> {
-    const [archive] = await listBelow(this.#repository, walPrefix(this.#source, this.#version));
-    return archive?.files ?? [];
+  /** Of a large archive it lists only a little, until it is asked for more. */
+  open(): Promise<ArchiveListing> {
+    return ArchiveListing.open(this.#repository, walPrefix(this.#source, this.#version));
+  }
+
+  /** All of it. */
+  async list(): Promise<ArchiveListing> {
+    return (await this.open()).list();
   }
 
   objectOf(name: string): string {
@@ -58,9 +54,15 @@ export class WalArchive {
   }
 
   /** Reads only the start of the object. Null when the file is certainly absent. */
-  async readInfo(name: string): Promise<WalInfo | null> {
+  async readInfo(name: string, listed?: ArchivedFile): Promise<WalInfo | null> {
     const object = this.objectOf(name);
-    const { storage, signal } = this.#repository;
+    const { storage, signal, cache } = this.#repository;
+    const decode = (start: Buffer): WalInfo => decodeWalInfo(object, this.#repository.key, start);
+    if (listed && cache) {
+      return this.#repository
+        .readFirstFrame({ ...listed, name: object }, INFO_BYTES_USUAL, decode)
+        .catch((error: unknown) => (isMissing(error) ? null : Promise.reject(error)));
+    }
     const usual = Buffer.alloc(INFO_BYTES_USUAL);
     const start = await unlessAbsent(
       object,
@@ -75,11 +77,7 @@ export class WalArchive {
     );
     if (!start) return null;
     const end = firstFrameEnd(start);
-    return decodeWalInfo(
-      object,
-      this.#repository.key,
-      end > start.length ? await this.#repository.readStart(object, end) : start,
-    );
+    return decode(end > start.length ? await this.#repository.readStart(object, end) : start);
   }
 
   /** The whole file, verified, in `target` if it fits there. Null when it is certainly absent. */
@@ -146,29 +144,27 @@ export class WalArchive {
 export interface ListedArchive {
   readonly source: string;
   readonly version: number;
-  readonly files: ArchivedFile[];
+  readonly listing: ArchiveListing;
 }
 
-/** Every archive in the repository, from one listing. */
-export function listArchives(repository: Repository): Promise<ListedArchive[]> {
-  return listBelow(repository, WAL_PREFIX);
-}
-
-async function listBelow({ storage, signal }: Repository, prefix: string): Promise<ListedArchive[]> {
-  const archives = new Map<string, ListedArchive>();
-  for await (const { name: object, bytes, modifiedAt, isOffline, archiveClass } of storage.list(prefix, { signal })) {
-    const [, source, major, name] = ARCHIVE_OBJECT.exec(object) ?? [];
-    const version = Number(major);
-    if (!source || !name || !isWalName(name) || walObjectName(source, version, name) !== object) continue;
-    const key = walPrefix(source, version);
-    const archive = archives.get(key) ?? { source, version, files: [] };
-    archives.set(key, archive);
-    let fault = isOffline ? new OfflineError(object, archiveClass) : undefined;
-    if (bytes === 0) fault = new DamageError(object, 'it is empty');
-    archive.files.push({ name, object, bytes, modifiedAt, fault });
+/** Every archive in the repository that holds a file, but those of the `known` sources. Each is as `open` gives it. */
+export async function findArchives(repository: Repository, known: Iterable<string> = []): Promise<ListedArchive[]> {
+  const archives: ListedArchive[] = [];
+  for (const source of await foldersInUse(repository, WAL_PREFIX, new Set(known))) {
+    for (const major of await foldersInUse(repository, `${WAL_PREFIX}${source}/`)) {
+      const version = Number(major);
+      const listing = /^(0|[1-9]\d{0,8})$/.test(major) && (await new WalArchive(repository, source, version).open());
+      if (listing && !listing.isEmpty) archives.push({ source, version, listing });
+    }
   }
-  for (const { files } of archives.values()) files.sort((a, b) => (a.name < b.name ? -1 : 1));
-  return [...archives].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, archive]) => archive);
+  return archives;
+}
+
+/** The same with all their files. */
+export async function listArchives(repository: Repository, known: Iterable<string> = []): Promise<ListedArchive[]> {
+  const archives = await findArchives(repository, known);
+  for (const { listing } of archives) await listing.list();
+  return archives;
 }
 
 function unlessAbsent(object: string, read: Promise<Buffer>): Promise<Buffer | null> {

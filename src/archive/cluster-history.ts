@@ -4,11 +4,12 @@ import { type DamageError, onlyDamage } from '../repository/format/damage.js';
 import type { Summary } from '../repository/format/manifest.js';
 import { listMarks } from '../repository/records/marks.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
-import { type ArchivedFile, type ListedArchive, WalArchive } from './archive.js';
+import { WalArchive } from './archive.js';
+import type { ArchiveListing } from './listing.js';
 import type { WalReader } from './segment-findings.js';
 import { Timelines } from './timelines.js';
 
-const READS_AT_ONCE = 16;
+const READS_AT_ONCE = 64;
 
 export interface DescribedBackup extends ListedBackup {
   readonly summary: Summary;
@@ -42,20 +43,19 @@ export async function describeBackups(
   return found.flat();
 }
 
-/** The history of each cluster that has a backup among these. `listed` saves listing the archives again. */
+/** The history of each cluster that has a backup among these. With `in part`, an archive is as `WalArchive.open` gives it. */
 export async function loadHistories(
   repository: Repository,
   described: readonly DescribedBackup[],
-  listed?: readonly ListedArchive[],
+  extent: 'whole' | 'in part' = 'whole',
 ): Promise<ClusterHistory[]> {
   const histories: ClusterHistory[] = [];
   for (const source of new Set(described.flatMap(({ source, summary }) => (summary.postgres ? source : [])))) {
     const ofSource = described.filter((backup) => backup.source === source);
     const history = await loadHistory(ofSource, async (version) => {
       const archive = new WalArchive(repository, source, version);
-      const known = listed?.find((one) => one.source === source && one.version === version);
       const listTrimmed = (): Promise<ReadonlySet<string>> => listMarks(repository, 'trimmed', source);
-      return { archive, files: known?.files ?? (await archive.list()), listTrimmed };
+      return { archive, listing: await (extent === 'whole' ? archive.list() : archive.open()), listTrimmed };
     });
     if (history) histories.push(history);
   }
@@ -65,11 +65,11 @@ export async function loadHistories(
 /** A cluster's archive and marks: those of one repository, or of several as one. */
 export interface HistoryStore {
   readonly archive: WalReader;
-  readonly files: readonly ArchivedFile[];
+  readonly listing: ArchiveListing;
   /** The subjects of the `trimmed` marks. */
   listTrimmed(): Promise<ReadonlySet<string>>;
   /** Whether a backup that one repository has trimmed still has its later WAL in another. */
-  hasWalElsewhere?(backup: ClusterBackup, timelines: Timelines): boolean;
+  hasWalElsewhere?(backup: ClusterBackup, timelines: Timelines): Promise<boolean>;
 }
 
 /** The history of one source's backups, oldest first; null unless it is a cluster. `open` gets its major version. */
@@ -83,11 +83,12 @@ export async function loadHistory(
   const newest = backups.at(-1);
   if (!newest) return null;
   const store = await open(newest.cluster.version);
-  const timelines = await Timelines.load(store.archive, store.files);
+  const timelines = await Timelines.load(store.archive, store.listing);
   // After the WAL was listed, since a prune sets the marks before it deletes.
   const trimmed = await store.listTrimmed();
   timelines.noteForgotten(trimmed);
   for (const backup of backups)
-    if (trimmed.has(backup.id) && !store.hasWalElsewhere?.(backup, timelines)) timelines.trimmed.add(backup.cluster);
+    if (trimmed.has(backup.id) && !(await store.hasWalElsewhere?.(backup, timelines)))
+      timelines.trimmed.add(backup.cluster);
   return { source: newest.source, backups, timelines };
 }

@@ -10,7 +10,7 @@ import { clusterModes } from '../postgres/data-directory.js';
 import { onlyDamage } from '../repository/format/damage.js';
 import { walPrefix } from '../repository/format/layout.js';
 import type { ListedBackup, Repository } from '../repository/repository.js';
-import { listArchives } from './archive.js';
+import { findArchives } from './archive.js';
 
 const SOURCES_SHOWN_MAX = 10;
 const TEMPORARY_SUFFIX = /^\.[0-9a-f-]{36}\.tmp$/;
@@ -65,7 +65,7 @@ export async function confirmMiss(repository: Repository, source: string, versio
     );
   }
   if (backups.length > 0) return true;
-  const held = [...(await repository.listBackups()), ...(await listArchives(repository))];
+  const held = [...(await repository.listBackups()), ...(await findArchives(repository))];
   const others = [...new Set(held.map((item) => item.source))];
   // A new repository has nothing that could be missed.
   if (others.length === 0) return false;

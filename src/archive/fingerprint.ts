@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
+import { firstToCome } from '../common/iterate.js';
 import { createDirectReadStream } from '../io/direct-read-stream.js';
 import type { ClusterInfo, WalMark } from '../postgres/cluster-info.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
@@ -7,6 +8,7 @@ import { formatLsn, parseLsn } from '../postgres/wal/lsn.js';
 import { SegmentRecords } from '../postgres/wal/record-walk.js';
 import { segmentName } from '../postgres/wal/segment.js';
 import type { Lineage } from './lineage.js';
+import { walkSegments } from './segments.js';
 import type { Timelines } from './timelines.js';
 
 // A clone has its original's system identifier, timeline and segment names. Only the WAL itself tells the two apart,
@@ -26,9 +28,11 @@ export async function isForeignTo(backup: ClusterInfo, timelines: Timelines, lin
   const { walMark, walSegmentSize } = backup;
   if (!walMark) return false;
   const { startLsn, start, end } = placeOf(parseLsn(walMark.endLsn), walSegmentSize);
-  const segment = [...timelines.segmentsOf(lineage, walSegmentSize), ...timelines.route(backup, lineage).segments].find(
-    (archived) => archived.startLsn === startLsn,
-  );
+  await timelines.listRoute(backup, lineage, startLsn);
+  const there = { lineage, segmentBytes: walSegmentSize, fromLsn: startLsn, untilLsn: startLsn + 1n };
+  const segment =
+    (await firstToCome(walkSegments(timelines.listing, there))) ??
+    timelines.route(backup, lineage, { untilLsn: startLsn }).segments.find((one) => one.startLsn === startLsn);
   if (!segment || timelines.findings.of(segment.name).damage) return false;
   const content = await timelines.findings.content(segment.name);
   if (hash128(content.subarray(start, end)).toString('hex') === walMark.hash) return false;

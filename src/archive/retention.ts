@@ -1,6 +1,7 @@
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { parseLsn } from '../postgres/wal/lsn.js';
 import { parseSegmentName, type WalSegment } from '../postgres/wal/segment.js';
+import { FOLDER_BYTES } from './folder.js';
 import type { Lineage } from './lineage.js';
 import type { Timelines } from './timelines.js';
 
@@ -55,14 +56,12 @@ export function planWal({ names, segmentBytes, lineages, inUse, backups }: WalIn
     from: parseLsn(backup.startLsn),
     to: parseLsn(backup.stopLsn),
   }));
+  const isOwn = ownWalOf(ranges, size);
   const isNeeded = (segment: WalSegment): boolean =>
     floors.some(
       ({ lineage, lsn, isOwnOnly }) =>
         endOf(segment) > lsn && (isOwnOnly ? segment.timeline === lineage.timeline : isOn(lineage, segment)),
-    ) ||
-    ranges.some(
-      ({ timeline, from, to }) => timeline === segment.timeline && endOf(segment) > from && segment.startLsn <= to,
-    );
+    ) || isOwn(segment);
 
   const unneeded = names
     .flatMap((name) => {
@@ -70,15 +69,31 @@ export function planWal({ names, segmentBytes, lineages, inUse, backups }: WalIn
       return segment && !isNeeded(segment) ? [{ ...segment, name }] : [];
     })
     .sort((a, b) => Number(a.startLsn - b.startLsn));
-  const cutOff = ranges.filter((backup) =>
-    lineages.some(
-      (lineage) =>
-        backup.keepsOwnWalOnly &&
-        lineage.includes(backup) &&
-        unneeded.some((segment) => endOf(segment) > backup.to && isOn(lineage, segment)),
-    ),
+  const lastToGo = lineages.map((lineage) => ({ lineage, last: unneeded.findLast((one) => isOn(lineage, one)) }));
+  const cutOff = ranges.filter(
+    (backup) =>
+      backup.keepsOwnWalOnly &&
+      lastToGo.some(({ lineage, last }) => last && endOf(last) > backup.to && lineage.includes(backup)),
   );
   return { unneeded: unneeded.map(({ name }) => name), cutOff: cutOff.map(({ id }) => id) };
+}
+
+interface OwnWal {
+  readonly timeline: number;
+  readonly from: bigint;
+  readonly to: bigint;
+}
+
+/** Tells whether a segment lies in any of `ranges`, by looking only at those that reach into its folder. */
+function ownWalOf(ranges: readonly OwnWal[], size: bigint): (segment: WalSegment) => boolean {
+  const byFolder = new Map<bigint, OwnWal[]>();
+  return ({ timeline, startLsn }) => {
+    const folderLsn = startLsn - (startLsn % FOLDER_BYTES);
+    const near =
+      byFolder.get(folderLsn) ?? ranges.filter(({ from, to }) => from < folderLsn + FOLDER_BYTES && to >= folderLsn);
+    byFolder.set(folderLsn, near);
+    return near.some((range) => range.timeline === timeline && startLsn + size > range.from && startLsn <= range.to);
+  };
 }
 
 /** Those of `names` that a prune would keep for `backups`. `moreTimelines` are any that the archive does not have yet. */

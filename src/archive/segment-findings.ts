@@ -2,10 +2,13 @@ import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
 import type { Seam } from '../postgres/wal/seam.js';
 import { DamageError, onlyDamage } from '../repository/format/damage.js';
+import { walGroupOf } from '../repository/format/layout.js';
 import { MemoryBudget } from '../repository/memory-budget.js';
-import type { ArchivedFile, WalArchive, WalInfo } from './archive.js';
+import type { WalArchive, WalInfo } from './archive.js';
+import { type ArchivedFile, folderOf } from './folder.js';
+import type { ArchiveListing } from './listing.js';
 
-const READS_AT_ONCE = 32;
+export const READS_AT_ONCE = 64;
 
 export type WalReader = Pick<WalArchive, 'objectOf' | 'read' | 'readInfo'>;
 
@@ -22,20 +25,44 @@ export interface SegmentFinding {
 export class SegmentFindings {
   readonly archive: WalReader;
   readonly memoryBudget = new MemoryBudget();
+  readonly #listing: ArchiveListing;
+  readonly #countByFolder = new Map<string, number>();
   readonly #infos = new Map<string, Promise<WalInfo>>();
   readonly #findings = new Map<string, SegmentFinding>();
 
-  constructor(archive: WalReader, files: readonly ArchivedFile[]) {
+  constructor(archive: WalReader, listing: ArchiveListing) {
     this.archive = archive;
-    for (const { name, fault } of files) if (fault) this.note(name, { damage: fault });
+    this.#listing = listing;
   }
 
   of(name: string): SegmentFinding {
-    return this.#findings.get(name) ?? {};
+    const found = this.#findings.get(name);
+    if (found) return found;
+    const damage = this.#listed(name)?.fault;
+    return damage ? { damage } : {};
+  }
+
+  /** Whether any segment in that folder has been examined, and is remembered. */
+  hasAnyIn(folder: string): boolean {
+    return (this.#countByFolder.get(folder) ?? 0) > 0;
+  }
+
+  /** All that the listing or a read has shown, by name. The whole archive must be listed. */
+  damage(): Map<string, DamageError> {
+    const listed = this.#listing.folders().flatMap((folder) => folder.faulty().map(({ name }) => name));
+    const names = [...listed, ...this.#findings.keys()].sort();
+    return new Map(names.flatMap((name) => [this.of(name).damage ?? []].flat().map((damage) => [name, damage])));
+  }
+
+  /** Frees the memory. It counts as not examined again. */
+  forget(name: string): void {
+    this.#infos.delete(name);
+    if (this.#findings.delete(name)) this.#count(name, -1);
   }
 
   /** For a caller that has read the whole file. */
   note(name: string, finding: SegmentFinding): void {
+    if (!this.#findings.has(name)) this.#count(name, 1);
     this.#findings.set(name, { ...this.of(name), ...finding });
   }
 
@@ -71,12 +98,20 @@ export class SegmentFindings {
   }
 
   async #readInfo(name: string): Promise<WalInfo> {
-    const info = (await this.archive.readInfo(name)) ?? this.#vanished(name);
+    const info = (await this.archive.readInfo(name, this.#listed(name))) ?? this.#vanished(name);
     this.memoryBudget.take(this.archive.objectOf(name), JSON.stringify(info).length);
     const { bytes, summary } = info;
     const { seam, lastRecordLsn, minimalLsn } = summary ?? {};
-    this.#findings.set(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
+    this.note(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
     return info;
+  }
+
+  #listed(name: string): ArchivedFile | undefined {
+    return this.#listing.isListed(walGroupOf(name)) ? this.#listing.file(name) : undefined;
+  }
+
+  #count(name: string, change: number): void {
+    this.#countByFolder.set(folderOf(name), (this.#countByFolder.get(folderOf(name)) ?? 0) + change);
   }
 
   #vanished(name: string): never {

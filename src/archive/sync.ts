@@ -1,10 +1,12 @@
 // Copying WAL into an archive that lacks it, and the rule that keeps a clone's WAL out.
 import { join } from 'node:path';
 import { hasCode, messageOf } from '../common/errors.js';
+import { firstOf } from '../common/iterate.js';
 import type { DataDirectory } from '../postgres/data-directory.js';
 import { isSegmentName, parseSegmentName } from '../postgres/wal/segment.js';
 import { OfflineReadError } from '../storage/objects.js';
 import type { StoreOutcome, WalArchive } from './archive.js';
+import type { ArchiveListing } from './listing.js';
 
 /**
  * The rule. A clone has its original's system identifier and writes the same file names, so a name proves nothing:
@@ -16,9 +18,9 @@ export function compareWal(ours: string | undefined, theirs: string | undefined)
   return ours === theirs ? 'same' : 'different';
 }
 
-/** The file by which to compare two archives, of the sorted `names` of one. Earlier ones may be from before the cloning. */
-export function lastSharedSegment(names: readonly string[], isShared: (name: string) => boolean): string | undefined {
-  return names.findLast((name) => isSegmentName(name) && isShared(name));
+/** The file by which to compare two archives, of those in one. Earlier ones may be from before the cloning. */
+export function lastSharedSegment(listing: ArchiveListing, isShared: (name: string) => boolean): string | undefined {
+  return firstOf(listing.namesBackwards(), (name) => isSegmentName(name) && isShared(name));
 }
 
 /** The hash in a file's first frame; undefined if that cannot be read, whatever the reason. */
@@ -29,7 +31,7 @@ export async function hashIfReadable(archive: WalArchive, name: string): Promise
 /** A place that WAL files can be copied from. */
 export interface WalOrigin {
   /** Those that it is asked for. Without them, any. */
-  readonly names?: ReadonlySet<string>;
+  readonly names?: Pick<ReadonlySet<string>, 'has'>;
   /** Never overwrites: a name that `to` has with other content is WAL_CONFLICT. */
   send(name: string, to: WalArchive): Promise<StoreOutcome>;
 }

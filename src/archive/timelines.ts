@@ -1,19 +1,25 @@
+import pLimit from 'p-limit';
 import { hasCode, messageOf } from '../common/errors.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { digestSegment, type SegmentDigest } from '../postgres/wal/digest.js';
-import { parseLsn } from '../postgres/wal/lsn.js';
+import { laterLsn, parseLsn } from '../postgres/wal/lsn.js';
 import { joins } from '../postgres/wal/seam.js';
-import { isHistoryName, parseSegmentName, segmentName, segmentsBetween } from '../postgres/wal/segment.js';
+import { isHistoryName, segmentName, segmentsBetween } from '../postgres/wal/segment.js';
 import { historyName, parseHistory } from '../postgres/wal/timeline-history.js';
 import { DamageError, OfflineError } from '../repository/format/damage.js';
 import { isTimelineMark } from '../repository/format/layout.js';
-import type { ArchivedFile } from './archive.js';
+import { FOLDER_BYTES, folderOf, HISTORY_FOLDER } from './folder.js';
 import { describeGap, type Gap, type GapCause, type NamedSegment } from './gaps.js';
 import { Lineage } from './lineage.js';
+import type { ArchiveListing } from './listing.js';
 import { SegmentFindings, type WalReader } from './segment-findings.js';
+import { endsIfFull, placesIn, type Stretch, segmentsAt, walkSegments } from './segments.js';
 
 /** About what a parsed line of a history file takes. */
 const ANCESTOR_BYTES = 64;
+/** A backup may carry segments from beyond its own range. */
+const MARGIN_SEGMENTS = 16n;
+const HISTORIES_AT_ONCE = 8;
 const PARTIAL_SUFFIX = '.partial';
 
 /** An archived file on a route. */
@@ -23,6 +29,14 @@ export interface RouteSegment extends NamedSegment {
    * timeline which shares the WAL up to `untilLsn`. Also for one that can be replayed only that far.
    */
   readonly standIn?: { readonly untilLsn: bigint | null };
+}
+
+/** How much of a route is wanted. */
+interface RouteExtent {
+  /** It ends with the first segment that begins after this. */
+  readonly untilLsn?: bigint | undefined;
+  /** Only its ends and its gap matter, so that it may leave out segments between. */
+  readonly isBrief?: boolean;
 }
 
 /** How far replay can go from a backup along a timeline. */
@@ -37,10 +51,10 @@ export interface Route {
 
 /**
  * One cluster's archive: which timelines lead where, and which segments are there, whole, and joined to each other.
- * It goes by the listing alone for segments that have not been examined.
+ * It goes by the listing alone for segments that have not been examined. A route has to be listed before it is followed.
  */
 export class Timelines {
-  readonly files: readonly ArchivedFile[];
+  readonly listing: ArchiveListing;
   readonly findings: SegmentFindings;
   /** History files that could not be read. Their timelines seem to have no ancestors. */
   readonly damagedHistories: DamageError[] = [];
@@ -50,26 +64,19 @@ export class Timelines {
   readonly forgotten = new Set<number>();
   /** The numbers of those that left nothing. A restore takes none of them, but a promoted standby may. */
   readonly spent = new Set<number>();
-  readonly #names: ReadonlySet<string>;
   readonly #lineages = new Map<number, Lineage>();
-  /** What a name means depends on the size of segments, which pg_resetwal can change. Each list is by position. */
-  readonly #bySize = new Map<number, NamedSegment[]>();
-  readonly #timelines = new Set<number>();
 
-  static async load(archive: WalReader, files: readonly ArchivedFile[]): Promise<Timelines> {
-    const timelines = new Timelines(archive, files);
-    for (const { name } of files) if (isHistoryName(name)) await timelines.#readHistory(name);
+  static async load(archive: WalReader, listing: ArchiveListing): Promise<Timelines> {
+    const timelines = new Timelines(archive, listing);
+    const names = (listing.folder(HISTORY_FOLDER)?.names() ?? []).filter(isHistoryName);
+    await pLimit(HISTORIES_AT_ONCE).map(names, (name) => timelines.#readHistory(name));
+    timelines.damagedHistories.sort((a, b) => (a.object < b.object ? -1 : 1));
     return timelines;
   }
 
-  private constructor(archive: WalReader, files: readonly ArchivedFile[]) {
-    this.files = files;
-    this.findings = new SegmentFindings(archive, files);
-    this.#names = new Set(files.map(({ name }) => name));
-    for (const name of this.#names) {
-      const segment = parseSegmentName(withoutSuffix(name), 1);
-      if (segment) this.#timelines.add(segment.timeline);
-    }
+  private constructor(archive: WalReader, listing: ArchiveListing) {
+    this.listing = listing;
+    this.findings = new SegmentFindings(archive, listing);
   }
 
   /** `forget` gives the `trimmed` mark to the history file of a timeline, or to its number. */
@@ -79,12 +86,12 @@ export class Timelines {
   }
 
   has(name: string): boolean {
-    return this.#names.has(name);
+    return this.listing.has(name);
   }
 
   /** Every timeline that the archive or one of these backups knows of, lowest first. */
   numbers(backups: readonly ClusterInfo[]): number[] {
-    const known = [...this.#lineages.keys(), ...this.#timelines, ...backups.map(({ timeline }) => timeline)];
+    const known = [...this.#lineages.keys(), ...this.listing.timelines, ...backups.map(({ timeline }) => timeline)];
     return [...new Set(known)].sort((a, b) => a - b);
   }
 
@@ -99,35 +106,47 @@ export class Timelines {
     );
   }
 
-  /** The archived segments that belong to a timeline's past, in order; or, with `belong` false, all the others. */
-  segmentsOf(lineage: Lineage, segmentBytes: number, belong = true): NamedSegment[] {
-    const size = BigInt(segmentBytes);
-    return this.#filesOf(segmentBytes).filter(
-      ({ name, timeline, startLsn }) =>
-        !name.endsWith(PARTIAL_SUFFIX) && (lineage.timelineOfSegment(startLsn + size) === timeline) === belong,
-    );
+  /** Lists what replay from a backup can meet on a timeline, up to `untilLsn` and a little around that. */
+  async listRoute(backup: ClusterInfo, lineage: Lineage, untilLsn?: bigint): Promise<void> {
+    const segmentBytes = backup.walSegmentSize;
+    const margin = MARGIN_SEGMENTS * BigInt(segmentBytes);
+    const fromLsn = parseLsn(backup.startLsn) - margin - FOLDER_BYTES;
+    const endLsn = untilLsn === undefined ? undefined : laterLsn(untilLsn, parseLsn(backup.stopLsn)) + margin;
+    await this.listing.list(({ startLsn }) => startLsn > fromLsn && startLsn <= (endLsn ?? startLsn));
+    if (endLsn === undefined) return;
+    // Where a route ends depends on the two segments after it, which may lie beyond a gap.
+    const beyond = walkSegments(this.listing, { lineage, segmentBytes, fromLsn: endLsn });
+    if (!(await beyond.next()).done) await beyond.next();
   }
 
   /** Reads the first frame of each segment that replay from a backup can meet on a timeline, up to `untilLsn`. */
   async examine(backup: ClusterInfo, lineage: Lineage, untilLsn?: bigint): Promise<void> {
-    const stopLsn = parseLsn(backup.stopLsn);
-    const ahead = this.segmentsOf(lineage, backup.walSegmentSize).filter(
-      ({ startLsn }) => startLsn + BigInt(backup.walSegmentSize) >= stopLsn && startLsn <= (untilLsn ?? startLsn),
-    );
+    await this.listRoute(backup, lineage, untilLsn);
+    const stretch = {
+      lineage,
+      segmentBytes: backup.walSegmentSize,
+      fromLsn: parseLsn(backup.stopLsn) - 1n,
+      untilLsn: untilLsn === undefined ? undefined : untilLsn + 1n,
+    };
+    const ahead = [...placesIn(this.listing, stretch)].flatMap((place) => segmentsAt(this.listing, place, stretch));
     await this.#examineListed([...this.neededBy(backup), ...ahead]);
-    await this.#examineListed(this.#standIns(backup, lineage, this.#listedRoute(backup, lineage).endLsn));
+    const { endLsn } = this.#listedRoute(backup, lineage, { untilLsn, isBrief: true });
+    if (endLsn <= (untilLsn ?? endLsn)) await this.#examineListed(this.#standIns(backup, lineage, endLsn));
   }
 
-  /** The same for all that these backups lead to, which costs a request for each segment. */
-  async examineAll(backups: readonly ClusterInfo[]): Promise<void> {
+  /** The same for all that these backups lead to. */
+  async examineFrom(backups: readonly ClusterInfo[]): Promise<void> {
     const lineages = this.numbers(backups).map((timeline) => this.lineage(timeline));
     for (const backup of backups)
       for (const lineage of lineages) if (lineage.includes(backup)) await this.examine(backup, lineage);
   }
 
   /** The same for only the WAL that these backups need. */
-  examineNeeded(backups: readonly ClusterInfo[]): Promise<void> {
-    return this.#examineListed(backups.flatMap((backup) => this.neededBy(backup)));
+  async examineNeeded(backups: readonly ClusterInfo[]): Promise<void> {
+    const needed = backups.flatMap((backup) => this.neededBy(backup));
+    const folders = new Set(needed.map(({ name }) => folderOf(name)));
+    await this.listing.list(({ name }) => folders.has(name));
+    await this.#examineListed(needed);
   }
 
   /** The segments that a backup needs from the archive in order to be of any use. */
@@ -147,11 +166,13 @@ export class Timelines {
     });
   }
 
-  route(backup: ClusterInfo, lineage: Lineage): Route {
-    const { segments, endLsn, gap } = this.#listedRoute(backup, lineage);
+  route(backup: ClusterInfo, lineage: Lineage, extent: RouteExtent = {}): Route {
+    const { segments, endLsn, gap } = this.#listedRoute(backup, lineage, extent);
     const last = segments.at(-1);
     const mayGoOn =
-      (gap?.cause ?? 'missing') === 'missing' && (this.findings.of(last?.name ?? '').seam?.end ?? 'whole') === 'whole';
+      endLsn <= (extent.untilLsn ?? endLsn) &&
+      (gap?.cause ?? 'missing') === 'missing' &&
+      (this.findings.of(last?.name ?? '').seam?.end ?? 'whole') === 'whole';
     const standIn = (mayGoOn ? this.#standIns(backup, lineage, endLsn) : []).find(
       (one) => !this.#obstacleAt(one, last, backup.walSegmentSize),
     );
@@ -160,7 +181,7 @@ export class Timelines {
 
   /** Every gap in a timeline's past, from the end of a backup on. */
   gapsAfter(backup: ClusterInfo, lineage: Lineage): Gap[] {
-    return [...this.#follow(backup, lineage)].filter((step): step is Gap => 'cause' in step);
+    return [...this.#follow(backup, lineage, true)].filter((step): step is Gap => 'cause' in step);
   }
 
   /** A gap, as a fault of the object at which it begins. */
@@ -182,15 +203,16 @@ export class Timelines {
     return digestSegment(await this.contentOf(segment), { version, startLsn: segment.startLsn, listsAll: true });
   }
 
-  #listedRoute(backup: ClusterInfo, lineage: Lineage): Route {
+  #listedRoute(backup: ClusterInfo, lineage: Lineage, { untilLsn, isBrief = false }: RouteExtent): Route {
     const segments: RouteSegment[] = [];
     let gap: Gap | null = null;
-    for (const step of this.#follow(backup, lineage)) {
+    for (const step of this.#follow(backup, lineage, isBrief)) {
       if ('cause' in step) {
         gap = { ...step, isPruned: step.cause === 'missing' && this.trimmed.has(backup) };
         break;
       }
       segments.push(step);
+      if (step.startLsn > (untilLsn ?? step.startLsn)) break;
     }
     const last = segments.at(-1);
     const endLsn = last ? last.startLsn + BigInt(backup.walSegmentSize) : this.#firstLsnAfter(backup, lineage);
@@ -198,7 +220,7 @@ export class Timelines {
   }
 
   /** The segments and the gaps of a timeline's past, in order, from the end of a backup on. */
-  *#follow(backup: ClusterInfo, lineage: Lineage): Generator<RouteSegment | Gap> {
+  *#follow(backup: ClusterInfo, lineage: Lineage, isBrief: boolean): Generator<RouteSegment | Gap> {
     const segmentBytes = backup.walSegmentSize;
     const size = BigInt(segmentBytes);
     const at = (startLsn: bigint): NamedSegment => {
@@ -206,11 +228,13 @@ export class Timelines {
       return { ...segment, name: segmentName(segment, segmentBytes) };
     };
     let nextLsn = this.#firstLsnAfter(backup, lineage);
-    const ahead = this.segmentsOf(lineage, segmentBytes).filter(({ startLsn }) => startLsn >= nextLsn);
+    const ahead = this.#segmentsIn({ lineage, segmentBytes, fromLsn: nextLsn }, isBrief);
     const forkSegmentLsn = lineage.forkLsn - (lineage.forkLsn % size);
-    for (const [i, segment] of ahead.entries()) {
-      const isNext = segment.startLsn === nextLsn;
-      const cause = this.#obstacleAt(segment, isNext ? ahead[i - 1] : undefined, segmentBytes);
+    let previous: NamedSegment | undefined;
+    for (let step = ahead.next(); !step.done; ) {
+      const { segment, skipsTo } = step.value;
+      const isNext = skipsTo || segment.startLsn === nextLsn;
+      const cause = this.#obstacleAt(segment, isNext ? previous : undefined, segmentBytes);
       if (cause === 'resized') return yield { first: at(nextLsn), last: segment, cause };
       if (!isNext) yield { first: at(nextLsn), last: at(segment.startLsn - size), cause: 'missing' };
       if (cause) yield { first: segment, last: segment, cause };
@@ -222,10 +246,20 @@ export class Timelines {
       nextLsn = segment.startLsn + size;
       // The last WAL of a server that has died can be archived as it is.
       const { end = 'whole' } = this.findings.of(segment.name).seam ?? {};
-      const wentOn = i + 1 < ahead.length || forkSegmentLsn >= nextLsn;
+      [previous, step] = [segment, ahead.next()];
+      const wentOn = !step.done || forkSegmentLsn >= nextLsn;
       if (end === 'torn' || (end === 'unfinished' && wentOn)) yield { first: segment, last: segment, cause: 'torn' };
     }
     if (forkSegmentLsn > nextLsn) yield { first: at(nextLsn), last: at(forkSegmentLsn - size), cause: 'missing' };
+  }
+
+  /** `skipsTo` is set for the last of a folder whose others were left out, since nothing is known against them. */
+  *#segmentsIn(stretch: Stretch, isBrief: boolean): Generator<{ segment: NamedSegment; skipsTo?: true }, void> {
+    for (const place of placesIn(this.listing, stretch)) {
+      const ends = isBrief && !this.findings.hasAnyIn(place.name) && endsIfFull(this.listing, place, stretch);
+      if (ends) yield* [{ segment: ends[0] }, { segment: ends[1], skipsTo: true as const }];
+      else for (const segment of segmentsAt(this.listing, place, stretch)) yield { segment };
+    }
   }
 
   /** Where the first segment begins that replay needs from the archive once it is past the backup. */
@@ -253,25 +287,19 @@ export class Timelines {
     const reach = ({ name, standIn }: RouteSegment): number =>
       Number((standIn?.untilLsn ?? 2n * BigInt(backup.walSegmentSize) + lsn) - lsn) -
       Number(name.endsWith(PARTIAL_SUFFIX));
-    return this.#filesOf(backup.walSegmentSize)
-      .filter(({ startLsn }) => startLsn === lsn)
+    return this.listing.places
+      .filter(({ startLsn }) => startLsn === lsn - (lsn % FOLDER_BYTES))
+      .flatMap(({ timeline }) => {
+        const name = segmentName({ timeline, startLsn: lsn }, backup.walSegmentSize);
+        return [name, name + PARTIAL_SUFFIX].flatMap((one) =>
+          this.has(one) ? { timeline, startLsn: lsn, name: one } : [],
+        );
+      })
       .map((file) => ({ ...file, standIn: { untilLsn: lineage.sharedUntil(this.lineage(file.timeline)) } }))
       .filter(
         ({ standIn: { untilLsn } }) => untilLsn === null || (untilLsn > lsn && untilLsn > parseLsn(backup.stopLsn)),
       )
       .sort((a, b) => reach(b) - reach(a));
-  }
-
-  /** Segments and `.partial` files. */
-  #filesOf(segmentBytes: number): NamedSegment[] {
-    const known = this.#bySize.get(segmentBytes);
-    if (known) return known;
-    const files = this.files.flatMap(({ name }) => {
-      const segment = parseSegmentName(withoutSuffix(name), segmentBytes);
-      return segment ? [{ ...segment, name }] : [];
-    });
-    this.#bySize.set(segmentBytes, files);
-    return files.sort((a, b) => Number(a.startLsn - b.startLsn));
   }
 
   #examineListed(segments: readonly NamedSegment[]): Promise<void> {
@@ -296,8 +324,4 @@ export class Timelines {
 /** Clears what a file holds beyond the part that belongs to the route, and returns it. */
 export function cutToRoute(content: Buffer, { startLsn, standIn }: RouteSegment): Buffer {
   return standIn?.untilLsn ? content.fill(0, Math.min(Number(standIn.untilLsn - startLsn), content.length)) : content;
-}
-
-function withoutSuffix(name: string): string {
-  return name.endsWith(PARTIAL_SUFFIX) ? name.slice(0, -PARTIAL_SUFFIX.length) : name;
 }

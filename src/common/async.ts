@@ -1,4 +1,4 @@
-// Waiting with a limit. Neither function stops the work: it goes on, and a later failure of it is ignored.
+// Waiting with a limit, and working ahead. No function here stops the work: it goes on, and a later failure of it is ignored.
 
 /** What `within` resolves to when the time is up. */
 export const TIMED_OUT: unique symbol = Symbol('timed out');
@@ -39,4 +39,19 @@ export function untilAborted<Result>(work: Promise<Result>, signal: AbortSignal 
     else signal.addEventListener('abort', abort, { once: true });
     work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
   });
+}
+
+/** Each item with the outcome of `work` on it, in order. Up to `atOnce` are under way, or done and not yet taken. */
+export async function* mapAhead<Item, Result>(
+  items: Iterable<Item>,
+  atOnce: number,
+  work: (item: Item) => Promise<Result>,
+): AsyncGenerator<[Item, Result]> {
+  const window: Promise<[Item, Result]>[] = [];
+  for (const item of items) {
+    const outcome = work(item).then((result): [Item, Result] => [item, result]);
+    outcome.catch(() => {}); // It is awaited in its turn.
+    if (window.push(outcome) >= atOnce) yield* window.splice(0, 1);
+  }
+  yield* window;
 }

@@ -107,7 +107,7 @@ export const OPTION_NAMES = {
     'readers',
     'bytesPerReader',
   ]),
-  prune: namesOf<PruneOptions>()([...IN_SOURCE, ...RETENTION_OPTIONS, 'dryRun', 'timeout']),
+  prune: namesOf<PruneOptions>()([...IN_SOURCE, ...RETENTION_OPTIONS, 'keepUnused', 'dryRun', 'timeout']),
   push: namesOf<PushIfRoleOptions>()([...JOB, ...PUSH, 'full', 'configFiles']),
   releaseBackpressure: ['dir'],
   restore: namesOf<RestoreOptions>()([

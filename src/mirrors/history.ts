@@ -2,6 +2,8 @@
 
 import { WalArchive } from '../archive/archive.js';
 import { type ClusterHistory, describeBackups, type HistoryStore, loadHistory } from '../archive/cluster-history.js';
+import type { ArchivedFile } from '../archive/folder.js';
+import { ArchiveListing } from '../archive/listing.js';
 import { parseLsn } from '../postgres/wal/lsn.js';
 import { byOrderTaken } from '../repository/backup-order.js';
 import { DamageError } from '../repository/format/damage.js';
@@ -16,6 +18,8 @@ type Copies<Item> = Map<string, Map<number, Item>>;
 export class MirroredBackups {
   /** Oldest first. */
   readonly all: readonly ListedBackup[];
+  /** A repository failed between two parts of the listing of its archive. */
+  hasMissedWal = false;
   readonly #repositories: Repositories;
   readonly #copies: Copies<ListedBackup>;
 
@@ -54,14 +58,21 @@ export class MirroredBackups {
     const archives = repositories.opened.map(({ repository }) => new WalArchive(repository, source, version));
     const archiveAt = (number: number): WalArchive => archives[number] as WalArchive;
     const objectOf = (name: string): string => archiveAt(0).objectOf(name);
-    const files = byName(await failover.each(answering, (number) => archiveAt(number).list()));
+    const copies = await failover.each(answering, (number) => archiveAt(number).open());
+    const listing = await ArchiveListing.join([...copies.values()], async (isWanted) => {
+      const listed = await failover.each([...copies.keys()], async (number) => copies.get(number)?.list(isWanted));
+      this.hasMissedWal ||= listed.size < copies.size;
+    });
+    const holdersOfWal = (name: string): number[] =>
+      [...copies].flatMap(([number, copy]) => (copy.shows(name) ? number : []));
     const fromAny = async <Result>(
       name: string,
-      read: (archive: WalArchive) => Promise<Result | null>,
+      read: (archive: WalArchive, listed?: ArchivedFile) => Promise<Result | null>,
     ): Promise<Result | null> => {
-      if (files.has(name)) {
-        return failover.first(holdersOf(files, name), async (number) => {
-          const result = await read(archiveAt(number));
+      const holders = holdersOfWal(name);
+      if (holders.length > 0) {
+        return failover.first(holders, async (number) => {
+          const result = await read(archiveAt(number), copies.get(number)?.file(name));
           if (result === null) throw new DamageError(objectOf(name), 'it is missing');
           return result;
         });
@@ -75,22 +86,23 @@ export class MirroredBackups {
       archive: {
         objectOf,
         read: (name) => fromAny(name, (archive) => archive.read(name)),
-        readInfo: (name) => fromAny(name, (archive) => archive.readInfo(name)),
+        readInfo: (name) => fromAny(name, (archive, listed) => archive.readInfo(name, listed)),
       },
-      files: [...files.values()]
-        .map((copies) => [...copies.values()].reduce((first, copy) => (first.fault ? copy : first)))
-        .sort((a, b) => (a.name < b.name ? -1 : 1)),
+      listing,
       listTrimmed: async () => {
         marks = await repositories.each((repository) => listMarks(repository, 'trimmed', source));
         return new Set([...marks.values()].flatMap((subjects) => [...subjects]));
       },
-      hasWalElsewhere: (backup, timelines) => {
+      hasWalElsewhere: async (backup, timelines) => {
         const holders = this.holdersOf(backup);
         if (!holders.every((number) => marks.get(number)?.has(backup.id))) return true;
         // A repository without this backup may have kept the WAL for an older one.
-        const { segments, gap } = timelines.route(backup.cluster, timelines.lineage(backup.cluster.timeline));
+        if ([...copies.keys()].every((number) => holders.includes(number))) return false;
+        const lineage = timelines.lineage(backup.cluster.timeline);
+        await timelines.listRoute(backup.cluster, lineage);
+        const { segments, gap } = timelines.route(backup.cluster, lineage, { isBrief: true });
         const next = segments.find(({ startLsn }) => startLsn >= parseLsn(backup.cluster.stopLsn));
-        return !gap && next !== undefined && holdersOf(files, next.name).some((number) => !holders.includes(number));
+        return !gap && next !== undefined && holdersOfWal(next.name).some((number) => !holders.includes(number));
       },
     };
   }

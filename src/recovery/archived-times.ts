@@ -2,7 +2,9 @@
 
 import type { ClusterBackup, ClusterHistory } from '../archive/cluster-history.js';
 import type { NamedSegment } from '../archive/gaps.js';
-import type { Lineage } from '../archive/lineage.js';
+import { READS_AT_ONCE } from '../archive/segment-findings.js';
+import { type Stretch, walkSegments } from '../archive/segments.js';
+import { growingBatchesOf } from '../common/iterate.js';
 import { timestampOf } from '../common/time.js';
 import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
 import { type WalRecord, WalRecordList, walkSegment } from '../postgres/wal/record-list.js';
@@ -28,12 +30,9 @@ export class ArchivedTimes {
     this.#cluster = (history.backups.at(-1) as ClusterBackup).cluster;
   }
 
-  /** The segments of a lineage that hold WAL from `fromLsn` on, and before `untilLsn`. */
-  segments(lineage: Lineage, fromLsn: bigint, untilLsn?: bigint): NamedSegment[] {
-    const { walSegmentSize } = this.#cluster;
-    return this.history.timelines
-      .segmentsOf(lineage, walSegmentSize)
-      .filter(({ startLsn }) => startLsn + BigInt(walSegmentSize) > fromLsn && startLsn < (untilLsn ?? startLsn + 1n));
+  segments(stretch: Omit<Stretch, 'segmentBytes'>, direction?: 'backwards'): AsyncGenerator<NamedSegment> {
+    const { listing } = this.history.timelines;
+    return walkSegments(listing, { ...stretch, segmentBytes: this.#cluster.walSegmentSize }, direction);
   }
 
   /** A time by which an archived timeline existed. Infinite where the archive shows none. */
@@ -44,14 +43,21 @@ export class ArchivedTimes {
   }
 
   /** Those in the first of `segments` that has any between these positions. */
-  async firstCommitsIn(segments: readonly NamedSegment[], fromLsn: bigint, untilLsn?: bigint): Promise<Commits | null> {
-    for (const segment of segments) {
-      const commits = await this.#commitsIn(segment, fromLsn, untilLsn).catch((error: unknown) => {
-        onlyDamage(error);
-        const storedUs = this.#storedUs(segment);
-        return { firstUs: storedUs, lastUs: storedUs, lastXid: null };
-      });
-      if (commits) return commits;
+  async firstCommitsIn(
+    segments: AsyncIterable<NamedSegment>,
+    fromLsn: bigint,
+    untilLsn?: bigint,
+  ): Promise<Commits | null> {
+    for await (const batch of growingBatchesOf(segments, READS_AT_ONCE)) {
+      await Promise.allSettled(batch.map(({ name }) => this.history.timelines.findings.info(name)));
+      for (const segment of batch) {
+        const commits = await this.#commitsIn(segment, fromLsn, untilLsn).catch((error: unknown) => {
+          onlyDamage(error);
+          const storedUs = this.#storedUs(segment);
+          return { firstUs: storedUs, lastUs: storedUs, lastXid: null };
+        });
+        if (commits) return commits;
+      }
     }
     return null;
   }
@@ -85,7 +91,8 @@ export class ArchivedTimes {
     const archivedAt = timelines.has(name) ? (await timelines.findings.infoIfSound(name))?.archivedAt : undefined;
     const bornUs = archivedAt ? timestampOf(archivedAt) : Infinity;
     const lineage = timelines.lineage(timeline);
-    const [first, ...later] = this.segments(lineage, lineage.forkLsn).filter((one) => one.timeline === timeline);
+    const later = this.segments({ lineage, fromLsn: lineage.forkLsn, isOn: (one) => one === timeline });
+    const first: NamedSegment | undefined = (await later.next()).value;
     const records = first && (await this.#recordsOf(first).catch((error: unknown) => void onlyDamage(error)));
     let earliestUs = bornUs;
     for (const record of records ?? []) {
@@ -103,6 +110,6 @@ export class ArchivedTimes {
   }
 
   #storedUs({ name }: NamedSegment): number {
-    return (this.history.timelines.files.find((file) => file.name === name)?.modifiedAt.getTime() ?? 0) * 1000;
+    return (this.history.timelines.listing.file(name)?.modifiedAt.getTime() ?? 0) * 1000;
   }
 }

@@ -2,16 +2,19 @@ import type { ClusterBackup } from '../archive/cluster-history.js';
 import { isForeignTo } from '../archive/fingerprint.js';
 import { describeGap } from '../archive/gaps.js';
 import { Lineage } from '../archive/lineage.js';
+import { forgetOrdinary } from '../archive/sweep.js';
 import { BackupError, hasCode } from '../common/errors.js';
 import { timestampOf } from '../common/time.js';
-import { parseLsn } from '../postgres/wal/lsn.js';
+import { laterLsn, parseLsn } from '../postgres/wal/lsn.js';
 import { segmentName } from '../postgres/wal/segment.js';
 import { historyName, parseHistory } from '../postgres/wal/timeline-history.js';
-import { type Attempt, noBackupBefore, type ReplayGoal, ranOut } from './refusals.js';
+import { type Attempt, NAMES_SHOWN_MAX, noBackupBefore, type ReplayGoal, ranOut } from './refusals.js';
 import { stopAtTime } from './stops/stop-at-time.js';
-import { findStop, type Stop } from './stops/stops.js';
+import { findStop, PARENT_SEGMENTS_MAX, restorePointsOn, type Stop } from './stops/stops.js';
 import { type CarriedWal, WalPath } from './wal-path.js';
 
+/** So that the searches from two backups miss nothing that lies across the end of the later one. */
+const OVERLAP_SEGMENTS = PARENT_SEGMENTS_MAX + 1;
 const WAL_FAULTS = ['WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED'];
 
 export interface Search extends ReplayGoal {
@@ -44,9 +47,11 @@ export async function chooseBackup(search: Search): Promise<Success> {
   const mayLieEarlier = target.kind === 'name' || 'xid' in target;
   let attempt: Attempt | undefined;
   let fault: unknown;
+  /** The last that searched in vain all the WAL after its backup. An earlier one need only search up to there. */
+  let searched: Attempt | undefined;
   for (const backup of candidates.toReversed()) {
     try {
-      attempt = await tryBackup(search, backup);
+      attempt = await tryBackup(search, backup, searched);
     } catch (error) {
       if (!mayLieEarlier || !hasCode(error, ...WAL_FAULTS)) throw error;
       fault ??= error;
@@ -56,6 +61,14 @@ export async function chooseBackup(search: Search): Promise<Success> {
     if (isForeign && target.kind === 'end' && candidates.length > 1) throw whichCopy(backup);
     if (stop) return { ...attempt, stop };
     if (!mayLieEarlier && !isForeign) break;
+    if (attempt.why !== 'ran out' || isForeign) continue;
+    searched = attempt;
+    const { segments } = attempt.walPath;
+    attempt.walPath.forgetContents();
+    forgetOrdinary(
+      search.history.timelines,
+      segments.slice(OVERLAP_SEGMENTS).map(({ name }) => name),
+    );
   }
   throw fault ?? (await (attempt ? ranOut(search, attempt) : noBackupBefore(search, named)));
 }
@@ -66,7 +79,7 @@ async function trySounder(search: Search, candidates: readonly ClusterBackup[]):
   const [newest, ...older] = candidates.toReversed();
   if (!newest || older.length === 0) return null;
   const stopLsn = parseLsn(newest.cluster.stopLsn);
-  const hasWal = history.timelines.files.length > 0 && target.kind !== 'backup-end';
+  const hasWal = !history.timelines.listing.isEmpty && target.kind !== 'backup-end';
   const mayReach = older.filter(({ cluster }) => hasWal || parseLsn(cluster.stopLsn) >= stopLsn);
   const faultOf = async (backup: ClusterBackup): Promise<string | null> =>
     backup.summary.damagedPages > 0 ? 'it has pages with a bad checksum' : ((await search.faultOf?.(backup)) ?? null);
@@ -89,17 +102,21 @@ async function trySounder(search: Search, candidates: readonly ClusterBackup[]):
   return null;
 }
 
-async function tryBackup(search: Search, backup: ClusterBackup): Promise<Attempt> {
+async function tryBackup(search: Search, backup: ClusterBackup, searched?: Attempt): Promise<Attempt> {
   const { target } = search;
-  const { walPath, isForeign } = await layPath(search, backup);
-  const failed = (why: Attempt['why']): Attempt => ({ backup, walPath, isForeign, stop: null, why });
-  const backupEnd = await walPath.backupEnd();
+  const untilLsn = searched ? boundAfter(searched.backup, backup) : boundOf(search, backup);
+  const { walPath, isForeign } = await layPath(search, backup, untilLsn);
+  const own = target.kind === 'name' ? await restorePointsOn(walPath) : [];
+  const later = searched?.points.filter(({ lsn }) => own.every((point) => point.lsn !== lsn)) ?? [];
+  const points = [...own, ...later].slice(-NAMES_SHOWN_MAX);
+  const failed = (why: Attempt['why']): Attempt => ({ backup, walPath, isForeign, points, stop: null, why });
   const stop = await (target.kind === 'time'
     ? stopAtCertainTime(search, walPath, target.timeUs)
     : findStop(walPath, target));
-  if (stop && stop.record.lsn < backupEnd.record.lsn) return failed('inside');
-  if (walPath.carried.control.walLevel === 'minimal' && stop?.record.lsn !== backupEnd.record.lsn)
-    return failed('minimal');
+  if (!stop && searched) walPath.gap ??= searched.walPath.gap;
+  const endLsn = stop || !searched ? (await walPath.backupEnd()).record.lsn : null;
+  if (stop && stop.record.lsn < (endLsn ?? 0n)) return failed('inside');
+  if (walPath.carried.control.walLevel === 'minimal' && stop?.record.lsn !== endLsn) return failed('minimal');
   for (const index of walPath.segments.slice(0, stop ? stop.index + 1 : undefined).keys()) {
     const lsn = parseLsn((await walPath.digest(index)).minimalLsn ?? '0/0');
     if (lsn >= parseLsn(backup.cluster.startLsn) && lsn <= (stop?.record.lsn ?? lsn)) return failed('minimal');
@@ -107,11 +124,14 @@ async function tryBackup(search: Search, backup: ClusterBackup): Promise<Attempt
   return { ...failed('ran out'), stop };
 }
 
-async function layPath(search: Search, backup: ClusterBackup): Promise<Pick<Attempt, 'walPath' | 'isForeign'>> {
+async function layPath(
+  search: Search,
+  backup: ClusterBackup,
+  untilLsn: bigint | undefined,
+): Promise<Pick<Attempt, 'walPath' | 'isForeign'>> {
   const { history, target } = search;
   const { timelines } = history;
   const { id, cluster } = backup;
-  const untilLsn = boundOf(search, backup);
   const [carried] = await Promise.all([search.carriedBy(backup), timelines.examine(cluster, search.lineage, untilLsn)]);
   const [missing] = timelines.missingFor(cluster);
   if (missing) {
@@ -127,7 +147,7 @@ async function layPath(search: Search, backup: ClusterBackup): Promise<Pick<Atte
     (search.isOfOtherCopy && cluster.archivedUntilLsn === null) ||
     (await isForeignTo(cluster, timelines, search.lineage));
   const isAlone = target.kind === 'backup-end' || isForeign;
-  const route = isAlone ? { segments: [], gap: null } : timelines.route(cluster, search.lineage);
+  const route = isAlone ? { segments: [], gap: null } : timelines.route(cluster, search.lineage, { untilLsn });
   const segments = route.segments.filter(({ startLsn }) => startLsn <= (untilLsn ?? startLsn));
   const gap = segments.length < route.segments.length ? null : route.gap;
 
@@ -136,6 +156,11 @@ async function layPath(search: Search, backup: ClusterBackup): Promise<Pick<Atte
   if ((isForeign || !timelines.has(name)) && carried.names.includes(name))
     lineage = new Lineage(lineage.timeline, parseHistory(name, String(await carried.read(name))));
   return { walPath: await WalPath.of({ timelines, backup: cluster, carried, lineage }, { segments, gap }), isForeign };
+}
+
+function boundAfter(searched: ClusterBackup, { cluster }: ClusterBackup): bigint {
+  const stopLsn = laterLsn(parseLsn(searched.cluster.stopLsn), parseLsn(cluster.stopLsn));
+  return stopLsn + BigInt(OVERLAP_SEGMENTS * cluster.walSegmentSize);
 }
 
 /** No segment that begins after this can matter, so a recent target costs no more in a long archive than in a short one. */

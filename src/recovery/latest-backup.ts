@@ -24,7 +24,7 @@ export async function resolveBackup(
   const selected = selectBackup(backups, wanted);
   const ofSource = backups.filter(({ source }) => source === selected.source);
   if (wanted !== 'latest' || ofSource.length === 1 || !isClusterSource(selected.source)) return selected;
-  const [history] = await loadHistories(repository, await describeBackups(repository, ofSource, () => {}));
+  const [history] = await loadHistories(repository, await describeBackups(repository, ofSource, () => {}), 'in part');
   // The caller finds out what is wrong with it.
   if (!history?.backups.some(({ id }) => id === selected.id)) return selected;
   const target = { kind: 'backup-end', value: null } as const;

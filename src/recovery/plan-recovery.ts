@@ -89,6 +89,7 @@ export async function planRecovery(
       carriedBy: async (backup) => (await ClosingFiles.of(await open(backup))).carriedWal(),
       faultOf: packFaults(repositories, listed),
     }));
+  if (listed.hasMissedWal && target.kind === 'end') repositories.requireAll('the end of the WAL');
   const backup = replay?.backup ?? selected;
   return { backup, stored: await open(backup), holders: listed.holdersOf(backup), history, replay };
 }
@@ -150,8 +151,8 @@ async function refuseFalseUpgrade(
     const { timelines } = history;
     const times = new ArchivedTimes(history);
     for (const timeline of timelines.numbers([])) {
-      const segments = times.segments(timelines.lineage(timeline), 0n).filter((one) => one.timeline === timeline);
-      const commits = await times.firstCommitsIn(segments.reverse(), 0n);
+      const own = { lineage: timelines.lineage(timeline), fromLsn: 0n, isOn: (one: number) => one === timeline };
+      const commits = await times.firstCommitsIn(times.segments(own, 'backwards'), 0n);
       if (!commits || commits.lastUs <= retirement.sinceMs * 1000) continue;
       throw new BackupError(
         'SOURCE_AMBIGUOUS',

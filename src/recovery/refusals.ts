@@ -4,11 +4,11 @@ import { recoverableRanges } from '../archive/recoverable.js';
 import { BackupError, type ErrorCode } from '../common/errors.js';
 import { describeTimestamp, formatTime } from '../common/time.js';
 import { formatLsn, parseLsn } from '../postgres/wal/lsn.js';
-import { restorePointsOn, type Stop } from './stops/stops.js';
+import type { RestorePoint, Stop } from './stops/stops.js';
 import { describeTarget, type Target } from './target.js';
 import type { WalPath } from './wal-path.js';
 
-const NAMES_SHOWN_MAX = 10;
+export const NAMES_SHOWN_MAX = 10;
 const GAP_CODES: Partial<Record<GapCause, ErrorCode>> = { damaged: 'OBJECT_DAMAGED', minimal: 'TARGET_UNREACHABLE' };
 
 /** A backup that was tried, and what replay from it would meet. */
@@ -18,6 +18,8 @@ export interface Attempt {
   /** The archive's WAL is another copy's, and must not be replayed on this backup. */
   readonly isForeign: boolean;
   readonly stop: Stop | null;
+  /** The last few restore points after the backup, if one is looked for. */
+  readonly points: readonly RestorePoint[];
   /** If there is no stop. `inside`: the backup is not yet consistent there. `minimal`: wal_level forbids replay. */
   readonly why: 'ran out' | 'inside' | 'minimal';
 }
@@ -72,13 +74,13 @@ export function ranOut(goal: ReplayGoal, attempt: Attempt): Promise<BackupError>
   if (attempt.why === 'inside') why = `it lies inside backup ${backup.id}, and no earlier backup leads there`;
   if (attempt.why === 'minimal')
     why = `after backup ${backup.id} the server ran with wal_level = minimal, which cannot be replayed`;
-  return unreachable(goal, why, walPath);
+  return unreachable(goal, why, attempt);
 }
 
-async function unreachable(goal: ReplayGoal, why: string, walPath: WalPath | null): Promise<BackupError> {
+async function unreachable(goal: ReplayGoal, why: string, attempt: Attempt | null): Promise<BackupError> {
   const { target, timeline } = goal;
   const hints = [
-    ...(await nearest(goal, walPath)),
+    ...(await nearest(goal, attempt)),
     ...(target.kind === 'end' ? [] : ['--to-end replays all that is archived']),
     'if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL',
   ];
@@ -88,12 +90,10 @@ async function unreachable(goal: ReplayGoal, why: string, walPath: WalPath | nul
   });
 }
 
-async function nearest({ history, target, timeline }: ReplayGoal, walPath: WalPath | null): Promise<string[]> {
-  if (target.kind === 'name' && walPath) {
-    const points = (await restorePointsOn(walPath)).slice(-NAMES_SHOWN_MAX);
-    const names = points.map(({ name, lsn }) => `${JSON.stringify(name)} at ${lsn}`);
-    if (names.length > 0) return [`the restore points there are ${names.join(', ')}`];
-  }
+async function nearest({ history, target, timeline }: ReplayGoal, attempt: Attempt | null): Promise<string[]> {
+  const { walPath, points = [] } = attempt ?? {};
+  const names = points.map(({ name, lsn }) => `${JSON.stringify(name)} at ${lsn}`);
+  if (names.length > 0) return [`the restore points there are ${names.join(', ')}`];
   const clusters = history.backups.map(({ cluster }) => cluster);
   if (target.kind === 'lsn') {
     const later = clusters.find(({ stopLsn, timeline: its }) => its <= timeline && parseLsn(stopLsn) > target.lsn);

@@ -2,6 +2,7 @@ import type { IoChoice } from '../io/direct-file.js';
 import type { Job } from '../job/job.js';
 import { localDirectoryOf, openCustomStorage, openStorage, type StorageDescription } from '../storage/open.js';
 import { explainWalGPrefix } from '../storage/s3/wal-g.js';
+import type { Storage } from '../storage/storage.js';
 import { defaultRepositoryPath } from './host-state.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from './input.js';
 import { Repository } from './repository.js';
@@ -13,7 +14,13 @@ export interface OpenedRepository {
   readonly optional: boolean;
 }
 
-export type OpenOptions = KeyOptions & { readonly io?: IoChoice | undefined };
+export type OpenOptions = KeyOptions & { readonly io?: IoChoice | undefined; readonly kept?: KeptStorages | undefined };
+
+/** Remote storages that stay open, with their connections, until the process ends. */
+export interface KeptStorages {
+  readonly byUrl: Map<string, Storage>;
+  readonly onWarning: (warning: string) => void;
+}
 
 /** A retry policy, and the rate caps. */
 export type StoragePolicy = Omit<StorageDescription, 'url' | 'io'>;
@@ -39,8 +46,10 @@ export async function openRepository(
     url: place,
     io: options.io === 'buffered' ? 'buffered' : 'auto',
   };
-  const storage = await openStorage(description, { onWarning: job.warn });
-  job.defer(() => storage.close());
+  const kept = options.kept && localDirectoryOf(place) === null ? options.kept : undefined;
+  const storage = kept?.byUrl.get(place) ?? (await openStorage(description, kept ?? { onWarning: job.warn }));
+  if (kept) kept.byUrl.set(place, storage);
+  else job.defer(() => storage.close());
   return { repository: new Repository(storage, job.signal, secret, job.warn), description, optional };
 }
 

@@ -1,11 +1,12 @@
 import assert from 'node:assert';
 import type { MasterKey } from '../codec/cipher.js';
+import { mapAhead } from '../common/async.js';
 import { BackupError } from '../common/errors.js';
 import { BufferPool } from '../io/buffer-pool.js';
-import type { Storage } from '../storage/storage.js';
+import type { Storage, StoredObject } from '../storage/storage.js';
 import { byOrderTaken } from './backup-order.js';
 import { BackupReader } from './backup-reader.js';
-import { mustExist } from './format/damage.js';
+import { type DamageError, mustExist, onlyDamage } from './format/damage.js';
 import { Envelope, OBJECT_HEADER_BYTES, STORED_FRAME_BYTES_MAX } from './format/envelope.js';
 import type { Extent } from './format/json.js';
 import { BACKUPS_PREFIX, manifestName } from './format/layout.js';
@@ -18,6 +19,7 @@ import {
   type Summary,
 } from './format/manifest.js';
 import { firstFrameEnd } from './format/whole-object.js';
+import type { HostCache } from './host-cache.js';
 import { findDefaultRepository } from './host-state.js';
 import type { Secret } from './keys/secret.js';
 import { MemoryBudget } from './memory-budget.js';
@@ -27,6 +29,8 @@ import { guardedStorage, Unlocker } from './unlock.js';
 
 /** Enough for the summary of a cluster with hundreds of tablespaces; a longer one takes a second request. */
 const SUMMARY_BYTES_USUAL = 16 * 1024;
+/** As stored. Decoded, one takes some twenty times as much. */
+const MANIFESTS_AT_ONCE = { count: 32, bytes: 2 ** 20 };
 const COMMIT_GRACE_MS = 3000;
 const MANIFEST_NAME = /^([^/]+)\/(\d{8}T[^/]+)$/;
 
@@ -47,6 +51,8 @@ export class Repository {
   readonly signal: AbortSignal;
   readonly secret: Secret | null;
   readonly unlocker: Unlocker;
+  /** Set by a job that may go by what an earlier one on this host has read. */
+  cache: HostCache | null = null;
   readonly #summaries = new MemoryBudget();
 
   constructor(storage: Storage, signal: AbortSignal, secret: Secret | null = null, warn = (_: string): void => {}) {
@@ -87,8 +93,17 @@ export class Repository {
   }
 
   /** Oldest first. */
-  async listBackups(ofSource?: string): Promise<ListedBackup[]> {
-    const prefix = ofSource === undefined ? BACKUPS_PREFIX : manifestName(ofSource, '');
+  listBackups(ofSource?: string): Promise<ListedBackup[]> {
+    if (ofSource !== undefined) return this.#listBackups(manifestName(ofSource, ''));
+    return this.once(BACKUPS_PREFIX, () => this.#listBackups(BACKUPS_PREFIX));
+  }
+
+  /** With a cache, a job asks only once for what it is content to see as it first was. */
+  once<Value>(key: string, call: () => Promise<Value>): Promise<Value> {
+    return this.cache?.once(key, call) ?? call();
+  }
+
+  async #listBackups(prefix: string): Promise<ListedBackup[]> {
     const backups: ListedBackup[] = [];
     for await (const { name, bytes, modifiedAt } of this.storage.list(prefix, { signal: this.signal })) {
       const [, source, id] = MANIFEST_NAME.exec(name.slice(BACKUPS_PREFIX.length)) ?? [];
@@ -97,17 +112,43 @@ export class Repository {
     return backups.sort(byOrderTaken);
   }
 
-  async readSummary({ name, bytes }: ListedBackup): Promise<Summary> {
-    const start = await this.readStart(name, Math.min(bytes, SUMMARY_BYTES_USUAL));
-    const end = firstFrameEnd(start);
-    const summary = decodeSummary(name, this.key, end > start.length ? await this.readStart(name, end) : start);
+  async readSummary({ name, bytes, committedAt }: ListedBackup): Promise<Summary> {
+    const listed = { name, bytes, modifiedAt: committedAt };
+    const summary = await this.readFirstFrame(listed, SUMMARY_BYTES_USUAL, (start) =>
+      decodeSummary(name, this.key, start),
+    );
     this.#summaries.take(name, JSON.stringify(summary).length);
     return summary;
   }
 
-  async readManifest({ name }: ListedBackup): Promise<Manifest> {
-    const object = this.storage.get(name, { signal: this.signal, maxBytes: MANIFEST_BYTES_MAX });
-    return decodeManifest(name, this.key, await mustExist(name, object));
+  /** Of a listed object. It takes a second request only if the frame ends beyond `usualBytes`. */
+  async readFirstFrame<Value>(
+    listed: Pick<StoredObject, 'name' | 'bytes' | 'modifiedAt'>,
+    usualBytes: number,
+    decode: (start: Buffer) => Value,
+  ): Promise<Value> {
+    const read = async (): Promise<Buffer> => {
+      const start = await this.readStart(listed.name, Math.min(listed.bytes, usualBytes));
+      const end = firstFrameEnd(start);
+      return end > start.length ? this.readStart(listed.name, end) : start.subarray(0, end);
+    };
+    return this.cache ? this.cache.startOf(listed, read, decode) : decode(await read());
+  }
+
+  readManifest({ name }: ListedBackup): Promise<Manifest> {
+    return this.once(name, async () => {
+      const object = this.storage.get(name, { signal: this.signal, maxBytes: MANIFEST_BYTES_MAX });
+      return decodeManifest(name, this.key, await mustExist(name, object));
+    });
+  }
+
+  /** In order, and several at a time unless they are large. One that cannot be read comes as its damage. */
+  readManifests<Backup extends ListedBackup>(
+    backups: readonly Backup[],
+  ): AsyncGenerator<[Backup, Manifest | DamageError]> {
+    const largest = backups.reduce((most, { bytes }) => Math.max(most, bytes), 1);
+    const atOnce = Math.min(MANIFESTS_AT_ONCE.count, Math.ceil(MANIFESTS_AT_ONCE.bytes / largest));
+    return mapAhead(backups, atOnce, (backup) => this.readManifest(backup).catch(onlyDamage));
   }
 
   async checkHeader(name: string): Promise<void> {

@@ -1,5 +1,7 @@
+import { listFolders, listUnlessLarge } from '../storage/large-listings.js';
+import type { StoredObject } from '../storage/storage.js';
 import { DamageError, OfflineError } from './format/damage.js';
-import { PACK_KINDS, packIdOf, packName, packPrefix } from './format/layout.js';
+import { PACK_KINDS, type PackKind, packIdOf, packName, packPrefix } from './format/layout.js';
 import type { Manifest } from './format/manifest.js';
 import type { Repository } from './repository.js';
 
@@ -9,19 +11,49 @@ export interface StoredPacks extends ReadonlyMap<string, number> {
   readonly offline?: ReadonlyMap<string, string | undefined>;
 }
 
-export async function listPacks(
-  { storage, signal }: Repository,
-  source: string,
-): Promise<Map<string, number> & { readonly offline: Map<string, string | undefined> }> {
-  const sizes = new Map<string, number>();
-  const offline = new Map<string, string | undefined>();
-  for (const kind of PACK_KINDS) {
-    for await (const { name, bytes, isOffline, archiveClass } of storage.list(packPrefix(kind, source), { signal })) {
+type PackListing = Map<string, number> & { readonly offline: Map<string, string | undefined> };
+
+/** With a cache, a listing of this many is used again for `ms`, unless a backup has come or gone. */
+const KEPT_LISTING = { packs: 10_000, ms: 3600_000 };
+/** Up to this many, starting over in parts would take longer than going on. */
+const PACKS_IN_ONE_PART = 10_000;
+
+export function listPacks(repository: Repository, source: string): Promise<PackListing> {
+  const key = `packs of ${source}`;
+  return repository.once(key, async () => {
+    const { cache } = repository;
+    const backups = cache
+      ? (await repository.listBackups()).flatMap((one) => (one.source === source ? one.id : []))
+      : [];
+    const kept = cache?.recall<{ backups: string; atMs: number; sizes: Map<string, number> }>(key);
+    const offline = new Map<string, string | undefined>();
+    if (kept?.backups === backups.join() && Math.abs(Date.now() - kept.atMs) < KEPT_LISTING.ms) {
+      cache?.keep(key, kept);
+      return Object.assign(new Map(kept.sizes), { offline });
+    }
+    const sizes = new Map<string, number>();
+    await forEachPack(repository, source, ({ name, bytes, isOffline, archiveClass }) => {
       sizes.set(name, bytes);
       if (isOffline) offline.set(name, archiveClass);
-    }
-  }
-  return Object.assign(sizes, { offline });
+    });
+    if (sizes.size > KEPT_LISTING.packs && offline.size === 0)
+      cache?.keep(key, { backups: backups.join(), atMs: Date.now(), sizes: new Map(sizes) });
+    return Object.assign(sizes, { offline });
+  });
+}
+
+/** `take` may hear of a pack twice. */
+export async function forEachPack(
+  repository: Repository,
+  source: string,
+  take: (pack: StoredObject) => void,
+): Promise<void> {
+  const listKind = async (kind: PackKind): Promise<void> => {
+    const prefix = packPrefix(kind, source);
+    const folders = await listUnlessLarge(repository, prefix, /^[0-9a-f]{2}$/, take, PACKS_IN_ONE_PART);
+    await listFolders(repository, prefix, folders ?? [], take);
+  };
+  await Promise.all(PACK_KINDS.map(listKind));
 }
 
 /** Sorts a backup's packs into those that are there with the right size and can be read now, and the rest. */

@@ -75,7 +75,7 @@ export class WalFeed {
     const { timelines, walPath, endTimeline, highestTimeline, isForeign } = this.#replay;
     const timeline = Number.parseInt(name, 16);
     const isAncestor = timeline < endTimeline && walPath.lineage.endOf(timeline) !== undefined && !isForeign;
-    if (isAncestor ? !timelines.has(name) : timeline <= highestTimeline || timelines.files.length === 0) return false;
+    if (isAncestor ? !timelines.has(name) : timeline <= highestTimeline || timelines.listing.isEmpty) return false;
     const content = await timelines.findings.archive.read(name);
     if (content) await this.#put(name, content);
     return content !== null;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BackupError, toBackupError } from '../common/errors.js';
 import type { ReadsInParts } from './rate-limit.js';
-import type { CallOptions, Storage, StoredObject } from './storage.js';
+import type { CallOptions, ListOptions, Storage, StoredObject } from './storage.js';
 import { wrapStorage } from './wrap.js';
 
 /** How long each kind of command waits for a store. The others are changes to `default`. */
@@ -91,11 +91,14 @@ export function withRetry(store: PagedStore, policy: RetryPolicy, context: Retry
     readBytesMax: Number.POSITIVE_INFINITY,
     getStart: (name, bytes, options) => retry(options, () => store.getStart(name, bytes, options)),
     async *list(prefix, options) {
+      // No character of a name sorts after this one.
+      const end = options?.folders && `${prefix}${options.folders[1]}/~`;
       let token: string | undefined;
       do {
         const page = await retry(options, () => store.listPage(prefix, token, options));
         for (const object of page.objects) {
           if (options?.signal?.aborted) throw toBackupError(null, options.signal);
+          if (end !== undefined && object.name > end) return;
           yield object;
         }
         token = page.nextToken;
@@ -120,7 +123,7 @@ export interface PagedStore extends Omit<Storage, 'list' | 'delete'>, Pick<Reads
   readonly deleteBatchNames: number;
   /** Deletes these objects. If it fails, those that are known to be gone have left the set. */
   deletePending(pending: Set<string>, options?: CallOptions): Promise<void>;
-  listPage(prefix: string, token: string | undefined, options?: CallOptions): Promise<ListPage>;
+  listPage(prefix: string, token: string | undefined, options?: ListOptions): Promise<ListPage>;
 }
 
 export interface ListPage {

@@ -27,7 +27,13 @@ export interface Storage {
   readInto(name: string, offset: number, target: Uint8Array, options?: CallOptions): Promise<void>;
 
   /** Every object at any depth below `prefix`, which is empty or ends in `/`, in no particular order. */
-  list(prefix: string, options?: CallOptions): AsyncIterable<StoredObject>;
+  list(prefix: string, options?: ListOptions): AsyncIterable<StoredObject>;
+
+  /**
+   * The folders directly below `prefix`, and perhaps names that hold nothing, or null if the store cannot tell. A store that
+   * names them lets a job list only what it needs of a large repository, and must heed `ListOptions.folders`.
+   */
+  folders?(prefix: string, options?: CallOptions): Promise<string[] | null>;
 
   /** Removes these objects. One that is absent is no error. */
   delete(names: readonly string[], options?: DeleteOptions): Promise<void>;
@@ -49,6 +55,12 @@ export interface Storage {
 export interface CallOptions {
   /** Ends the call promptly, with a rejection. */
   readonly signal?: AbortSignal | undefined;
+}
+
+/** What `Storage.list` is told, if the store has `folders`. */
+export interface ListOptions extends CallOptions {
+  /** List only the folders from the first of these to the last, one after another in the order of their names. */
+  readonly folders?: readonly [first: string, last: string] | undefined;
 }
 
 /** What `Storage.put` is told about an object. */

@@ -13,6 +13,8 @@ export function wrapStorage(storage: Storage, around: Around = (_method, _option
     readInto: (name, offset, target, options) =>
       around('readInto', options, () => storage.readInto(name, offset, target, options)),
     list: (prefix, options) => storage.list(prefix, options),
+    folders: (prefix, options) =>
+      around('folders', options, async () => (await storage.folders?.(prefix, options)) ?? null),
     delete: (names, options) => around('delete', options, () => storage.delete(names, options)),
     clearUnfinished: (prefix, options) =>
       around('clearUnfinished', options, async () => (await storage.clearUnfinished?.(prefix, options)) ?? []),

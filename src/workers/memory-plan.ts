@@ -13,8 +13,9 @@ const MIB = 2 ** 20;
 
 // Every buffer that a worker has, beside the read buffers that the read plan sizes. Peak memory follows from these.
 const DATA_PACKS = { capacity: 2, bufferBytes: 8 * MIB, shared: true };
-/** Each request costs milliseconds of CPU, so packs are this size where the budget allows. */
+/** Each request costs milliseconds of CPU and each pack a line of every manifest, so a larger host has these if they fit. */
 const LARGE_DATA_PACKS = { ...DATA_PACKS, bufferBytes: 16 * MIB };
+const LARGE_PACKS_WORKERS_MIN = 3;
 export const META_PACKS = { capacity: 1, bufferBytes: 2 * MIB, shared: true };
 export const INDEX_FETCHES = { capacity: 3, bufferBytes: STORED_FRAME_BYTES_MAX, shared: true };
 export const FETCHES = { capacity: 3, bufferBytes: 8 * MIB, shared: true };
@@ -145,7 +146,8 @@ export interface PushPlan extends ReadPlan {
 /** `reads`, with no more workers than the budget holds. */
 export function planPushWorkers(tuning: JobTuning, reads = readsFor(tuning), repositories = 1): PushPlan {
   const { workers, fits } = planMemory(tuning, MEMORY_USE.push(reads, repositories), reads.readers);
-  const packBuffers = fits(MEMORY_USE.push(reads, repositories, LARGE_DATA_PACKS)) ? LARGE_DATA_PACKS : DATA_PACKS;
+  const isLarge = workers >= LARGE_PACKS_WORKERS_MIN && fits(MEMORY_USE.push(reads, repositories, LARGE_DATA_PACKS));
+  const packBuffers = isLarge ? LARGE_DATA_PACKS : DATA_PACKS;
   const usedBytes = bytesNeeded(MEMORY_USE.push(reads, repositories, packBuffers), workers);
   const { maxMemory = Number.POSITIVE_INFINITY } = tuning;
   return { ...reads, readers: workers, packBuffers, spareBytes: Math.max(0, maxMemory - usedBytes) };

@@ -5,7 +5,7 @@ import { verdictTable } from '../../report/verdicts.js';
 import type { Presentation, Report } from '../../suite.js';
 import { provenance } from '../../support/machine.js';
 import type { StoreName } from '../../support/stores.js';
-import { BASELINE, CONTENDERS, OURS } from './contenders.js';
+import { BASELINE, CONTENDERS, OURS, WAL_G } from './contenders.js';
 import type { Limits } from './limits.js';
 import { checkTargets, HEADLINE_CASE, mediansOf, type Result } from './targets.js';
 import { METRICS, type Metric, type Metrics, OPERATIONS, type Operation } from './trial.js';
@@ -26,7 +26,12 @@ interface Scenario {
   tools: (Comparison['tools'][number] & Record<Operation, Metrics>)[];
 }
 
-const STORE_LABELS: Record<StoreName, string> = { s3: 'MinIO over TLS', directory: 'a directory' };
+const STORE_LABELS: Record<StoreName, string> = {
+  s3: 'MinIO over TLS',
+  distant: 'the distant store',
+  directory: 'a directory',
+};
+const MAIN_TOOLS = [OURS, BASELINE, `${WAL_G}-fastest-direct`];
 const METRIC_NAMES = Object.keys(METRICS) as Metric[];
 
 const KEY_FIGURES: { heading: string; operation: Operation; metric: Metric }[] = [
@@ -54,8 +59,8 @@ export function presentComparison(report: Report<Comparison>): Presentation {
     ...figures.notOnPath.map((label) => `${label} was not measured: not on PATH.`),
   ];
   const leading = scenarios.find(isHeadlineCase);
-  const pair = leading?.tools.filter(({ name }) => [OURS, BASELINE].includes(name)) ?? [];
-  const pairTable = keyTable(pair.map((tool) => ({ ...tool, label: labelWithVersion(tool) })));
+  const main = leading?.tools.filter(({ name }) => MAIN_TOOLS.includes(name)) ?? [];
+  const mainTable = keyTable(main.map((tool) => ({ ...tool, label: labelWithVersion(tool) })));
   return {
     details: paragraphs(
       setting.join('\n'),
@@ -65,7 +70,7 @@ export function presentComparison(report: Report<Comparison>): Presentation {
     ),
     regions: { comparison: paragraphs(...scenarios.map(summarizeScenario), setting.join('\n')) },
     headlines:
-      leading && pair.length === 2 ? { headline: paragraphs(`${leading.title}; ${conditions}:`, pairTable) } : {},
+      leading && main.length >= 2 ? { headline: paragraphs(`${leading.title}; ${conditions}:`, mainTable) } : {},
     verdicts,
   };
 }
@@ -102,7 +107,7 @@ function describeScenario({ title, tools }: Scenario): string {
 function summarizeScenario(scenario: Scenario): string {
   const { cluster, store, title, tools } = scenario;
   if (cluster !== HEADLINE_CASE.cluster && store !== HEADLINE_CASE.store) return '';
-  const main = CONTENDERS.filter(({ name, directoryOnly }) => directoryOnly || [OURS, BASELINE].includes(name));
+  const main = CONTENDERS.filter(({ name, directoryOnly }) => directoryOnly || MAIN_TOOLS.includes(name));
   const shown = tools.filter((tool) => isHeadlineCase(scenario) || main.some(({ name }) => name === tool.name));
   return paragraphs(`${title}:`, keyTable(shown));
 }

@@ -16,6 +16,8 @@ import type { Store } from '../../support/stores.js';
 
 export const OURS = 'direct-backup';
 export const BASELINE = 'pgbackrest';
+/** The names of its other settings begin with this. */
+export const WAL_G = 'wal-g';
 
 /** Where one contender makes one backup and restores it. */
 export interface Arena {
@@ -45,6 +47,8 @@ export interface Contender {
 
 const CORES = availableParallelism();
 const PGBACKREST_CONFIG = 'pgbackrest.conf';
+const WAL_G_CONFIG = 'wal-g.json';
+const WAL_G_DIRECT_IO = { WALG_DIRECT_IO: 'true', WALG_DIRECT_IO_BLOCK_COUNT: '256' };
 
 export const BASELINE_CONTENDER = pgBackRest(BASELINE, 'pgBackRest zst 1', ['compress-type=zst', 'compress-level=1']);
 
@@ -53,13 +57,19 @@ const BUFFERED_CONTENDER = directBackup('direct-backup-buffered', 'direct-backup
 /** Only in the suites about pacing. */
 export const UNPACED_CONTENDER = directBackup('direct-backup-unpaced', 'direct-backup, --pace off', ['--pace', 'off']);
 
+export const WAL_G_CONTENDER = walG('', 'WAL-G', {});
+
 export const CONTENDERS: Contender[] = [
   OUR_CONTENDER,
   BUFFERED_CONTENDER,
   BASELINE_CONTENDER,
   pgBackRest('pgbackrest-lz4', 'pgBackRest lz4', ['compress-type=lz4']),
   pgBaseBackup(),
-  walG(),
+  WAL_G_CONTENDER,
+  walG('-fastest', 'WAL-G zstd fastest', { WALG_ZSTD_LEVEL: 'fastest' }),
+  walG('-fastest-direct', 'WAL-G zstd fastest, direct', { WALG_ZSTD_LEVEL: 'fastest', ...WAL_G_DIRECT_IO }),
+  walG('-better-direct', 'WAL-G zstd better, direct', { WALG_ZSTD_LEVEL: 'better', ...WAL_G_DIRECT_IO }),
+  walG('-lz4-direct', 'WAL-G lz4, direct', { WALG_COMPRESSION_METHOD: 'lz4', ...WAL_G_DIRECT_IO }),
 ];
 
 export function directBackupCommand(place: Omit<Arena, 'server'>, args: string[]): Command {
@@ -197,9 +207,13 @@ function pgBaseBackup(): Contender {
   };
 }
 
-function walG(): Contender {
-  const configFile = (workDir: string): string => join(workDir, 'wal-g.json');
-  const forServer = (workDir: string): string => `wal-g --config ${quoteForArchiveCommand(configFile(workDir))}`;
+/** The start of an archive_command or a restore_command, for the configuration that `prepare` writes. */
+export function walGForServer(workDir: string): string {
+  return `wal-g --config ${quoteForArchiveCommand(join(workDir, WAL_G_CONFIG))}`;
+}
+
+function walG(nameSuffix: string, label: string, settings: Record<string, string>): Contender {
+  const configFile = (workDir: string): string => join(workDir, WAL_G_CONFIG);
   const command = ({ workDir }: Arena, args: string[]): Command => ({
     program: 'wal-g',
     args: ['--config', configFile(workDir), ...args],
@@ -207,12 +221,12 @@ function walG(): Contender {
     user: SERVER_OWNER,
   });
   return {
-    name: 'wal-g',
-    label: 'WAL-G',
+    name: WAL_G + nameSuffix,
+    label,
     programs: [],
     onlyIfOnPath: 'wal-g',
     version: async () => `WAL-G ${/v?\d+\.\d+\S*/.exec(await printedBy('wal-g', ['--version']))?.[0] ?? 'unversioned'}`,
-    serverSettings: (workDir) => ({ archive_mode: 'on', archive_command: `${forServer(workDir)} wal-push %p` }),
+    serverSettings: (workDir) => ({ archive_mode: 'on', archive_command: `${walGForServer(workDir)} wal-push %p` }),
     async prepare({ server, store, workDir }) {
       const config = {
         ...walGRepository(store),
@@ -222,6 +236,7 @@ function walG(): Contender {
         PGPORT: String(server.port),
         PGUSER: server.user,
         PGDATABASE: 'postgres',
+        ...settings,
       };
       await writeFile(configFile(workDir), JSON.stringify(config));
     },
@@ -229,7 +244,7 @@ function walG(): Contender {
     restore: (arena, dir) => command(arena, ['backup-fetch', dir, 'LATEST']),
     async prepareRecovery({ workDir }, dir) {
       await measureCommand({ program: 'touch', args: [join(dir, 'recovery.signal')], user: SERVER_OWNER });
-      return { restore_command: `${forServer(workDir)} wal-fetch %f %p` };
+      return { restore_command: `${walGForServer(workDir)} wal-fetch %f %p` };
     },
   };
 }

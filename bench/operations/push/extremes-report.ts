@@ -5,6 +5,7 @@ import { provenance } from '../../support/machine.js';
 
 export const READERS = 2;
 const MEMORY_MAX_MIB = 400;
+const INCREMENTAL_RATIO_MAX = 0.5;
 const PUBLISHED_STEPS = ['push', 'incremental push', 'restore'];
 
 export interface StepRun {
@@ -27,6 +28,11 @@ export function presentExtremes(report: Report<Extremes>): Presentation {
   });
   const verdicts = sources.map(([label, runs]) =>
     judge(`${label}: memory MiB, highest step`, mostMemoryMiB(runs), { atMost: MEMORY_MAX_MIB }),
+  );
+  const secondsOf = (step: string): number => Number(crowded.find((run) => run.step === step)?.wallSeconds);
+  const incrementalRatio = secondsOf('incremental push') / secondsOf('push');
+  verdicts.push(
+    judge('many unchanged files: incremental s, ratio to full', incrementalRatio, { atMost: INCREMENTAL_RATIO_MAX }),
   );
   const rows = sources.flatMap(([label, runs]) =>
     runs.map(({ step, wallSeconds, cpuSeconds, peakMemoryMiB }) => [

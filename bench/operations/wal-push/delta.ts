@@ -36,6 +36,7 @@ export async function measureDelta(clusterDir: string, parent: string): Promise<
   const run = (args: string[]): Promise<Usage> => measureCommand(directBackupCommand({ store, workDir }, args));
   try {
     await run(['push', clusterDir, '--full']);
+    await evict([workDir]);
     const full = await run(['restore', dir]);
     const server = await PostgresServer.start(dir, { scratch: workDir, settings: { autovacuum: 'off', fsync: 'off' } });
     await server.sql(CHANGE_PAGES).finally(() => server.stop());

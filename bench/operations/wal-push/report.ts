@@ -1,64 +1,59 @@
-import { type Cell, paragraphs, table } from '../../report/markdown.js';
+import { figure, paragraphs, table } from '../../report/markdown.js';
 import { judge, verdictTable } from '../../report/verdicts.js';
 import type { Presentation, Report } from '../../suite.js';
 import { provenance } from '../../support/machine.js';
 import { medians } from '../../support/median.js';
-import { OURS } from '../push/contenders.js';
 
-export const ARCHIVER_NAMES = ['ours', 'baseline'] as const;
-
-/** 1.25 times as fast. */
-const DRAIN_RATIO_MAX = 0.8;
+const DRAIN_RATE_RATIO_MIN = 1.6;
+const STEADY_CPU_RATIO_MAX = 1;
 const REPLAY_RATIO_MAX = 1;
 const DELTA_WRITTEN_PERCENT = 10;
+const DELTA_RATIO_MAX = 0.6;
 
-const DELTA_COLUMNS = {
-  dataMiB: 'cluster MiB',
-  changedMiB: 'changed MiB',
-  writtenMiB: 'written MiB',
-  kernelWrittenMiB: 'kernel write_bytes MiB',
-  deltaSeconds: 'delta restore s',
-  fullSeconds: 'full restore s',
-};
-
-export type ArchiverName = (typeof ARCHIVER_NAMES)[number];
-export type WalRun = Record<'drainSeconds' | 'replaySeconds' | 'storedMiB', number>;
-export type DeltaRun = Record<keyof typeof DELTA_COLUMNS, number>;
+export type ArchiverName = 'ours' | 'baseline' | 'walG';
+export type WalRun = Record<'drainSeconds' | 'steadyCpuMs' | 'replaySeconds' | 'storedMiB', number>;
+export type DeltaRun = Record<
+  'dataMiB' | 'changedMiB' | 'writtenMiB' | 'kernelWrittenMiB' | 'deltaSeconds' | 'fullSeconds',
+  number
+>;
 
 export interface WalFigures {
   segments: number;
-  baselineVersion: string;
-  runs: Record<ArchiverName, WalRun[]>;
-  delta: DeltaRun;
+  /** Ours, then pgBackRest, then WAL-G if it is there. */
+  archivers: { name: ArchiverName; label: string; runs: WalRun[] }[];
+  deltas: DeltaRun[];
 }
 
 export function presentWal(report: Report<WalFigures>): Presentation {
-  const { segments, baselineVersion, runs, delta } = report.figures;
-  const [ours, baseline] = [medians(runs.ours), medians(runs.baseline)];
+  const { segments, archivers, deltas } = report.figures;
+  const [ours, ...peers] = archivers.map(({ runs }) => medians(runs)) as [WalRun, WalRun, ...WalRun[]];
+  const [baseline] = peers;
+  const delta = medians(deltas);
   // The tool does not mark its own work: the larger count is the one that is judged.
-  const writtenPercent = (100 * Math.max(delta.writtenMiB, delta.kernelWrittenMiB)) / delta.dataMiB;
+  const writtenMiB = Math.max(delta.writtenMiB, delta.kernelWrittenMiB);
+  const peerSeconds = Math.min(...peers.map(({ drainSeconds }) => drainSeconds));
   const verdicts = [
-    judge('archive s, ratio to pgBackRest', ours.drainSeconds / baseline.drainSeconds, { atMost: DRAIN_RATIO_MAX }),
+    judge('archiving rate, ratio to the faster peer', peerSeconds / ours.drainSeconds, {
+      atLeast: DRAIN_RATE_RATIO_MIN,
+    }),
+    judge('CPU for a segment, ratio to pgBackRest', ours.steadyCpuMs / baseline.steadyCpuMs, {
+      atMost: STEADY_CPU_RATIO_MAX,
+    }),
     judge('replay s, ratio to pgBackRest', ours.replaySeconds / baseline.replaySeconds, { atMost: REPLAY_RATIO_MAX }),
-    judge('delta restore, % of the cluster written', writtenPercent, { below: DELTA_WRITTEN_PERCENT }),
+    judge('delta restore, % of the cluster written', (100 * writtenMiB) / delta.dataMiB, {
+      below: DELTA_WRITTEN_PERCENT,
+    }),
+    judge('delta restore s, ratio to a full one', delta.deltaSeconds / delta.fullSeconds, { atMost: DELTA_RATIO_MAX }),
   ];
-  const row = (label: string, { drainSeconds, replaySeconds, storedMiB }: WalRun): Cell[] => [
-    label,
-    drainSeconds,
-    (60 * segments) / drainSeconds,
-    storedMiB,
-    replaySeconds,
-  ];
-  const details = paragraphs(
-    provenance(report, `wal --scale ${report.scale} --rounds ${runs.ours.length}`),
-    table(
-      [`${segments} segments`, 'archive s', 'segments a minute', 'stored MiB', 'replay s'],
-      [row(OURS, ours), row(`${baselineVersion}, asynchronous`, baseline)],
-    ),
-    table(Object.values(DELTA_COLUMNS), [
-      (Object.keys(DELTA_COLUMNS) as (keyof DeltaRun)[]).map((name) => delta[name]),
-    ]),
-    verdictTable(verdicts),
+  const rows = archivers.map(({ label, runs }) => {
+    const { drainSeconds, steadyCpuMs, storedMiB, replaySeconds } = medians(runs);
+    return [label, drainSeconds, steadyCpuMs, storedMiB, replaySeconds];
+  });
+  const summary = paragraphs(
+    table([`${segments} segments`, 'backlog s', 'steady CPU ms', 'stored MiB', 'replay s'], rows),
+    `With ${figure(delta.changedMiB)} of ${figure(delta.dataMiB)} MiB changed, \`restore --delta\` took ` +
+      `${figure(delta.deltaSeconds)} s and wrote ${figure(writtenMiB)} MiB. A full restore took ${figure(delta.fullSeconds)} s.`,
+    provenance(report, `wal --scale ${report.scale} --rounds ${deltas.length}`),
   );
-  return { details, verdicts };
+  return { details: paragraphs(summary, verdictTable(verdicts)), regions: { wal: summary }, verdicts };
 }

@@ -18,6 +18,8 @@ import {
   directBackupEnvironment,
   pgBackRestForServer,
   quoteForArchiveCommand,
+  WAL_G_CONTENDER,
+  walGForServer,
 } from '../push/contenders.js';
 import { BACKLOG_END, type Backlog, HOLDING_SETTINGS } from './backlog.js';
 import type { ArchiverName, WalRun } from './report.js';
@@ -25,14 +27,16 @@ import type { ArchiverName, WalRun } from './report.js';
 const POLL_INTERVAL_MS = 20;
 const TIMEOUT_MS = 300_000;
 
-interface Archiver {
+export interface Archiver {
   /** Set-up that a user does once; not measured. */
   prepare(arena: Arena): Promise<unknown>;
   archiveCommand(arena: Arena): string;
+  /** For segments that come one at a time, if another command suits that better. */
+  steadyCommand?(arena: Arena): string;
   restoreCommand(arena: Arena, dir: string): string;
 }
 
-const ARCHIVERS: Record<ArchiverName, Archiver> = {
+export const ARCHIVERS: Record<ArchiverName, Archiver> = {
   ours: {
     prepare: (arena) => measureCommand({ ...directBackupCommand(arena, ['init']), user: arena.server.owner }),
     archiveCommand: ({ store }) => `direct-backup wal-push --repo ${quoteForArchiveCommand(store.url)} %p`,
@@ -42,11 +46,21 @@ const ARCHIVERS: Record<ArchiverName, Archiver> = {
     prepare: async (arena) => BASELINE_CONTENDER.prepare?.(arena),
     archiveCommand: ({ workDir }) => `${asyncPgBackRest(workDir, [])} archive-push %p`,
     restoreCommand: ({ workDir }, dir) => `${asyncPgBackRest(workDir, [`--pg1-path=${dir}`])} archive-get %f %p`,
+    steadyCommand: ({ workDir }) => `${pgBackRestForServer(workDir, [])} archive-push %p`,
+  },
+  walG: {
+    prepare: async (arena) => WAL_G_CONTENDER.prepare?.(arena),
+    archiveCommand: ({ workDir }) => `${walGForServer(workDir)} wal-push %p`,
+    restoreCommand: ({ workDir }) => `${walGForServer(workDir)} wal-fetch %f %p`,
   },
 };
 
 /** One server archives the backlog from a cold cache into a new MinIO, and another replays it from there. */
-export async function runWalTrial(name: ArchiverName, backlog: Backlog, parent: string): Promise<WalRun> {
+export async function runWalTrial(
+  name: ArchiverName,
+  backlog: Backlog,
+  parent: string,
+): Promise<Omit<WalRun, 'steadyCpuMs'>> {
   const archiver = ARCHIVERS[name];
   const scratch = await makeScratch('trial', parent);
   const workDir = await makeOwnedScratch('work', scratch);
@@ -56,10 +70,7 @@ export async function runWalTrial(name: ArchiverName, backlog: Backlog, parent: 
     copyContents(backlog.afterDir, primaryDir),
     copyContents(backlog.beforeDir, replayDir),
   ]);
-  const env = {
-    ...directBackupEnvironment({ store, workDir }),
-    PATH: [checkoutPath('bin'), dirname(process.execPath), process.env.PATH].join(delimiter),
-  };
+  const env = archiverEnvironment({ store, workDir });
   const start = (dir: string, settings: Settings): Promise<PostgresServer> =>
     withEnvironment(env, () => PostgresServer.start(dir, { scratch, settings }));
   const servers: PostgresServer[] = [];
@@ -88,6 +99,11 @@ export async function runWalTrial(name: ArchiverName, backlog: Backlog, parent: 
     await store.close();
     await removeScratch(scratch);
   }
+}
+
+export function archiverEnvironment(place: Omit<Arena, 'server'>): NodeJS.ProcessEnv {
+  const PATH = [checkoutPath('bin'), dirname(process.execPath), process.env.PATH].join(delimiter);
+  return { ...directBackupEnvironment(place), PATH };
 }
 
 async function drain(server: PostgresServer, command: string, { segments }: Backlog): Promise<number> {

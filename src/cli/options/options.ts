@@ -183,6 +183,12 @@ export const OPTIONS = {
     help: 'keep recovery to any moment this far back; older backups keep only their own WAL',
     default: 'as far back as the oldest backup that a rule keeps',
   },
+  keepUnused: {
+    value: 'DURATION',
+    parse: parseWait,
+    help: 'leave data and WAL for this long once nothing needs them, for a restore that has only the right to read',
+    default: 'in a bucket, as long as the largest backup takes at 5 MB/s, and at most 24h',
+  },
   quick: runSwitch('check only that every pack is there and has its size, and that the WAL joins up'),
   io: {
     ...choice('auto', 'direct', 'buffered'),

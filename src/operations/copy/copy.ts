@@ -153,7 +153,9 @@ async function largestSegment(
   const unknown = (archives ?? []).filter(({ source }) => !samples.some((backup) => backup.source === source));
   return [
     ...described.map(({ summary }) => summary.postgres?.walSegmentSize ?? 0),
-    ...unknown.flatMap(({ files }) => files.map(({ bytes }) => bytes)),
+    ...unknown.flatMap(({ listing }) =>
+      listing.folders().map((one) => Math.max(0, ...one.files().map(({ bytes }) => bytes))),
+    ),
   ].reduce((most, bytes) => Math.max(most, bytes), 0);
 }
 

@@ -2,8 +2,6 @@ import { type ListedArchive, WalArchive } from '../../archive/archive.js';
 import { type ClusterHistory, describeBackups, loadHistories } from '../../archive/cluster-history.js';
 import { type BackupError, hasCode, usageError } from '../../common/errors.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
-import { isHistoryName } from '../../postgres/wal/segment.js';
-import { onlyDamage } from '../../repository/format/damage.js';
 import type { Manifest } from '../../repository/format/manifest.js';
 import { commitBackup, type Lease, takeLease } from '../../repository/leases/lease.js';
 import { listJobs } from '../../repository/leases/records.js';
@@ -11,7 +9,7 @@ import { listMarks, setMark } from '../../repository/records/marks.js';
 import type { ListedBackup } from '../../repository/repository.js';
 import { type CopyContext, Fault, readOf } from './context.js';
 import { PackCopier } from './pack-copier.js';
-import { gapsAfter, WalCopier, walFor } from './wal-copier.js';
+import { gapsAfter, WalCopier, type WalOffer, walFor } from './wal-copier.js';
 
 export interface SourceOutcome {
   /** Oldest first. One that was pruned meanwhile is left out. */
@@ -66,7 +64,8 @@ class SourceCopy {
     const packs = await PackCopier.open(this.#context, source);
     job.bytesTotal += await this.#packBytes(backups, packs);
     job.enter('copying');
-    await this.#copyWal(archives ?? (await this.#walOfBackup()));
+    for (const offer of archives ?? (await this.#walOfBackup()))
+      await (await this.#walCopier(offer.version, offer)).send();
 
     const marks = await this.#marksToCarry();
     const outcomes: SourceOutcome['backups'][number][] = [];
@@ -86,37 +85,27 @@ class SourceCopy {
 
   async #packBytes(backups: readonly ListedBackup[], packs: PackCopier): Promise<number> {
     const sizes = new Map<string, number>();
-    for (const backup of backups.filter(({ id }) => !this.#present.has(id))) {
-      const manifest = await this.#context.from.readManifest(backup).catch(onlyDamage);
+    for await (const [, manifest] of this.#context.from.readManifests(
+      backups.filter(({ id }) => !this.#present.has(id)),
+    )) {
       if ('contents' in manifest) for (const { id, bytes } of packs.lacking(manifest)) sizes.set(id, bytes);
     }
     return [...sizes.values()].reduce((sum, bytes) => sum + bytes, 0);
   }
 
-  async #walOfBackup(): Promise<ListedArchive[]> {
+  async #walOfBackup(): Promise<WalOffer[]> {
     const { to } = this.#context;
     const cluster = this.#history?.backups[0]?.cluster;
     if (!this.#history || !cluster) return [];
     const trimmed = await listMarks(to, 'trimmed', this.#source);
     const whole = [...this.#present.values()].filter(({ id }) => !trimmed.has(id));
     const earlier = (await describeBackups(to, whole, () => {})).flatMap(({ summary }) => summary.postgres ?? []);
-    const files = walFor(this.#history.timelines, cluster, earlier);
-    return [{ source: this.#source, version: cluster.version, files }];
+    return [walFor(this.#history.timelines, cluster, earlier)];
   }
 
-  async #copyWal(archives: readonly ListedArchive[]): Promise<void> {
-    for (const { version, files } of archives) {
-      const copier = await this.#walCopier(version, files);
-      for (const { name, bytes } of files) if (!copier.has(name)) this.#context.job.bytesTotal += bytes;
-      // Without its history file, a timeline's segments lead nowhere.
-      await copier.send(files.filter(({ name }) => isHistoryName(name)));
-      await copier.send(files.filter(({ name }) => !isHistoryName(name)));
-    }
-  }
-
-  async #walCopier(version: number, files: ListedArchive['files'] = []): Promise<WalCopier> {
+  async #walCopier(version: number, offer?: WalOffer): Promise<WalCopier> {
     const target = new WalArchive(this.#context.to, this.#source, version);
-    const copier = this.#wal.get(version) ?? (await WalCopier.open(this.#context, target, files));
+    const copier = this.#wal.get(version) ?? (await WalCopier.open(this.#context, target, offer));
     this.#wal.set(version, copier);
     return copier;
   }

@@ -1,67 +1,82 @@
 import pLimit from 'p-limit';
-import type { ArchivedFile, WalArchive } from '../../archive/archive.js';
+import type { WalArchive } from '../../archive/archive.js';
+import { type ArchivedFile, WalNames } from '../../archive/folder.js';
+import type { ArchiveListing } from '../../archive/listing.js';
 import { walKeptFor } from '../../archive/retention.js';
-import { compareWal, lastSharedSegment } from '../../archive/sync.js';
+import { compareWal } from '../../archive/sync.js';
 import type { Timelines } from '../../archive/timelines.js';
 import { hash128 } from '../../codec/hash.js';
+import { batchesOf, where } from '../../common/iterate.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
-import { isHistoryName } from '../../postgres/wal/segment.js';
+import { isHistoryName, isSegmentName } from '../../postgres/wal/segment.js';
 import { DamageError, OfflineError, onlyDamage } from '../../repository/format/damage.js';
 import { type CopyContext, Fault } from './context.js';
+
+const BATCH_FILES = 4096;
+
+/** The files of one archive that are to be copied. */
+export interface WalOffer {
+  readonly version: number;
+  readonly listing: ArchiveListing;
+  /** Those of some of its files that are wanted. Without it, all are. */
+  readonly pick?: (files: readonly ArchivedFile[]) => ArchivedFile[];
+}
 
 /** Brings files of one archive to the destination, and remembers which of them are not there and sound. */
 export class WalCopier {
   readonly faults = new Map<string, Fault>();
   readonly #context: CopyContext;
   readonly #target: WalArchive;
-  readonly #offered: ReadonlyMap<string, ArchivedFile>;
-  /** Stored sizes at the destination. */
-  readonly #sizes: Map<string, number>;
-  /** Those there that cannot be read now. They are not replaced, since nothing shows whose WAL they hold. */
-  readonly #offline: ReadonlyMap<string, OfflineError>;
+  readonly #offer: WalOffer | undefined;
+  /** What the destination has, with what has come since. One that is offline is not replaced: nothing shows whose it is. */
+  readonly #there: ArchiveListing;
   /** Those that this copy has stored, or has read back from the destination. */
-  readonly #proven = new Set<string>();
+  readonly #proven = new WalNames();
   /** Set once the two archives turn out to be of different copies of a cluster. Nothing more is sent then. */
   #conflict: Fault | undefined;
 
-  static async open(context: CopyContext, target: WalArchive, offered: readonly ArchivedFile[]): Promise<WalCopier> {
-    const copier = new WalCopier(context, target, offered, await target.list());
+  static async open(context: CopyContext, target: WalArchive, offer: WalOffer | undefined): Promise<WalCopier> {
+    const copier = new WalCopier(context, target, offer, await target.list());
     // A clone's later segments would take the names that the destination's own cluster is about to archive.
-    const names = offered.map(({ name }) => name);
-    const shared = lastSharedSegment(names, (name) => copier.has(name) && !copier.#isOffline(name));
-    if (shared && names.some((name) => !copier.has(name))) await copier.#compare(shared);
+    let [shared, lacksAny]: [string | undefined, boolean] = [undefined, false];
+    for (const { name, bytes } of copier.#offered()) {
+      if (!copier.has(name)) [lacksAny, context.job.bytesTotal] = [true, context.job.bytesTotal + bytes];
+      else if (isSegmentName(name) && !copier.#isOffline(name)) shared = name;
+    }
+    if (shared && lacksAny) await copier.#compare(shared);
     return copier;
   }
 
-  private constructor(
-    context: CopyContext,
-    target: WalArchive,
-    offered: readonly ArchivedFile[],
-    there: readonly ArchivedFile[],
-  ) {
+  private constructor(context: CopyContext, target: WalArchive, offer: WalOffer | undefined, there: ArchiveListing) {
     this.#context = context;
     this.#target = target;
-    this.#offered = new Map(offered.map((file) => [file.name, file]));
-    this.#sizes = new Map(there.map(({ name, bytes }) => [name, bytes]));
-    this.#offline = new Map(there.flatMap(({ name, fault }) => (fault instanceof OfflineError ? [[name, fault]] : [])));
+    this.#offer = offer;
+    this.#there = there;
   }
 
   has(name: string): boolean {
-    return this.#sizes.has(name);
+    return this.#there.has(name) || this.#proven.has(name);
   }
 
   /** Sends those that are missing, in order. One that is there with another size is compared instead. */
-  async send(files: readonly ArchivedFile[]): Promise<void> {
-    const differing = files.filter(({ name, bytes }) => this.#sizes.get(name) !== bytes || this.#offline.has(name));
-    await pLimit(this.#context.tasksAtOnce).map(differing, (file) =>
-      this.has(file.name) ? this.#compare(file.name) : this.#send(file),
-    );
+  async send(): Promise<void> {
+    const differs = ({ name, bytes }: ArchivedFile): boolean =>
+      this.#there.file(name)?.bytes !== bytes || this.#offlineThere(name) !== undefined;
+    // Without its history file, a timeline's segments lead nowhere.
+    for (const isHistory of [true, false]) {
+      const files = where(this.#offered(), (file) => isHistoryName(file.name) === isHistory && differs(file));
+      for (const batch of batchesOf(files, BATCH_FILES)) {
+        await pLimit(this.#context.tasksAtOnce).map(batch, (file) =>
+          this.has(file.name) ? this.#compare(file.name) : this.#send(file),
+        );
+      }
+    }
   }
 
   /** Throws a Fault unless the destination has these files. With `readsBack`, their names are not proof enough. */
   async require(names: readonly string[], readsBack: boolean): Promise<void> {
     const unproven = names.filter((name) => this.has(name) && !this.#proven.has(name) && !this.faults.has(name));
-    const doubted = unproven.filter((name) => readsBack || this.#offline.has(name));
+    const doubted = unproven.filter((name) => readsBack || this.#offlineThere(name));
     await pLimit(this.#context.tasksAtOnce).map(doubted, (name) => this.#compare(name));
     for (const name of names) {
       const fault = this.faults.get(name);
@@ -71,8 +86,18 @@ export class WalCopier {
     }
   }
 
+  *#offered(): Generator<ArchivedFile> {
+    const { listing, pick } = this.#offer ?? {};
+    for (const batch of batchesOf(listing?.files() ?? [], BATCH_FILES)) yield* pick?.(batch) ?? batch;
+  }
+
+  #offlineThere(name: string): OfflineError | undefined {
+    const { fault } = this.#there.file(name) ?? {};
+    return fault instanceof OfflineError ? fault : undefined;
+  }
+
   #isOffline(name: string): boolean {
-    return this.#offline.has(name) || this.#offered.get(name)?.fault instanceof OfflineError;
+    return this.#offlineThere(name) !== undefined || this.#offer?.listing.file(name)?.fault instanceof OfflineError;
   }
 
   async #send({ name, object, bytes, fault }: ArchivedFile): Promise<void> {
@@ -88,10 +113,8 @@ export class WalCopier {
       // The archiver, or another copy, came first.
       const content = await this.#target.read(name).catch((error: unknown) => this.#noteDamage(name, error));
       if (!content) return;
-      this.#sizes.set(name, bytes);
       return this.#compareHash(name, hash128(content).toString('hex'));
     }
-    this.#sizes.set(name, bytes);
     this.#proven.add(name);
     sent.walFiles++;
     sent.bytes += bytes;
@@ -99,9 +122,9 @@ export class WalCopier {
 
   async #compare(name: string): Promise<void> {
     const { to, workers } = this.#context;
-    const offline = this.#offline.get(name);
+    const offline = this.#offlineThere(name);
     if (offline) return void this.faults.set(name, new Fault(to, offline));
-    const stored = { object: this.#target.objectOf(name), bytes: this.#sizes.get(name) ?? 0 };
+    const stored = { object: this.#target.objectOf(name), bytes: this.#there.file(name)?.bytes ?? 0 };
     const { damage, hash } = await workers.run({ kind: 'hash wal', end: 'to', ...stored });
     if (damage) this.faults.set(name, new Fault(to, damage));
     else await this.#compareHash(name, hash);
@@ -109,7 +132,7 @@ export class WalCopier {
 
   async #compareHash(name: string, found: string | undefined): Promise<void> {
     const { to, workers } = this.#context;
-    const offered = this.#isOffline(name) ? undefined : this.#offered.get(name);
+    const offered = this.#isOffline(name) ? undefined : this.#offer?.listing.file(name);
     const { hash } = offered
       ? await workers.run({ kind: 'hash wal', end: 'from', object: offered.object, bytes: offered.bytes })
       : {};
@@ -131,23 +154,26 @@ export class WalCopier {
  * The WAL that goes with one backup: what a prune would keep for it and for `earlier`, the destination's backups that
  * have all their WAL. So the backup recovers as far as it does at the source, and leaves no gap behind those.
  */
-export function walFor(timelines: Timelines, backup: ClusterInfo, earlier: readonly ClusterInfo[]): ArchivedFile[] {
-  const { files } = timelines;
+export function walFor(timelines: Timelines, backup: ClusterInfo, earlier: readonly ClusterInfo[]): WalOffer {
+  const offer = { version: backup.version, listing: timelines.listing };
   if (timelines.trimmed.has(backup)) {
     const own = new Set(timelines.neededBy(backup).map(({ name }) => name));
-    return files.filter(({ name }) => own.has(name) || isHistoryName(name));
+    return { ...offer, pick: (files) => files.filter(({ name }) => own.has(name) || isHistoryName(name)) };
   }
   const segmentBytes = backup.walSegmentSize;
   const anchors = [backup, ...earlier.filter(({ walSegmentSize }) => walSegmentSize === segmentBytes)];
   const backups = anchors.map((cluster) => ({ ...cluster, id: '', keepsOwnWalOnly: false }));
-  const kept = new Set(walKeptFor(timelines, backups, { names: files.map(({ name }) => name), segmentBytes }));
-  return files.filter(({ name }) => kept.has(name));
+  const pick = (files: readonly ArchivedFile[]): ArchivedFile[] => {
+    const kept = new Set(walKeptFor(timelines, backups, { names: files.map(({ name }) => name), segmentBytes }));
+    return files.filter(({ name }) => kept.has(name));
+  };
+  return { ...offer, pick };
 }
 
 /** The first segment of each gap that replay from this backup runs into. */
 export function gapsAfter(timelines: Timelines, backup: ClusterInfo): string[] {
   const lineages = timelines.numbers([backup]).map((timeline) => timelines.lineage(timeline));
   return lineages.flatMap((lineage) =>
-    lineage.includes(backup) ? (timelines.route(backup, lineage).gap?.first.name ?? []) : [],
+    lineage.includes(backup) ? (timelines.route(backup, lineage, { isBrief: true }).gap?.first.name ?? []) : [],
   );
 }

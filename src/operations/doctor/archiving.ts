@@ -54,7 +54,7 @@ async function explainOff({ cluster, source, usable }: Parts): Promise<Finding> 
   const listings = await Promise.all(
     usable.map(({ repository }) => new WalArchive(repository, source, cluster.version).list()),
   );
-  const usedTo = listings.some((files) => hasArchived({ files, history: null }));
+  const usedTo = listings.some((listing) => hasArchived({ listing, history: null }));
   const sealed = await checkSeal(cluster.dir, usedTo);
   if (sealed) return problem('archiving', sealed.finding.message, sealed.finding.hint);
   const fix = `${setupFix(cluster)}, and restart the server`;

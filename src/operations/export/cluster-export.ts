@@ -60,7 +60,7 @@ export async function exportCluster(context: ExportContext, cluster: ClusterInfo
   const { job, repository, summary } = context;
   await refuseNewTablespaces(context, cluster);
   const archive = new WalArchive(repository, summary.source.id, cluster.version);
-  const timelines = await Timelines.load(archive, await archive.list());
+  const timelines = await Timelines.load(archive, await archive.open());
   await timelines.examineNeeded([cluster]);
   const [missing] = timelines.missingFor(cluster);
   if (missing) throw timelines.damageAt(missing);
@@ -70,15 +70,14 @@ export async function exportCluster(context: ExportContext, cluster: ClusterInfo
   const stage = join(scratch, 'stage');
   await mkdir(stage);
   // It goes on from the backup's end on the same timeline, as the original did.
-  const walClashes = timelines.files.length > 0;
+  const walClashes = !timelines.listing.isEmpty;
   const settings = await planSettings(context, stage, { cluster, walClashes });
   for (const warning of settings.warnings) job.warn(warning);
 
   // The server starts without it, but its standbys and its next timeline need it.
-  const history = timelines.files.filter(
-    ({ name, object }) =>
-      name === historyName(cluster.timeline) && !timelines.damagedHistories.some((error) => error.object === object),
-  );
+  const history = [timelines.listing.file(historyName(cluster.timeline)) ?? []]
+    .flat()
+    .filter(({ object }) => !timelines.damagedHistories.some((error) => error.object === object));
   const wal = [...history, ...timelines.neededBy(cluster)].map(({ name }) => name);
   const replaced = [
     ...settings.files.map(({ path }) => path),

@@ -11,7 +11,7 @@ import { type OpenedRepository, openRepository } from '../../repository/open.js'
 import { markObject } from '../../repository/records/marks.js';
 import type { Repository } from '../../repository/repository.js';
 import { Deletion, type DeletionTotals, totalsOf } from '../prune/deletion.js';
-import { Needs } from '../prune/garbage.js';
+import { type Garbage, Needs } from '../prune/garbage.js';
 import type { Inventory, InventoryBackup } from '../prune/inventory.js';
 import { backupToForget, type Part, type Selection, sourceToForget } from './selection.js';
 import { timelineToForget } from './timeline.js';
@@ -99,7 +99,7 @@ async function carryOut(
     await refuseBusy(deletion, inventory, selection, going);
 
     const staying = inventory.backups.filter(({ id }) => !going.has(id));
-    const needs = new Needs(repository);
+    const needs = new Needs(repository, inventory);
     await needs.add(staying);
     const sizes = new Map(inventory.backups.map(({ id, bytes }) => [id, bytes]));
     await deletion.removeBackups(inventory, part.ids, (pins) => {
@@ -124,14 +124,15 @@ async function sweep(
   staying: readonly InventoryBackup[],
 ): Promise<void> {
   const ids = staying.map(({ id }) => id);
-  await deletion.sweep(ids, needs, () => {
+  const garbage = (): Garbage => {
     if (kind !== 'backup' && needs.backups > staying.length) throw busy(`a backup of ${source} has just been stored`);
-    const { packs, marks } = needs.unusedIn(inventory);
+    const { packs, marks } = needs.unused();
     const trimmed = kind === 'source' ? [...inventory.marks.trimmed] : [];
     const ofTimelines = trimmed.map((one) => markObject('trimmed', source, one));
     const leftovers = new Map([...marks, ...ofTimelines, ...part.records].map((one) => [one.name, one]));
     return { packs, wal: part.wal, cutOff: part.trimmed ?? [], marks: [...leftovers.values()] };
-  });
+  };
+  await deletion.sweep(ids, needs, garbage, { ms: 0, isForAll: kind === 'source' });
   // A prune would free the packs of one backup, but knows nothing of the rest.
   if (deletion.isPutOff && kind !== 'backup')
     throw busy(`another job came to ${source} before all of that ${kind} had gone`);

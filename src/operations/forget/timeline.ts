@@ -1,5 +1,5 @@
-import type { ArchivedFile } from '../../archive/archive.js';
 import type { ClusterBackup, ClusterHistory } from '../../archive/cluster-history.js';
+import type { ArchivedFile } from '../../archive/folder.js';
 import { BackupError, usageError } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
 import { parseSegmentName } from '../../postgres/wal/segment.js';
@@ -71,7 +71,9 @@ async function refuseInUse(
 function partOf(history: ClusterHistory, branches: readonly HistoryBranch[], timeline: number): Part {
   const { source, timelines, backups } = history;
   const segmentsOn = (number: number): ArchivedFile[] =>
-    timelines.files.filter(({ name }) => parseSegmentName(name.slice(0, 24), 1)?.timeline === number);
+    timelines.listing.places.flatMap(
+      (one) => (one.timeline === number && timelines.listing.folder(one.name)?.files()) || [],
+    );
   const needed = (why: string): BackupError =>
     new BackupError('BACKUP_NEEDED', `cannot forget timeline ${timeline} of ${source}: ${why}`, {
       hint: 'forget the later timeline first if that is the stray one; `direct-backup prune` thins out the past',
@@ -114,7 +116,7 @@ function partOf(history: ClusterHistory, branches: readonly HistoryBranch[], tim
       ? descendants.length === 0 && wal.length === segmentsOn(number).length
       : timelines.forgotten.has(number) && segmentsOn(number).length + isOn(number).length === 0;
   const spent = known.slice(known.findLastIndex((number) => !isEmptied(number)) + 1).reverse();
-  const histories = spent.flatMap((number) => timelines.files.filter(({ name }) => name === historyName(number)));
+  const histories = spent.flatMap((number) => timelines.listing.file(historyName(number)) ?? []);
   const marked = spent.filter((number) => timelines.forgotten.has(number));
   return {
     ids: [...going].map(({ id }) => id),

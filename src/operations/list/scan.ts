@@ -1,26 +1,29 @@
 // What `list` and `status` know of each source. It takes listings, first frames, and what a restore's plan reads.
-import pLimit from 'p-limit';
-import type { ArchivedFile, ListedArchive } from '../../archive/archive.js';
+
+import type { ListedArchive } from '../../archive/archive.js';
 import {
   type ClusterHistory,
   type DescribedBackup,
   describeBackups,
   loadHistories,
 } from '../../archive/cluster-history.js';
+import { SEGMENT_OR_PARTIAL } from '../../archive/file.js';
+import { type ArchivedFile, FOLDER_BYTES } from '../../archive/folder.js';
+import { listRemembering } from '../../archive/remembered.js';
+import { sweep } from '../../archive/sweep.js';
 import type { Job } from '../../job/job.js';
-import { type DamageError, isMissing, onlyDamage } from '../../repository/format/damage.js';
+import { parseLsn } from '../../postgres/wal/lsn.js';
+import { DamageError, isMissing, onlyDamage } from '../../repository/format/damage.js';
 import { lostBackups } from '../../repository/lost-backups.js';
 import type { OpenedRepository } from '../../repository/open.js';
 import { listDamaged } from '../../repository/records/marks.js';
 import { type VerifyRecord, verifications } from '../../repository/records/results.js';
-import type { ListedBackup } from '../../repository/repository.js';
+import type { ListedBackup, Repository } from '../../repository/repository.js';
 import { listPacks } from '../../repository/stored-packs.js';
 import { stillDamaged } from '../verify/records.js';
 import { type BackupFault, notedFaults, objectFault, packFaults } from './backup-faults.js';
 import { type Forecast, forecastRestore, type SourceArgument, sourceArgument } from './outlook.js';
 import { describeRecovery, type RecoverySpans } from './recovery-spans.js';
-
-const MANIFESTS_AT_ONCE = 4;
 
 interface ScannedBackup extends DescribedBackup {
   readonly faults: readonly BackupFault[];
@@ -46,7 +49,7 @@ export interface SourceScan extends SourceArgument, Forecast, RecoverySpans {
 interface Scope {
   readonly source: string;
   readonly listed: readonly ListedBackup[];
-  /** If they have all been listed already. */
+  /** Those of the sources that have no backup. */
   readonly archives?: readonly ListedArchive[] | undefined;
   /** Otherwise only the newest and the one that a restore takes are looked into, so the cost does not grow with age. */
   readonly isThorough: boolean;
@@ -70,11 +73,10 @@ export async function scanSource(job: Job, opened: OpenedRepository, scope: Scop
     }));
   for (const { id, damage } of unusable) warn(`the backup ${id} cannot be used: ${damage.message}`);
 
-  const [history = null] = planned ? [planned] : await loadHistories(repository, described, archives);
+  const [history = null] = planned ? [planned] : await loadHistories(repository, described, 'in part');
   const latest = (forecast.plan?.replay?.latest ?? described.at(-1))?.id ?? null;
   const isClose = ({ id }: ListedBackup): boolean => id === forecast.outlook.backup || id === latest;
-  const examined = history?.backups.filter((backup) => isThorough || isClose(backup)) ?? [];
-  await history?.timelines.examineAll(examined.map(({ cluster }) => cluster));
+  if (history) await lookIntoWal(repository, history, isThorough ? null : history.backups.filter(isClose));
 
   const [packs, marked, lastVerify] = await Promise.all([
     listPacks(repository, source),
@@ -85,24 +87,24 @@ export async function scanSource(job: Job, opened: OpenedRepository, scope: Scop
     }),
   ]);
   const isSuspect = isThorough && (marked.size > 0 || packs.offline.size > 0 || lastVerify?.ok === false);
-  const backups = await pLimit(MANIFESTS_AT_ONCE).map(described, async (backup) => {
-    const faults = notedFaults(backup.summary, nowMs);
-    if (!isSuspect && !isClose(backup)) return { ...backup, faults };
-    const found = await repository.readManifest(backup).then(
-      (manifest) => packFaults(manifest, packs, marked),
-      (error: unknown) => (isMissing(error) ? [] : [objectFault(onlyDamage(error))]),
+  const found = new Map<string, BackupFault[]>();
+  for await (const [{ id }, read] of repository.readManifests(isSuspect ? described : described.filter(isClose)))
+    found.set(
+      id,
+      read instanceof DamageError ? (isMissing(read) ? [] : [objectFault(read)]) : packFaults(read, packs, marked),
     );
-    return { ...backup, faults: [...found, ...faults] };
-  });
+  const backups = described.map((backup) => ({
+    ...backup,
+    faults: [...(found.get(backup.id) ?? []), ...notedFaults(backup.summary, nowMs)],
+  }));
 
   const archive = history
-    ? { version: history.backups.at(-1)?.cluster.version ?? 0, files: [...history.timelines.files] }
+    ? { version: history.backups.at(-1)?.cluster.version ?? 0, listing: history.timelines.listing }
     : (archives?.findLast((one) => one.source === source) ?? null);
-  const files = archive?.files ?? [];
   const replay = forecast.plan?.replay;
   const segments = replay?.walPath.segments.slice(0, replay.end.index + 1) ?? [];
   const replayed = new Set(segments.flatMap(({ name, isCarried }) => (isCarried ? [] : name)));
-  const sizes = [...packs.values(), ...[...listed, ...files].map(({ bytes }) => bytes)];
+  const sizes = [...packs.values(), ...listed.map(({ bytes }) => bytes), archive?.listing.bytes ?? 0];
   return {
     ...argument,
     ...forecast,
@@ -112,8 +114,31 @@ export async function scanSource(job: Job, opened: OpenedRepository, scope: Scop
     unusable,
     history,
     archive,
-    damagedWal: stillDamaged(lastVerify, files).filter(({ name }) => replayed.has(name)),
+    damagedWal: stillDamaged(lastVerify, archive?.listing).filter(({ name }) => replayed.has(name)),
     lastVerify,
     bytesStored: sizes.reduce((sum, bytes) => sum + bytes, 0),
   };
+}
+
+/** Lists the whole archive, and examines the WAL from these backups on, or from the very first. */
+async function lookIntoWal(
+  { cache }: Repository,
+  history: ClusterHistory,
+  backups: ClusterHistory['backups'] | null,
+): Promise<void> {
+  const { timelines } = history;
+  const { listing } = timelines;
+  if (backups) await timelines.examineFrom(backups.map(({ cluster }) => cluster));
+  await (cache ? listRemembering(history, cache) : listing.list());
+  if (backups) return;
+  const startLsns = history.backups.map(({ cluster }) => parseLsn(cluster.startLsn));
+  const places = listing.places.filter((place) => startLsns.some((lsn) => lsn < place.startLsn + FOLDER_BYTES));
+  function* files(): Generator<ArchivedFile> {
+    for (const name of places.map((place) => place.name).sort())
+      yield* listing
+        .folder(name)
+        ?.files()
+        .filter((file) => SEGMENT_OR_PARTIAL.test(file.name)) ?? [];
+  }
+  await sweep(timelines, files());
 }

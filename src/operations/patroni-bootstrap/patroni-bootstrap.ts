@@ -1,6 +1,6 @@
 import { chown, rename, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { listArchives } from '../../archive/archive.js';
+import { findArchives } from '../../archive/archive.js';
 import { fileError, usageError } from '../../common/errors.js';
 import { encodePath } from '../../common/paths.js';
 import { runJob } from '../../job/job.js';
@@ -48,7 +48,7 @@ function refuseTakenName(name: string, options: CloneOptions): Promise<void> {
     await repositories.contact();
     const found = await repositories.each(async (repository) => [
       ...(await repository.listBackups()),
-      ...(await listArchives(repository)),
+      ...(await findArchives(repository)),
     ]);
     for (const [number, stored] of found) {
       const sources = stored.map(({ source }) => source);

@@ -1,5 +1,7 @@
+import { basename } from 'node:path';
 import { BackupError, hasCode } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
+import type { DamageError } from '../../repository/format/damage.js';
 import {
   BACKUPS_PREFIX,
   jobsPrefix,
@@ -12,9 +14,11 @@ import {
 import { type RecordedJob, revokeJobs, STALE_AFTER_MS } from '../../repository/leases/records.js';
 import { listMarks, markObject, setMark } from '../../repository/records/marks.js';
 import type { Repository } from '../../repository/repository.js';
+import { Bystanders, type Leeway } from './bystanders.js';
 import type { Garbage, Needs, Sized } from './garbage.js';
 import { type Inventory, takeInventory } from './inventory.js';
 import { PruneLease } from './lease.js';
+import { type Hold, type Moment, WaitingList } from './waiting.js';
 
 /** One request to S3. */
 const BATCH_OBJECTS = 1000;
@@ -32,6 +36,8 @@ type Counted = 'backups' | 'packs' | 'walFiles' | 'leftovers';
 export class Deletion {
   readonly counts: Record<Counted, number> = { backups: 0, packs: 0, walFiles: 0, leftovers: 0 };
   bytesFreed = 0;
+  /** Of what no backup needs, and a later prune will delete. */
+  bytesWaiting = 0;
   /** Another job kept it from deleting all that it could. */
   isPutOff = false;
   readonly source: string;
@@ -39,6 +45,8 @@ export class Deletion {
   readonly #job: Job;
   readonly #repository: Repository;
   readonly #lease: PruneLease;
+  readonly #waiting: WaitingList;
+  readonly #bystanders: Bystanders;
   /** The backups whose needs are known. */
   #staying = new Set<string>();
 
@@ -48,6 +56,8 @@ export class Deletion {
     this.source = source;
     this.dryRun = dryRun;
     this.#lease = new PruneLease(job, repository, source);
+    this.#waiting = new WaitingList(repository, source);
+    this.#bystanders = new Bystanders(repository);
   }
 
   /** Runs `work` under a lease on the source. False if another prune has one. */
@@ -67,8 +77,17 @@ export class Deletion {
     return this.#lease.startedAt;
   }
 
-  takeInventory(onDamage?: Parameters<typeof takeInventory>[3]): Promise<Inventory> {
-    return takeInventory(this.#repository, this.source, () => this.#lease.others(), onDamage);
+  /** It throws unless every manifest can be read, or `onDamage` takes those that cannot. */
+  async takeInventory(onDamage?: (id: string, damage: DamageError) => void): Promise<Inventory> {
+    let isWhole = true;
+    const note = (id: string, damage: DamageError): void => {
+      if (!onDamage) throw damage;
+      isWhole = false;
+      onDamage(id, damage);
+    };
+    const inventory = await takeInventory(this.#repository, this.source, () => this.#lease.others(), note);
+    await this.#waiting.read((pack) => !isWhole || inventory.packUse.isNamed(pack));
+    return inventory;
   }
 
   /** The other jobs that are at work on the source. */
@@ -91,6 +110,8 @@ export class Deletion {
         ...markObject('committed', this.source, id),
         ...(!marks.committed.has(id) && { bytes: 0 }),
       }));
+      // A job may have taken up a waiting pack by one of these manifests, and only they show that.
+      await this.#delete(null, this.#waiting.records.splice(0), mayGoOn);
       // First, or a prune that is killed would leave what looks like a lost manifest.
       await this.#delete(null, committed, mayGoOn);
       await this.#delete('backups', expired, mayGoOn);
@@ -98,13 +119,12 @@ export class Deletion {
   }
 
   /**
-   * Deletes what no backup needs, unless another job is in the way. `needs` is told of every backup that is there by
+   * Deletes what no backup needs, once it has waited out `hold` and any job that may. `needs` is told of every backup that is there by
    * then, and `garbage` is asked only after that.
    */
-  async sweep(staying: Iterable<string>, needs: Needs, garbage: () => Garbage): Promise<void> {
+  async sweep(staying: Iterable<string>, needs: Needs, garbage: () => Garbage, hold: Hold): Promise<void> {
     this.#staying = new Set(staying);
-    const over = await this.#outlive();
-    if (!over) return;
+    const { over, obstacles, awaited } = await this.#outlive();
     if (!this.dryRun) {
       const listed = await this.#repository.listBackups(this.source);
       await needs.add(listed);
@@ -112,27 +132,80 @@ export class Deletion {
     }
     // A manifest that a killed prune deleted must not come back, after a power loss, without its packs.
     await this.#clearUnfinished(`${BACKUPS_PREFIX}${this.source}/`);
-    if (await this.#collect(garbage())) await this.#clearLeftovers(over);
+    const found = garbage();
+    const due = await this.#takeDue(found, obstacles, { jobs: awaited, hold });
+    if ((await this.#collect(due, obstacles)) && obstacles.length === 0) await this.#clearLeftovers(over);
+  }
+
+  /** The part of `garbage` that may go now. The rest is noted for a later prune. */
+  async #takeDue(garbage: Garbage, obstacles: readonly RecordedJob[], moment: Omit<Moment, 'nowMs'>): Promise<Garbage> {
+    const all = [...garbage.packs, ...garbage.wal];
+    const isUnrecorded = !this.dryRun && this.startedAt === null;
+    // A store that is too full for a lease needs the space now, and has none for a record.
+    const hold = isUnrecorded ? { ms: 0, isForAll: true } : moment.hold;
+    const nowMs = this.#lease.lastSeenAt?.getTime() ?? Date.now();
+    const ripe = this.#waiting.update(
+      all.map(({ name }) => name),
+      { ...moment, hold, nowMs },
+    );
+    const { allowsPacks, walUntilLsn } = await this.#leewayBeside(obstacles);
+    // A push says how much WAL it needs, and any other job is in the way of all.
+    const wal = garbage.wal.filter(
+      ({ name, endLsn }) => ripe.has(name) && (walUntilLsn === null || (endLsn ?? walUntilLsn + 1n) <= walUntilLsn),
+    );
+    const packs = garbage.packs.filter(({ name }) => allowsPacks && ripe.get(name)?.isAwaited === false);
+    const going = new Set([...packs, ...wal].map(({ name }) => name));
+    const left = all.filter(({ name }) => !going.has(name));
+    this.bytesWaiting = left.reduce((sum, { bytes }) => sum + bytes, 0);
+    const [first] = obstacles;
+    if (first && (left.some(({ name }) => ripe.has(name)) || !allowsPacks)) this.#putOff(first);
+    await this.#delete(null, this.#waiting.records.splice(0), () => this.#lease.others().then(() => true));
+    if (!this.dryRun && !isUnrecorded)
+      await this.#waiting.write(going).catch((error: unknown) => hasCode(error, 'DISK_FULL') || Promise.reject(error));
+    // A pack keeps its `damaged` mark for as long as a copy could take it for present.
+    const staying = new Set(left.map(({ name }) => basename(name)));
+    const marks = first ? [] : garbage.marks.filter(({ name }) => !staying.has(basename(name)));
+    return { packs, wal, marks, cutOff: first && wal.length === 0 ? [] : garbage.cutOff };
+  }
+
+  /** Without a lease, which holds new jobs off unused packs, there is none. */
+  async #leewayBeside(jobs: readonly RecordedJob[]): Promise<Leeway> {
+    const isAllowed = this.dryRun || this.startedAt !== null || jobs.length === 0;
+    return isAllowed ? this.#bystanders.leewayBeside(jobs) : { allowsPacks: false, walUntilLsn: 0n };
   }
 
   /**
-   * Makes sure that no job is left which may have seen a deleted manifest or a dead job's notes. Returns the jobs that
-   * are over, or null if some other is in the way.
+   * Takes the leases of the jobs that are over, unless that is of no use yet. `obstacles` may have seen a deleted
+   * manifest or a dead job's notes, and `awaited` also has the ids of those that could still wake.
    */
-  async #outlive(): Promise<RecordedJob[] | null> {
-    const jobs = await this.#lease.others();
+  async #outlive(): Promise<{ over: RecordedJob[]; obstacles: RecordedJob[]; awaited: string[] }> {
+    let jobs = await this.#lease.others();
     const over = jobs.filter(({ state }) => state === 'over');
-    if (!this.#isClear(jobs) && !this.dryRun) return null;
-    if (this.dryRun || !over.some(({ hasLease }) => hasLease)) return over;
-    await explainingRefusal(revokeJobs(this.#repository, this.source, over));
-    // One that has come and died since may have carried those notes over into its own.
-    const later = await this.#lease.others();
-    const newcomers = later.filter(({ kind, hasLease }) => hasLease && kind !== 'prune');
-    return this.#isClear(later, newcomers) ? over : null;
+    let obstacles = this.#lease.obstacles(jobs, this.#staying);
+    const isOfUse =
+      obstacles.length === 0 || (!this.#waiting.isEmpty && obstacles.every(({ state }) => state === 'live'));
+    if (isOfUse && !this.dryRun && over.some(({ hasLease }) => hasLease)) {
+      await explainingRefusal(revokeJobs(this.#repository, this.source, over));
+      // One that has come and died since may have carried those notes over into its own.
+      jobs = await this.#lease.others();
+      const newcomers = jobs.filter(({ kind, hasLease }) => hasLease && kind !== 'prune');
+      obstacles = [...new Set([...this.#lease.obstacles(jobs, this.#staying), ...newcomers])];
+    }
+    const paused = isOfUse ? [] : over.filter(({ hasLease, hasStopped }) => hasLease && !hasStopped);
+    return { over, obstacles, awaited: [...obstacles, ...paused].map(({ id }) => id) };
   }
 
-  async #collect({ packs, wal, cutOff, marks }: Garbage): Promise<boolean> {
-    if (!(await this.#delete('packs', packs))) return false;
+  /** `known` are the jobs that what is due takes account of. */
+  async #collect({ packs, wal, cutOff, marks }: Garbage, known: readonly RecordedJob[]): Promise<boolean> {
+    const mayGoOn = async (): Promise<boolean> => {
+      const obstacles = this.#lease.obstacles(await this.#lease.others(), this.#staying);
+      const [newcomer] = obstacles.filter(
+        (job) => !known.some(({ id }) => id === job.id) || job.resumes || job.state !== 'live',
+      );
+      if (newcomer) this.#putOff(newcomer);
+      return !newcomer;
+    };
+    if (!(await this.#delete('packs', packs, mayGoOn))) return false;
     const markAll = async (): Promise<true> => {
       if (!this.dryRun) for (const id of cutOff) await setMark(this.#repository, 'trimmed', this.source, id);
       return true;
@@ -141,9 +214,9 @@ export class Deletion {
     const isMarked = await markAll().catch((error: unknown) =>
       hasCode(error, 'DISK_FULL') ? false : Promise.reject(error),
     );
-    const isDone = await this.#delete('walFiles', wal);
+    const isDone = await this.#delete('walFiles', wal, mayGoOn);
     if (!isMarked) await markAll();
-    return isDone && this.#delete('leftovers', marks);
+    return isDone && this.#delete('leftovers', marks, mayGoOn);
   }
 
   async #clearLeftovers(over: readonly RecordedJob[]): Promise<void> {
@@ -166,7 +239,7 @@ export class Deletion {
   async #delete(
     what: Counted | null,
     objects: readonly Sized[],
-    mayGoOn = async (): Promise<boolean> => this.#isClear(await this.#lease.others()),
+    mayGoOn: () => Promise<boolean>,
     removesFolders = false,
   ): Promise<boolean> {
     for (let at = 0; at < objects.length; at += BATCH_OBJECTS) {
@@ -188,13 +261,10 @@ export class Deletion {
     for (const { bytes } of objects) this.bytesFreed += bytes;
   }
 
-  #isClear(jobs: readonly RecordedJob[], more: readonly RecordedJob[] = []): boolean {
-    const [first] = [...this.#lease.obstacles(jobs, this.#staying), ...more];
-    if (!first) return true;
+  #putOff(first: RecordedJob): void {
     const who = `a ${first.kind} may still be at work on ${this.source} (last seen ${first.lastSeenAt.toISOString()})`;
     this.isPutOff = true;
     this.#job.warn(`${who}, so unused packs and WAL there ${this.dryRun ? 'would' : 'must'} wait for a later prune`);
-    return false;
   }
 }
 
@@ -207,6 +277,8 @@ export interface DeletionTotals {
   readonly bytesFreed: number;
   /** Deleted but not freed: a bucket with versioning keeps them until a lifecycle rule removes old versions. */
   readonly bytesRetained: number;
+  /** No backup needs them, but a job may. A later prune deletes them. */
+  readonly bytesWaiting: number;
 }
 
 export async function totalsOf({ storage, signal }: Repository, all: readonly Deletion[]): Promise<DeletionTotals> {
@@ -214,7 +286,8 @@ export async function totalsOf({ storage, signal }: Repository, all: readonly De
   const bytes = all.reduce((total, { bytesFreed }) => total + bytesFreed, 0);
   const bytesRetained = bytes > 0 && (await storage.keepsDeleted?.({ signal })) ? bytes : 0;
   const counts = { packs: sum('packs'), walFiles: sum('walFiles'), leftovers: sum('leftovers') };
-  return { ...counts, bytesFreed: bytes - bytesRetained, bytesRetained };
+  const bytesWaiting = all.reduce((total, one) => total + one.bytesWaiting, 0);
+  return { ...counts, bytesFreed: bytes - bytesRetained, bytesRetained, bytesWaiting };
 }
 
 /** Awaits a deletion. */

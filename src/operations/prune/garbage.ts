@@ -1,5 +1,6 @@
 import { planWal } from '../../archive/retention.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
+import { parseSegmentName } from '../../postgres/wal/segment.js';
 import { isTimelineMark, MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/format/layout.js';
 import { markObject } from '../../repository/records/marks.js';
 import type { ListedBackup, Repository } from '../../repository/repository.js';
@@ -12,29 +13,30 @@ export type Sized = Pick<StoredObject, 'name' | 'bytes'>;
 /** What is in the inventory and of no use to any backup that stays. */
 export interface Garbage {
   readonly packs: readonly Sized[];
-  readonly wal: readonly Sized[];
+  readonly wal: readonly (Sized & { readonly endLsn?: bigint })[];
   /** The backups that lose the WAL after them, and have no mark to say so yet. */
   readonly cutOff: readonly string[];
   readonly marks: readonly Sized[];
 }
 
-/** What the backups that stay need. It holds one manifest at a time, and one entry for each pack. */
+/** What the backups that stay need. */
 export class Needs {
   readonly #repository: Repository;
-  readonly #packs = { data: new Set<string>(), meta: new Set<string>() };
+  readonly #inventory: Inventory;
   readonly #clusters = new Map<string, ClusterInfo | null>();
 
-  constructor(repository: Repository) {
+  constructor(repository: Repository, inventory: Inventory) {
     this.#repository = repository;
+    this.#inventory = inventory;
   }
 
-  /** Reads those that are new to it. */
+  /** Reads those that have come since the inventory. */
   async add(backups: readonly ListedBackup[]): Promise<void> {
-    for (const backup of backups) {
-      if (this.#clusters.has(backup.id)) continue;
-      const { summary, contents } = await this.#repository.readManifest(backup);
-      for (const kind of PACK_KINDS) for (const id of Object.keys(contents.packs[kind])) this.#packs[kind].add(id);
-      this.#clusters.set(backup.id, summary.postgres);
+    const known = new Map(this.#inventory.backups.map(({ id, summary }) => [id, summary]));
+    for (const backup of backups.filter(({ id }) => !this.#clusters.has(id))) {
+      const manifest = known.has(backup.id) ? null : await this.#repository.readManifest(backup);
+      if (manifest) this.#inventory.packUse.add(manifest);
+      this.#clusters.set(backup.id, (manifest?.summary ?? known.get(backup.id))?.postgres ?? null);
     }
   }
 
@@ -43,13 +45,14 @@ export class Needs {
     return this.#clusters.size;
   }
 
-  garbageIn(inventory: Inventory, kept: ReadonlyMap<string, Kept>): Garbage {
-    return { ...this.unusedIn(inventory), ...this.#walIn(inventory, kept) };
+  garbage(kept: ReadonlyMap<string, Kept>): Garbage {
+    return { ...this.unused(), ...this.#wal(kept) };
   }
 
-  unusedIn(inventory: Inventory): Pick<Garbage, 'packs' | 'marks'> {
+  unused(): Pick<Garbage, 'packs' | 'marks'> {
+    const inventory = this.#inventory;
     const { source } = inventory;
-    const isNeeded = (id: string): boolean => PACK_KINDS.some((kind) => this.#packs[kind].has(id));
+    const isNeeded = inventory.packUse.of(this.#clusters.keys());
     // Whatever someone else has put among the packs is not ours to delete.
     const isUnused = (name: string, id = packIdOf(name, source) ?? ''): boolean =>
       /^[0-9a-f]{32}$/.test(id) && !isNeeded(id) && PACK_KINDS.some((kind) => packName(kind, source, id) === name);
@@ -64,7 +67,8 @@ export class Needs {
     return { packs, marks };
   }
 
-  #walIn(inventory: Inventory, kept: ReadonlyMap<string, Kept>): Pick<Garbage, 'wal' | 'cutOff'> {
+  #wal(kept: ReadonlyMap<string, Kept>): Pick<Garbage, 'wal' | 'cutOff'> {
+    const inventory = this.#inventory;
     const { history, archivedTimelines } = inventory;
     const timelines = history?.timelines;
     // One that was committed after the plan was made keeps all its WAL.
@@ -77,7 +81,7 @@ export class Needs {
       return { wal: [], cutOff: [] };
     }
     const { unneeded, cutOff } = planWal({
-      names: timelines.files.map(({ name }) => name),
+      names: [...timelines.listing.names()],
       segmentBytes: first.walSegmentSize,
       lineages: timelines.numbers(backups).map((timeline) => timelines.lineage(timeline)),
       inUse: new Set(
@@ -85,9 +89,13 @@ export class Needs {
       ),
       backups,
     });
-    const sizes = new Map(timelines.files.map(({ name, bytes }) => [name, bytes]));
     return {
-      wal: unneeded.map((name) => ({ name: timelines.findings.archive.objectOf(name), bytes: sizes.get(name) ?? 0 })),
+      wal: unneeded.map((name) => ({
+        name: timelines.findings.archive.objectOf(name),
+        bytes: timelines.listing.file(name)?.bytes ?? 0,
+        endLsn:
+          (parseSegmentName(name.slice(0, 24), first.walSegmentSize)?.startLsn ?? 0n) + BigInt(first.walSegmentSize),
+      })),
       cutOff: cutOff.filter((id) => !inventory.marks.trimmed.has(id)),
     };
   }

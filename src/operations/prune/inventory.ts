@@ -1,14 +1,24 @@
 import { type ClusterHistory, type DescribedBackup, loadHistories } from '../../archive/cluster-history.js';
+import { HISTORY_FOLDER } from '../../archive/folder.js';
 import type { Timelines } from '../../archive/timelines.js';
 import { parseLsn } from '../../postgres/wal/lsn.js';
 import { isHistoryName, timelineOf } from '../../postgres/wal/segment.js';
-import { type DamageError, onlyDamage } from '../../repository/format/damage.js';
-import { BACKUPS_PREFIX, JOBS_PREFIX, MARK_KINDS, type MarkKind, PACK_KINDS } from '../../repository/format/layout.js';
+import { DamageError } from '../../repository/format/damage.js';
+import {
+  BACKUPS_PREFIX,
+  JOBS_PREFIX,
+  MARK_KINDS,
+  type MarkKind,
+  PACK_KINDS,
+  UNUSED_PREFIX,
+} from '../../repository/format/layout.js';
 import type { RecordedJob } from '../../repository/leases/records.js';
 import { lostBackups } from '../../repository/lost-backups.js';
 import { listMarks } from '../../repository/records/marks.js';
 import type { Repository } from '../../repository/repository.js';
 import { listPacks, packFaultOf } from '../../repository/stored-packs.js';
+import { foldersInUse } from '../../storage/large-listings.js';
+import { PackUse } from './pack-use.js';
 import type { ArchivedTimeline, Candidate } from './retention.js';
 
 export interface InventoryBackup extends DescribedBackup, Candidate {
@@ -22,23 +32,19 @@ export interface Inventory {
   readonly backups: readonly InventoryBackup[];
   /** Sizes, by object name. */
   readonly packs: ReadonlyMap<string, number>;
+  readonly packUse: PackUse;
   readonly marks: Readonly<Record<MarkKind, ReadonlySet<string>>>;
   /** Null unless the source has a backup of a cluster. */
   readonly history: ClusterHistory | null;
   readonly archivedTimelines: readonly (ArchivedTimeline & { readonly timeline: number })[];
 }
 
-/**
- * Reads every listing and every manifest, one at a time. It throws unless all can be read, or `onDamage` takes those
- * that cannot.
- */
+/** Reads every listing and every manifest. Those that cannot be read go to `onDamage`. */
 export async function takeInventory(
   repository: Repository,
   source: string,
   listJobs: () => Promise<readonly RecordedJob[]>,
-  onDamage = (_id: string, damage: DamageError): void => {
-    throw damage;
-  },
+  onDamage: (id: string, damage: DamageError) => void,
 ): Promise<Inventory> {
   // It can be put back only while its packs are there.
   for (const { id, damage } of await lostBackups(repository, source)) onDamage(id, damage);
@@ -52,11 +58,13 @@ export async function takeInventory(
 
   const described: DescribedBackup[] = [];
   const faults = new Map<string, string | null>();
-  for (const backup of listed) {
-    const manifest = await repository
-      .readManifest(backup)
-      .catch((error: unknown) => void onDamage(backup.id, onlyDamage(error)));
-    if (!manifest) continue;
+  const packUse = new PackUse();
+  for await (const [backup, manifest] of repository.readManifests(listed)) {
+    if (manifest instanceof DamageError) {
+      onDamage(backup.id, manifest);
+      continue;
+    }
+    packUse.add(manifest);
     faults.set(backup.id, packFaultOf(manifest, packs, marks.damaged));
     described.push({ ...backup, summary: manifest.summary });
   }
@@ -82,16 +90,16 @@ export async function takeInventory(
     };
   });
   const archivedTimelines = timelines ? describeTimelines(timelines, backups) : [];
-  return { source, backups, packs, marks, history, archivedTimelines };
+  return { source, backups, packs, packUse, marks, history, archivedTimelines };
 }
 
 function describeTimelines(timelines: Timelines, backups: readonly DescribedBackup[]): Inventory['archivedTimelines'] {
   const activeMs = new Map<number, number>();
-  for (const { name, modifiedAt } of timelines.files) {
-    const timeline = timelineOf(name);
-    if (isHistoryName(name) && timelines.forgotten.has(timeline)) continue;
-    activeMs.set(timeline, Math.max(activeMs.get(timeline) ?? 0, modifiedAt.getTime()));
-  }
+  const note = (timeline: number, ms = 0): unknown => activeMs.set(timeline, Math.max(activeMs.get(timeline) ?? 0, ms));
+  const { listing, forgotten } = timelines;
+  for (const { name, timeline } of listing.places) note(timeline, listing.folder(name)?.newestMs);
+  for (const { name, modifiedAt } of listing.folder(HISTORY_FOLDER)?.files() ?? [])
+    if (!(isHistoryName(name) && forgotten.has(timelineOf(name)))) note(timelineOf(name), modifiedAt.getTime());
   return timelines.numbers([]).map((timeline) => {
     const lineage = timelines.lineage(timeline);
     const leading = backups.filter(({ summary }) => summary.postgres && lineage.includes(summary.postgres));
@@ -103,17 +111,16 @@ function describeTimelines(timelines: Timelines, backups: readonly DescribedBack
 export const PRUNED_PREFIXES = [
   BACKUPS_PREFIX,
   JOBS_PREFIX,
+  UNUSED_PREFIX,
   ...[...PACK_KINDS, ...MARK_KINDS].map((kind) => `${kind}/`),
 ];
 
 /** The sources that have an object under one of these top-level names. */
-export async function listSources({ storage, signal }: Repository, prefixes: readonly string[]): Promise<string[]> {
+export async function listSources(repository: Repository, prefixes: readonly string[]): Promise<string[]> {
   const sources = new Set<string>();
   for (const prefix of prefixes) {
-    for await (const { name } of storage.list(prefix, { signal })) {
-      const source = /^[^/]+\/((?:\d+|dir-[0-9a-f]+)(?:\.[\w.-]+)?)\//.exec(name)?.[1];
-      if (source) sources.add(source);
-    }
+    for (const name of await foldersInUse(repository, prefix, sources))
+      if (/^(\d+|dir-[0-9a-f]+)(\.[\w.-]+)?$/.test(name)) sources.add(name);
   }
   return [...sources].sort();
 }

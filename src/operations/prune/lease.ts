@@ -25,6 +25,11 @@ export class PruneLease {
     this.#source = source;
   }
 
+  /** The store's time at the last `others`. */
+  get lastSeenAt(): Date | null {
+    return this.#lease?.lastSeenAt ?? null;
+  }
+
   /** False if another prune is at work. Two that each kept what the other deletes could not tell what is needed. */
   async take(): Promise<boolean> {
     this.#lease = await this.#unlessFull(takeLease(this.#job, this.#repository, this.#source, 'prune'));

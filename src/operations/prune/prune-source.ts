@@ -6,13 +6,19 @@ import { whichHistory } from '../../recovery/histories/choose-history.js';
 import type { CarriedBy } from '../../recovery/histories/evidence.js';
 import { backupsOf, type JudgedBranch, judgeHistories, liveBranches } from '../../recovery/histories/histories.js';
 import { carriedIn } from '../../recovery/latest-backup.js';
-import type { OpenedRepository } from '../../repository/open.js';
+import { directoryOf, type OpenedRepository } from '../../repository/open.js';
 import { sharesItsName } from '../../repository/retired-sources.js';
 import { isAhead } from './clocks.js';
 import type { Deletion } from './deletion.js';
 import { Needs } from './garbage.js';
 import type { Inventory, InventoryBackup } from './inventory.js';
 import { type Kept, planRetention, type RetentionInput, type Rules, type UsedHistory } from './retention.js';
+import type { Hold } from './waiting.js';
+
+/** A restore that may not write announces itself nowhere, so it is given the time that a slow one would take. */
+const READER = { bytesPerMs: 5000, msMin: 60_000, msMax: 24 * 3600_000 };
+
+export type PruneRules = Rules & { readonly keepUnusedMs: number | undefined };
 
 /** Null for a backup that goes. */
 export type Verdict = [InventoryBackup, Kept | null];
@@ -22,7 +28,7 @@ export async function pruneSource(
   job: Job,
   opened: OpenedRepository,
   deletion: Deletion,
-  rules: Rules,
+  { keepUnusedMs, ...rules }: PruneRules,
 ): Promise<Verdict[]> {
   let verdicts: Verdict[] = [];
   const hasLease = await deletion.underLease(async () => {
@@ -30,7 +36,7 @@ export async function pruneSource(
     warnOfDoubts(job, inventory);
     const input = await inputFor(job, opened, inventory, { rules, nowMs: nowMsOf(deletion, inventory) });
     let kept = planRetention(input);
-    const needs = new Needs(opened.repository);
+    const needs = new Needs(opened.repository, inventory);
     await needs.add(inventory.backups.filter(({ id }) => kept.has(id)));
 
     const expired = (): InventoryBackup[] => inventory.backups.filter(({ id }) => !kept.has(id));
@@ -44,10 +50,18 @@ export async function pruneSource(
       return expired();
     });
     verdicts = inventory.backups.map((backup) => [backup, kept.get(backup.id) ?? null]);
-    await deletion.sweep(kept.keys(), needs, () => needs.garbageIn(inventory, kept));
+    await deletion.sweep(kept.keys(), needs, () => needs.garbage(kept), holdOf(opened, inventory, keepUnusedMs));
   });
   if (!hasLease) job.warn(`another prune is at work on ${deletion.source}, so this one left that source alone`);
   return verdicts;
+}
+
+/** A directory's disk may be about to fill, and a restore of a small backup is soon repeated. */
+function holdOf(opened: OpenedRepository, { backups }: Inventory, givenMs: number | undefined): Hold {
+  if (givenMs !== undefined) return { ms: givenMs, isForAll: true };
+  const ms = backups.reduce((most, { summary }) => Math.max(most, summary.bytesTotal), 0) / READER.bytesPerMs;
+  const isRemote = opened.description !== null && directoryOf(opened).length === 0;
+  return { ms: isRemote && ms >= READER.msMin ? Math.min(ms, READER.msMax) : 0, isForAll: false };
 }
 
 async function inputFor(

@@ -1,4 +1,4 @@
-import { type Duration, parseDuration, readDuration } from '../../common/duration.js';
+import { type Duration, parseDuration, parseWait, readDuration } from '../../common/duration.js';
 import { BackupError, toBackupError, usageError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, type Restraint, runJob } from '../../job/job.js';
@@ -9,7 +9,7 @@ import { type OpenedRepository, openRepository } from '../../repository/open.js'
 import { pickSources } from '../../repository/select-backup.js';
 import { Deletion, type DeletionTotals, totalsOf } from './deletion.js';
 import { type InventoryBackup, listSources, PRUNED_PREFIXES } from './inventory.js';
-import { pruneSource, type Verdict } from './prune-source.js';
+import { type PruneRules, pruneSource, type Verdict } from './prune-source.js';
 import type { KeepReason, Kept, Rules } from './retention.js';
 
 /** A backup stays if any rule keeps it. Each source is pruned by itself. */
@@ -26,6 +26,8 @@ export interface PruneOptions extends JobOptions, KeyOptions, Pick<Restraint, 't
   readonly keepWithin?: Duration | undefined;
   /** Recovery to any moment this far back. Older backups keep only their own WAL. */
   readonly keepWal?: Duration | undefined;
+  /** Packs and WAL stay for this long once nothing needs them, for a restore that has only the right to read. */
+  readonly keepUnused?: Duration | undefined;
   /** Say what would go, and write nothing. */
   readonly dryRun?: boolean | undefined;
 }
@@ -63,12 +65,14 @@ export function prune(options: PruneOptions = {}): Promise<PruneResult> {
     const opened = await openRepository(job, options.repo, options);
     const { repository } = opened;
     await repository.mustExist();
+    const { keepUnused } = options;
+    const keepUnusedMs = keepUnused === undefined ? undefined : readDuration('keepUnused', keepUnused, parseWait);
     const hasRule = Object.values(rules).some((rule) => rule !== undefined);
     if (!hasRule)
       job.warn('no rule was given, so nothing is deleted; give one such as --keep-last 7 or --keep-within 14d');
     const sources = hasRule ? pickSources(await listSources(repository, PRUNED_PREFIXES), options.source) : [];
     const deletions = sources.map((source) => new Deletion(job, repository, source, dryRun));
-    const verdicts = await pruneAll(job, opened, deletions, rules);
+    const verdicts = await pruneAll(job, opened, deletions, { ...rules, keepUnusedMs });
     return {
       dryRun,
       kept: verdicts.flatMap(([backup, kept]) => (kept ? [describeKept(backup, kept)] : [])),
@@ -82,7 +86,12 @@ export function prune(options: PruneOptions = {}): Promise<PruneResult> {
 }
 
 /** Damage in one source does not let the others grow for ever. */
-async function pruneAll(job: Job, opened: OpenedRepository, deletions: Deletion[], rules: Rules): Promise<Verdict[]> {
+async function pruneAll(
+  job: Job,
+  opened: OpenedRepository,
+  deletions: Deletion[],
+  rules: PruneRules,
+): Promise<Verdict[]> {
   const verdicts: Verdict[][] = [];
   const failures: BackupError[] = [];
   for (const deletion of deletions) {

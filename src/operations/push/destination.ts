@@ -1,5 +1,6 @@
 import { hasCode } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
+import { formatLsn } from '../../postgres/wal/lsn.js';
 import { packName } from '../../repository/format/layout.js';
 import type { Manifest } from '../../repository/format/manifest.js';
 import { commitBackup, type Lease, takeLease } from '../../repository/leases/lease.js';
@@ -56,9 +57,16 @@ export class Destination {
     job: Job,
     opened: OpenedRepository,
     source: string,
-    elsewhere: AbortSignal | null,
+    { elsewhere, walFromLsn }: { readonly elsewhere: AbortSignal | null; readonly walFromLsn: bigint | null },
   ): Promise<Destination> {
-    return new Destination(job, opened, source, await takeLease(job, opened.repository, source, 'push'), elsewhere);
+    const about = { walFromLsn: walFromLsn === null ? null : formatLsn(walFromLsn) };
+    return new Destination(
+      job,
+      opened,
+      source,
+      await takeLease(job, opened.repository, source, 'push', about),
+      elsewhere,
+    );
   }
 
   /** Whether the push has stopped short with work that another could go on from, and the store still works. */
@@ -72,7 +80,7 @@ export class Destination {
   }
 
   async findReusable(
-    options: Omit<ReuseOptions, 'repository' | 'sourceId' | 'backups' | 'others' | 'now'>,
+    options: Omit<ReuseOptions, 'repository' | 'sourceId' | 'backups' | 'others' | 'now' | 'mayResume'>,
   ): Promise<Reuse> {
     // A standby's backup may need older WAL than any that a running prune knows to keep.
     if (options.start?.role === 'standby') await this.#lease.outlastPrunes();
@@ -86,6 +94,7 @@ export class Destination {
       sourceId: this.source,
       backups,
       others,
+      mayResume: () => this.#lease.mayResume(),
       now: lastSeenAt ?? new Date(),
     });
   }

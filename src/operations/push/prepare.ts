@@ -79,7 +79,8 @@ export async function preparePush(job: Job, options: PushOptions): Promise<Prepa
       { ...scan, bytes: isIncremental ? 0 : scan.bytes },
       repos.length === 0,
     );
-    return Destination.open(job, opened, identity.id, sharesDisk ? null : source.failure);
+    const elsewhere = sharesDisk ? null : source.failure;
+    return Destination.open(job, opened, identity.id, { elsewhere, walFromLsn: source.redoLsn ?? null });
   });
   return {
     options,

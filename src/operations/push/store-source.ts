@@ -19,6 +19,9 @@ import type { ClusterStart, SourceEntry, SourceFile } from './source/source.js';
 import { type SpanResult, Totals } from './totals.js';
 import type { PushedSpan, PushItem, PushSetup } from './worker/task.js';
 
+/** About what a worker holds of a span's earlier copy. */
+const BASE_BYTES = 256 * 1024;
+
 /** A source that is stored and checked. It is not a backup until its manifest is committed. */
 export interface StoredSource {
   readonly startedAt: Date;
@@ -149,7 +152,7 @@ function workFor(
   const [offset, readSize] = [span * SPAN_BYTES, plan.readSizeFor(file)];
   const isIncidental = plan.isIncidental(file);
   return {
-    bytes,
+    bytes: Math.min(bytes, Math.max(...origins.map(weightOf))),
     item: {
       location,
       fileBytes: size,
@@ -165,6 +168,13 @@ function workFor(
       origins,
     },
   };
+}
+
+/** Spans with few changes go to a worker together, which then fetches their indexes with few requests. */
+function weightOf(origin: Work['origins'][number]): number {
+  if (!origin) return 0;
+  if (origin.cause !== 'change' || !origin.inheritance?.layersUnseen) return SPAN_BYTES;
+  return (origin.changed ?? []).reduce((sum, [, bytes]) => sum + bytes, BASE_BYTES);
 }
 
 async function witnessOf(

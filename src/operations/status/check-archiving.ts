@@ -1,9 +1,11 @@
 // Whether what a server writes still arrives in the archive that it used to feed.
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ArchivedFile, WalArchive } from '../../archive/archive.js';
+import type { WalArchive } from '../../archive/archive.js';
 import type { ClusterHistory } from '../../archive/cluster-history.js';
 import type { NamedSegment } from '../../archive/gaps.js';
+import type { ArchiveListing } from '../../archive/listing.js';
+import { firstOf } from '../../common/iterate.js';
 import { linkStatus, listNames } from '../../common/live-files.js';
 import { shellWord } from '../../common/text.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
@@ -33,15 +35,17 @@ export const DOES_NOTHING = /^\s*((\/usr)?\/bin\/)?(true|:|exit 0|cd \.)?\s*(#.*
 export interface StoredWal {
   readonly url: string;
   readonly archive: WalArchive;
-  readonly files: readonly ArchivedFile[];
+  readonly listing: ArchiveListing;
   readonly history: ClusterHistory | null;
 }
 
 /** Whether any WAL is archived but what a pinned or old backup keeps for itself. */
-export function hasArchived({ files, history }: Pick<StoredWal, 'files' | 'history'>): boolean {
+export function hasArchived({ listing, history }: Pick<StoredWal, 'listing' | 'history'>): boolean {
   const trimmed = [...(history?.timelines.trimmed ?? [])];
   const kept = new Set(trimmed.flatMap((backup) => history?.timelines.neededBy(backup) ?? []).map(({ name }) => name));
-  return files.some(({ name }) => !isHistoryName(name) && !kept.has(name.slice(0, 24)));
+  return (
+    firstOf(listing.namesBackwards(), (name) => !isHistoryName(name) && !kept.has(name.slice(0, 24))) !== undefined
+  );
 }
 
 /** A segment has to be in just one of `stored`, since another may be a copy that is made later. */
@@ -91,19 +95,17 @@ async function lackingSegments(
   nowMs: number,
 ): Promise<(NamedSegment & { readonly isDone: boolean })[]> {
   const { segmentBytes, lineage } = server;
-  const listed = new Set(stored.flatMap(({ files }) => files.map(({ name }) => name)));
   const starts = stored.flatMap(
     ({ history }) => history?.backups.map(({ cluster }) => parseLsn(cluster.startLsn)) ?? [],
   );
-  const archived = [...listed].flatMap((name) => parseSegmentName(name, Number(segmentBytes)) ?? []);
-  const archiveEnd = archived
-    .flatMap((one) => (one.timeline === lineage.timeline ? one.startLsn : []))
+  const archiveEnd = stored
+    .flatMap(({ listing }) => lastStartOn(listing, lineage.timeline, Number(segmentBytes)) ?? [])
     .reduce(laterLsn, -1n);
   const newestStart = starts.reduce(laterLsn, 0n);
   // What prune has deleted is no loss, and neither is a gap that both a backup and later WAL have left behind.
   const matters = ({ name, timeline, startLsn }: NamedSegment): boolean =>
     timeline === lineage.timeline &&
-    !listed.has(name) &&
+    !stored.some(({ listing }) => listing.has(name)) &&
     starts.some((lsn) => lsn < startLsn + segmentBytes) &&
     (startLsn > archiveEnd || newestStart < startLsn + segmentBytes);
 
@@ -126,6 +128,17 @@ async function lackingSegments(
   return [];
 }
 
+function lastStartOn(listing: ArchiveListing, timeline: number, segmentBytes: number): bigint | undefined {
+  for (const place of listing.places.filter((one) => one.timeline === timeline).reverse()) {
+    const segments = listing
+      .folder(place.name)
+      ?.names()
+      .flatMap((name) => parseSegmentName(name, segmentBytes) ?? []);
+    if (segments?.length) return segments.at(-1)?.startLsn;
+  }
+  return undefined;
+}
+
 /** A name that the archive has with other content, so that the archiver fails on it for ever. */
 async function findClash(
   server: ServerWal,
@@ -138,8 +151,8 @@ async function findClash(
   const next = ready.find(isHistoryName) ?? ready[0];
   const current = server.isRunning && !server.isStandby ? await server.current() : null;
   const findings: StatusFinding[] = [];
-  for (const { url, archive, files } of stored) {
-    const has = (wanted: string): boolean => files.some(({ name }) => name === wanted);
+  for (const { url, archive, listing } of stored) {
+    const has = (name: string): boolean => listing.has(name);
     const held = new ClusterArchive(archive, () => [], { cluster, signal, warn: () => {} });
     let clash = next && has(next) && (await held.compare(next)) === 'different' ? next : null;
     // It was listed before the server had finished it, so another has written it.
@@ -174,11 +187,10 @@ export async function checkFirstArchive(
   if (settings && (isOff(settings.get('archive_mode') ?? 'off') || archiveCommandOf(settings) === '')) return [];
 
   const startedMs = Number(started.mtimeMs);
-  const files = stored.flatMap((one) => one.files);
   if (!isHistoryName(next)) {
     const waiting = new Set(ready);
     // A checkpoint deletes pg_wal's traces of archiving, so the repositories have a say too.
-    if (files.some(({ name, modifiedAt }) => modifiedAt.getTime() >= startedMs && !waiting.has(name))) return [];
+    if (stored.some(({ listing }) => firstOf(listing.files(startedMs), ({ name }) => !waiting.has(name)))) return [];
     if ((await countSince(server.cluster, startedMs)).drained > 0) return [];
   }
 
@@ -193,7 +205,7 @@ export async function checkFirstArchive(
     if (await archiverHasFailed(dir)) return [stalled(`archive_command fails on ${next}`)];
     if (performance.now() < untilMs) continue;
     // The call that has stored a history file goes on to what the old primary left, which can take long.
-    const isUnderWay = isHistoryName(next) && files.some(({ name }) => name === next);
+    const isUnderWay = isHistoryName(next) && stored.some(({ listing }) => listing.has(next));
     return isUnderWay ? [] : [stalled(`${next} has waited for over ${FIRST_FILE_MS / 1000} seconds`)];
   }
   return [];

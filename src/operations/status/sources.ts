@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type ArchivedFile, listArchives, WalArchive } from '../../archive/archive.js';
+import { listArchives, WalArchive } from '../../archive/archive.js';
 import type { DescribedBackup } from '../../archive/cluster-history.js';
+import type { ArchiveListing } from '../../archive/listing.js';
+import { firstOf } from '../../common/iterate.js';
 import { formatAge } from '../../common/time.js';
 import type { Job } from '../../job/job.js';
 import { isSegmentName } from '../../postgres/wal/segment.js';
@@ -49,21 +51,21 @@ export async function readSources(
     return wanted === undefined ? ids : matchSources(ids, wanted);
   };
   const listed = await repository.listBackups();
-  // Only a listing of all the WAL shows a source that archives but has no backup, as one does right after pg_upgrade.
-  const isKnown = listed.some(({ source }) => source === wanted);
-  const archives = isKnown ? undefined : await listArchives(repository);
+  // A source may archive and have no backup, as one does right after pg_upgrade.
+  const known = listed.map(({ source }) => source);
+  const archives = known.includes(wanted ?? '') ? [] : await listArchives(repository, known);
 
   const retired = retiredSources(listed);
   const facts: SourceFacts[] = [];
-  for (const source of pick([...listed, ...(archives ?? [])])) {
-    const scope = { source, listed, isThorough: false, nowMs, warn };
-    let scan = await scanSource(job, opened, { ...scope, archives });
+  for (const source of pick([...listed, ...archives])) {
+    const scope = { source, listed, archives, isThorough: false, nowMs, warn };
+    let scan = await scanSource(job, opened, scope);
     if (mayBeUploading(scan, nowMs)) {
       await sleep(UPLOAD_GRACE_MS, undefined, { signal: job.signal });
       scan = await scanSource(job, opened, scope);
     }
     const { latest, archive, outlook, bytesStored, recoverable, gaps } = scan;
-    const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.files));
+    const wal = archive && (await lastArchived(new WalArchive(repository, source, archive.version), archive.listing));
     const { drill, drillDamage } = await drillRecords.latest(repository, source).then(
       (drill) => ({ drill, drillDamage: null }),
       (error: unknown) => ({ drill: null, drillDamage: onlyDamage(error).message }),
@@ -88,23 +90,28 @@ export async function readSources(
 
 /** wal-push stores several segments at once, and a listing is no snapshot, so a later one can show up first. */
 function mayBeUploading({ outlook, archive }: SourceScan, nowMs: number): boolean {
-  const isBusy = archive?.files.some(({ modifiedAt }) => nowMs - modifiedAt.getTime() < BUSY_ARCHIVE_MS) ?? false;
+  const isBusy = archive !== null && firstOf(archive.listing.files(nowMs - BUSY_ARCHIVE_MS)) !== undefined;
   return isBusy && outlook.refusal?.code === 'WAL_GAP';
 }
 
 /** By the time noted in the object: in a copy, the store's own time would make old WAL look fresh. */
 async function lastArchived(
   archive: WalArchive,
-  files: readonly ArchivedFile[],
+  listing: ArchiveListing,
 ): Promise<{ name: string; archivedAt: string } | null> {
-  const segments = files.filter(({ name }) => isSegmentName(name));
-  const highest = segments.at(-1);
+  const highest = listing.file(firstOf(listing.namesBackwards(), isSegmentName) ?? '');
   if (!highest) return null;
   // These differ when an abandoned timeline has a higher number than the one in use.
-  const storedLast = segments.reduce((last, file) => (file.modifiedAt >= last.modifiedAt ? file : last));
+  let storedLast = highest;
+  for (const folder of listing.folders().sort((a, b) => b.newestMs - a.newestMs)) {
+    if (folder.newestMs <= storedLast.modifiedAt.getTime()) break;
+    for (const file of folder.files())
+      if (isSegmentName(file.name) && file.modifiedAt > storedLast.modifiedAt) storedLast = file;
+  }
   let last: { name: string; archivedAt: string } | null = null;
-  for (const { name, modifiedAt } of new Set([highest, storedLast])) {
-    const info = await archive.readInfo(name).catch((error: unknown) => void onlyDamage(error));
+  for (const file of new Set([highest, storedLast])) {
+    const { name, modifiedAt } = file;
+    const info = await archive.readInfo(name, file).catch((error: unknown) => void onlyDamage(error));
     const archivedAt = info?.archivedAt ?? modifiedAt.toISOString();
     if (!last || Date.parse(archivedAt) > Date.parse(last.archivedAt)) last = { name, archivedAt };
   }

@@ -7,9 +7,11 @@ import { type Job, runJob } from '../../job/job.js';
 import { type Mirror, openWalRepositories, workingRepository } from '../../mirrors/mirror-set.js';
 import { type DataDirectory, inspectDataDirectory } from '../../postgres/data-directory.js';
 import { checkSourceName, identifySource } from '../../repository/format/source-identity.js';
+import { HostCache } from '../../repository/host-cache.js';
 import { defaultRepositoryPath } from '../../repository/host-state.js';
 import type { KeyOptions, RepositoryInput } from '../../repository/input.js';
 import type { OpenedRepository } from '../../repository/open.js';
+import { placeOf } from '../../storage/drivers.js';
 import { type Forecast, forecastRestore, refusedOutlook } from '../list/outlook.js';
 import type { StoredWal } from './check-archiving.js';
 import { checkBacklog } from './check-backlog.js';
@@ -115,6 +117,9 @@ async function checkRepository(
   try {
     const repository = workingRepository(given);
     const opened = { repository, optional, description: null };
+    const cache = await HostCache.load(`${placeOf(url)} ${choice.wanted ?? ''}`);
+    repository.cache = cache;
+    job.defer(() => cache.save());
     const facts = await readSources(job, opened, choice, nowMs, (text) => job.warn(`${url}: ${text}`));
     const sources = facts.map((one) => {
       const findings = judgeSource(one, limits, nowMs);
@@ -124,7 +129,7 @@ async function checkRepository(
     if (sources.length === 0) problems.push(placed(url, null)(nothingStored(choice.wanted)));
     const stored = facts.flatMap(({ scan: { source, archive, history } }) =>
       archive
-        ? { url, archive: new WalArchive(repository, source, archive.version), files: archive.files, history }
+        ? { url, archive: new WalArchive(repository, source, archive.version), listing: archive.listing, history }
         : [],
     );
     return { repo: { url, ok: problems.length === 0, readable: true, sources }, problems, facts, stored, opened };

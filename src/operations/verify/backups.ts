@@ -43,8 +43,12 @@ export async function verifyBackups(backups: readonly ListedBackup[], checker: C
   for (const source of new Set(backups.map((backup) => backup.source))) {
     const marked = await listDamaged(checker.repository, source);
     const check = new SourceCheck(source, await listPacks(checker.repository, source), checker);
-    for (const backup of backups.filter((candidate) => candidate.source === source))
-      await check.checkBackup(backup).catch((error: unknown) => checker.problems.add(onlyDamage(error), backup.id));
+    for await (const [{ id }, read] of checker.repository.readManifests(
+      backups.filter((one) => one.source === source),
+    )) {
+      const damage = read instanceof DamageError ? read : await check.checkBackup(read).catch(onlyDamage);
+      if (damage) checker.problems.add(damage, id);
+    }
     await check.markDamage(marked);
     await check.unmarkMended(marked);
     bytesSound += check.bytesSound;
@@ -69,9 +73,9 @@ class SourceCheck {
     this.#checker = checker;
   }
 
-  async checkBackup(backup: ListedBackup): Promise<void> {
-    const { repository, workers, problems } = this.#checker;
-    const manifest = await repository.readManifest(backup);
+  async checkBackup(manifest: Manifest): Promise<void> {
+    const { workers, problems } = this.#checker;
+    const backup = manifest.summary;
     const { present, lost } = checkPacks(manifest, this.#stored);
     for (const error of lost) {
       this.#lost.add(error.object);

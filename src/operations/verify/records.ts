@@ -1,6 +1,7 @@
 // The repository's records: those that a verify checks, and the one that it leaves for `status` and `list`.
 import pLimit from 'p-limit';
-import type { ArchivedFile } from '../../archive/archive.js';
+import type { ArchivedFile } from '../../archive/folder.js';
+import type { ArchiveListing } from '../../archive/listing.js';
 import type { Timelines } from '../../archive/timelines.js';
 import { toBackupError } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
@@ -81,15 +82,18 @@ interface Checked extends Pick<VerifyRecord, 'ok' | 'quick' | 'backup'> {
 /** Needs no right to write. Without it, only damage that goes unrecorded is worth a warning. */
 export async function recordVerify(job: Job, repository: Repository, checked: Checked): Promise<void> {
   const { source, timelines, ok, quick, backup } = checked;
-  const files = timelines?.files ?? [];
   try {
     const hasReadAll = !quick && backup === null;
     const previous = hasReadAll
       ? null
       : await verifications.latest(repository, source).catch((error: unknown) => void onlyDamage(error));
-    const known = new Set(stillDamaged(previous ?? null, files));
-    const damagedWal = files
-      .filter((file) => known.has(file) || (!file.fault && timelines?.findings.of(file.name).damage))
+    const known = stillDamaged(previous ?? null, timelines?.listing).map(({ name }) => name);
+    const found = [...(timelines?.findings.damage().keys() ?? [])].filter(
+      (name) => !timelines?.listing.file(name)?.fault,
+    );
+    const damagedWal = [...new Set([...known, ...found])]
+      .sort()
+      .flatMap((name) => timelines?.listing.file(name) ?? [])
       .slice(-DAMAGED_WAL_MAX)
       .map(({ name, modifiedAt }) => ({ name, storedAtMs: modifiedAt.getTime() }));
     const finishedAt = new Date().toISOString();
@@ -100,8 +104,10 @@ export async function recordVerify(job: Job, repository: Repository, checked: Ch
   }
 }
 
-/** Those of `files` in which a verify found damage, and that have not been stored again since. */
-export function stillDamaged(record: VerifyRecord | null, files: readonly ArchivedFile[]): ArchivedFile[] {
-  const storedAtMs = new Map(record?.damagedWal.map((file) => [file.name, file.storedAtMs]));
-  return files.filter(({ name, modifiedAt }) => storedAtMs.get(name) === modifiedAt.getTime());
+/** The files in which a verify found damage, and that have not been stored again since. */
+export function stillDamaged(record: VerifyRecord | null, listing: ArchiveListing | undefined): ArchivedFile[] {
+  return (record?.damagedWal ?? []).flatMap(({ name, storedAtMs }) => {
+    const file = listing?.file(name);
+    return file?.modifiedAt.getTime() === storedAtMs ? file : [];
+  });
 }

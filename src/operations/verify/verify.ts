@@ -1,4 +1,4 @@
-import { listArchives } from '../../archive/archive.js';
+import { findArchives, listArchives } from '../../archive/archive.js';
 import { describeBackups, loadHistories } from '../../archive/cluster-history.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, type Restraint, runJob } from '../../job/job.js';
@@ -88,8 +88,7 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     const workers = quick ? null : await startWorkers(job, opened, pacer, described, options);
     if (workers) job.bytesTotal = described.reduce((sum, { summary }) => sum + summary.bytesTotal, 0);
     if (options.finishWithin !== undefined && isWhole) {
-      const files = (await listArchives(repository)).flatMap((archive) => archive.files);
-      pacer.laterBytes = files.reduce((sum, { bytes }) => sum + bytes, 0);
+      pacer.laterBytes = (await listArchives(repository)).reduce((sum, { listing }) => sum + listing.bytes, 0);
     }
     job.enter('copying');
     const bytesChecked = await verifyBackups(described, { job, repository, workers, problems, isWhole });
@@ -148,7 +147,7 @@ async function startWorkers(
   const { maxMemory } = options;
   const segmentSizes = backups.map(({ summary }) => summary.postgres?.walSegmentSize ?? 0);
   const segmentBytes = segmentSizes.reduce((most, bytes) => Math.max(most, bytes), 0) || USUAL_SEGMENT_BYTES;
-  const readsWal = maxMemory === undefined || (await listArchives(opened.repository)).length > 0;
+  const readsWal = maxMemory === undefined || (await findArchives(opened.repository)).length > 0;
   const workers = planVerifyWorkers(tuningWith(options, [options.repo]), readsWal ? segmentBytes : 0);
   return new WorkerPool(job, {
     program: 'verify-worker',

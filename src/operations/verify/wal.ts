@@ -1,17 +1,19 @@
 import { basename } from 'node:path';
 import pLimit from 'p-limit';
-import { type ArchivedFile, listArchives, WalArchive } from '../../archive/archive.js';
+import { listArchives, WalArchive } from '../../archive/archive.js';
 import type { ClusterHistory } from '../../archive/cluster-history.js';
+import type { ArchivedFile } from '../../archive/folder.js';
 import type { Gap, NamedSegment } from '../../archive/gaps.js';
 import { type RecoverableRange, recoverableRanges } from '../../archive/recoverable.js';
 import type { WalReader } from '../../archive/segment-findings.js';
+import { sweep } from '../../archive/sweep.js';
 import { formatTimestamp } from '../../common/time.js';
 import { freeBytes } from '../../io/raw-bytes.js';
 import type { Pacer } from '../../job/pacer.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
 import { digestSegment } from '../../postgres/wal/digest.js';
 import { formatLsn, parseLsn } from '../../postgres/wal/lsn.js';
-import { isHistoryName, parseSegmentName, timelineOf } from '../../postgres/wal/segment.js';
+import { isHistoryName, parseSegmentName } from '../../postgres/wal/segment.js';
 import { DamageError, onlyDamage } from '../../repository/format/damage.js';
 import type { Repository } from '../../repository/repository.js';
 import type { LostTime, Problems } from './problems.js';
@@ -35,24 +37,23 @@ interface WalCheck {
  */
 export async function verifyWal(history: ClusterHistory, options: WalCheck, problems: Problems): Promise<number> {
   const { timelines, backups } = history;
-  const { findings } = timelines;
+  const { findings, listing } = timelines;
   const clusters = backups.map(({ cluster }) => cluster);
   // By position rather than by name, since a manifest can claim a million segments.
   const needing = (name: string): string[] => backups.filter(({ cluster }) => needs(cluster, name)).map(({ id }) => id);
-  const files = timelines.files.filter(({ name }) => options.isWhole || needing(name).length > 0);
-
-  await findings.examine(files.map(({ name }) => name));
-  if (!options.quick) {
+  const needed = (): string[] => clusters.flatMap((cluster) => timelines.neededBy(cluster).map(({ name }) => name));
+  const files = options.isWhole
+    ? listing.files()
+    : [...new Set(needed())].sort().flatMap((name) => listing.file(name) ?? []);
+  const readThrough = async (batch: readonly ArchivedFile[]): Promise<void> => {
     const segmentBytes = options.sparesMemory ? undefined : clusters[0]?.walSegmentSize;
     const onContent = (name: string, content: Buffer): void => noteSeam(history, name, content);
-    for (const [name, damage] of await readWalFiles(findings.archive, files, options.admit, segmentBytes, onContent))
+    for (const [name, damage] of await readWalFiles(findings.archive, batch, options.admit, segmentBytes, onContent))
       findings.note(name, { damage });
-  }
-  const faults = new Map<string, DamageError>();
-  for (const { name } of files) {
-    const { damage } = findings.of(name);
-    if (damage) faults.set(name, damage);
-  }
+  };
+  const count = await sweep(timelines, files, options.quick ? undefined : readThrough);
+
+  const faults = new Map([...findings.damage()].filter(([name]) => options.isWhole || needing(name).length > 0));
   for (const damage of options.isWhole ? timelines.damagedHistories : []) faults.set(basename(damage.object), damage);
   for (const name of options.isWhole
     ? clusters.flatMap(({ timeline }) => timelines.historiesMissingAbove(timeline))
@@ -71,7 +72,7 @@ export async function verifyWal(history: ClusterHistory, options: WalCheck, prob
     const times = place ? lostTimes(history, ranges, place) : timesWithoutHistory(history, name);
     problems.set(error, needing(name), times);
   }
-  return files.length;
+  return count;
 }
 
 /** WAL of clusters that have no backup yet. */
@@ -82,12 +83,14 @@ export async function verifyOtherArchives(
   problems: Problems,
 ): Promise<number> {
   let count = 0;
-  for (const { source, version, files } of await listArchives(repository)) {
-    if (done.includes(source)) continue;
-    count += files.length;
-    const suspects = files.filter(({ bytes }) => !quick || bytes === 0);
-    for (const error of (await readWalFiles(new WalArchive(repository, source, version), suspects, admit)).values())
-      problems.set(error);
+  for (const { source, version, listing } of await listArchives(repository, done)) {
+    for (const folder of listing.folders()) {
+      const files = folder.files();
+      count += files.length;
+      const suspects = files.filter(({ bytes }) => !quick || bytes === 0);
+      for (const error of (await readWalFiles(new WalArchive(repository, source, version), suspects, admit)).values())
+        problems.set(error);
+    }
   }
   return count;
 }
@@ -119,8 +122,7 @@ async function readWalFiles(
 /** WAL from before the first backup leads nowhere, so a gap in it loses nothing. One that prune or pg_resetwal made is meant. */
 function gapsOf({ timelines, backups }: ClusterHistory): Gap[] {
   const isGivenUp = (timeline: number): boolean =>
-    timelines.forgotten.has(timeline) &&
-    !timelines.files.some(({ name }) => !isHistoryName(name) && timelineOf(name) === timeline);
+    timelines.forgotten.has(timeline) && !timelines.listing.timelines.has(timeline);
   return timelines.numbers([]).flatMap((timeline) => {
     if (isGivenUp(timeline)) return [];
     const lineage = timelines.lineage(timeline);

@@ -35,5 +35,5 @@ export async function refuseSealedCopy(archive: WalArchive, cluster: DataDirecto
 
 async function mayBeOwn(archive: WalArchive, timeline: number): Promise<boolean> {
   if (timeline === 1 || (await archive.readInfo(historyName(timeline))) !== null) return true;
-  return (await archive.list()).length === 0;
+  return (await archive.open()).isEmpty;
 }

@@ -2,17 +2,19 @@ import { basename } from 'node:path';
 import { type ArchivingCluster, inspectArchivingCluster } from '../../archive/cluster.js';
 import { tearIn } from '../../archive/continuity.js';
 import { storeInherited } from '../../archive/inherited.js';
-import { type EncodedWal, encodeWalFile } from '../../archive/object.js';
+import { type EncodedWal, encodeWalFile, maxWalObjectBytes } from '../../archive/object.js';
 import { FrameCodec } from '../../codec/frame-codec.js';
 import { checkCompressLevel } from '../../codec/zstd.js';
 import { BackupError, usageError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
+import { allocateAligned } from '../../io/aligned-buffer.js';
 import { type Job, runJob } from '../../job/job.js';
 import { Pacer } from '../../job/pacer.js';
 import { failureOf, type Mirror, openWalRepositories, requireRepositories } from '../../mirrors/mirror-set.js';
 import { SlowRepositories } from '../../mirrors/slow.js';
 import { isHistoryName } from '../../postgres/wal/segment.js';
 import type { KeyOptions, RepositoryInput } from '../../repository/input.js';
+import type { KeptStorages } from '../../repository/open.js';
 import { refusePlainByMistake } from '../../repository/plain-choice.js';
 import { RETRY_POLICIES } from '../../storage/retry.js';
 import type { Tuning } from '../../workers/memory-plan.js';
@@ -66,47 +68,55 @@ export class WalPartlyArchivedError extends BackupError {
  * the launcher it takes the backlog along.
  */
 export function walPush(options: WalPushOptions): Promise<WalPushResult> {
-  return runJob(options, async (job) => {
-    const inputs = checkOptions(options);
-    const archiving = await inspectArchivingCluster(options);
-    const isHistory = isHistoryName(basename(archiving.path));
-    const backlog = isHistory ? null : await planBacklog(archiving, archiving.path, options, job.warn);
-    if (backlog) new Pacer(job, options, 'keeps up');
+  return runJob(options, (job) => archiveFile(job, options));
+}
 
-    const own = storeOwnFile(job, archiving, inputs, options);
-    // The backlog is compressed at once, but stored only after this file: a second primary, whose first segment
-    // conflicts, must not take the names that the real one is about to use.
-    const ahead =
-      backlog &&
-      pushBacklog(job, backlog, async () => {
-        const { writers, repos } = await own;
-        if (!isArchived(repos)) throw writers.reasonFor(repos);
-        return writers;
-      });
-    job.defer(() => ahead);
-    const { mirrors, writers, encoded, repos, checks } = await own;
-    for (const { ok, url } of repos) if (ok) await checks.get(url);
+/** What a process that archives one file after another need not make again. */
+export interface Kept {
+  readonly storages: KeptStorages;
+  encoder?: { readonly codec: FrameCodec; readonly buffer: Buffer; readonly target: Buffer };
+}
 
-    const { name } = encoded;
-    const reason = isArchived(repos) ? null : writers.reasonFor(repos);
-    const others = (!reason && (await ahead)) || { files: 0, bytesStored: 0 };
-    const inherited =
-      isHistory && !reason ? await storeInherited(archiving.cluster, name, writers.essential, job.warn) : 0;
-    if (others.warning) job.warn(others.warning);
-    warnOfFailures(job, name, mirrors, repos, reason);
-    const stored = countStored(repos);
-    const result: WalPushResult = {
-      name,
-      outcome: stored > 0 ? 'stored' : 'present',
-      ahead: others.files + inherited,
-      bytesStored: stored * encoded.data.length + others.bytesStored,
-      repos,
-      seconds: job.seconds,
-      warnings: job.warnings,
-    };
-    if (reason) throw repos.some(({ ok }) => ok) ? new WalPartlyArchivedError(result, reason) : reason;
-    return result;
-  });
+export async function archiveFile(job: Job, options: WalPushOptions, kept?: Kept): Promise<WalPushResult> {
+  const inputs = checkOptions(options);
+  const archiving = await inspectArchivingCluster(options);
+  const isHistory = isHistoryName(basename(archiving.path));
+  const backlog = isHistory ? null : await planBacklog(archiving, archiving.path, options, job.warn);
+  if (backlog) new Pacer(job, options, 'keeps up');
+
+  const own = storeOwnFile(job, archiving, inputs, options, kept);
+  // The backlog is compressed at once, but stored only after this file: a second primary, whose first segment
+  // conflicts, must not take the names that the real one is about to use.
+  const ahead =
+    backlog &&
+    pushBacklog(job, backlog, async () => {
+      const { writers, repos } = await own;
+      if (!isArchived(repos)) throw writers.reasonFor(repos);
+      return writers;
+    });
+  job.defer(() => ahead);
+  const { mirrors, writers, encoded, repos, checks } = await own;
+  for (const { ok, url } of repos) if (ok) await checks.get(url);
+
+  const { name } = encoded;
+  const reason = isArchived(repos) ? null : writers.reasonFor(repos);
+  const others = (!reason && (await ahead)) || { files: 0, bytesStored: 0 };
+  const inherited =
+    isHistory && !reason ? await storeInherited(archiving.cluster, name, writers.essential, job.warn) : 0;
+  if (others.warning) job.warn(others.warning);
+  warnOfFailures(job, name, mirrors, repos, reason);
+  const stored = countStored(repos);
+  const result: WalPushResult = {
+    name,
+    outcome: stored > 0 ? 'stored' : 'present',
+    ahead: others.files + inherited,
+    bytesStored: stored * encoded.data.length + others.bytesStored,
+    repos,
+    seconds: job.seconds,
+    warnings: job.warnings,
+  };
+  if (reason) throw repos.some(({ ok }) => ok) ? new WalPartlyArchivedError(result, reason) : reason;
+  return result;
 }
 
 interface OwnFile {
@@ -124,17 +134,24 @@ async function storeOwnFile(
   archiving: ArchivingCluster,
   inputs: readonly RepositoryInput[],
   options: WalPushOptions,
+  kept: Kept | undefined,
 ): Promise<OwnFile> {
   const { cluster, source, path, spoolKey } = archiving;
-  const codec = new FrameCodec({ level: options.compressLevel });
-  const { file, encoded } = await encodeWalFile(cluster, path, { source, version: cluster.version, codec });
+  const { walSegmentSize } = cluster.control;
+  const codec = kept?.encoder?.codec ?? new FrameCodec({ level: options.compressLevel });
+  if (kept) {
+    const bytesMax = maxWalObjectBytes(walSegmentSize);
+    kept.encoder ??= { codec, buffer: allocateAligned(walSegmentSize), target: Buffer.allocUnsafeSlow(bytesMax) };
+  }
+  const encoding = { source, version: cluster.version, codec, ...kept?.encoder };
+  const { file, encoded } = await encodeWalFile(cluster, path, encoding);
   if (file.mode === 'buffered' && cluster.io === 'auto') {
     job.warn('pg_wal is on a file system without direct I/O, so WAL is read through the page cache');
   }
   const tear = tearIn(file.name, file.summary);
   if (tear) job.warn(tear);
 
-  const mirrors = await openWalRepositories(job, inputs, options, (isDispensable) =>
+  const mirrors = await openWalRepositories(job, inputs, { ...options, kept: kept?.storages }, (isDispensable) =>
     isDispensable ? RETRY_POLICIES.walOptional : {},
   );
   const slow = await SlowRepositories.load(mirrors, spoolKey !== null);

@@ -3,7 +3,9 @@
 import type { ClusterHistory } from '../../archive/cluster-history.js';
 import { isForeignTo } from '../../archive/fingerprint.js';
 import type { Lineage } from '../../archive/lineage.js';
+import { walkSegments } from '../../archive/segments.js';
 import type { Timelines } from '../../archive/timelines.js';
+import { firstToCome } from '../../common/iterate.js';
 import { parseLsn } from '../../postgres/wal/lsn.js';
 import { historyName } from '../../postgres/wal/timeline-history.js';
 import { byOrderTaken } from '../../repository/backup-order.js';
@@ -159,8 +161,9 @@ async function contradictsArchive(timelines: Timelines, one: BackupEvidence, isE
   const lineage = timelines.lineage(cluster.timeline);
   if (await isForeignTo(cluster, timelines, lineage).catch((error: unknown) => void onlyDamage(error))) return true;
   // A copy can be ahead of the archive, so that there is no WAL to compare.
-  const last = timelines.segmentsOf(lineage, cluster.walSegmentSize).at(-1);
-  if (!isElsewhere || last?.timeline !== cluster.timeline) return false;
+  const all = { lineage, segmentBytes: cluster.walSegmentSize, fromLsn: 0n };
+  const last = isElsewhere ? await firstToCome(walkSegments(timelines.listing, all, 'backwards')) : undefined;
+  if (last?.timeline !== cluster.timeline) return false;
   const { lastRecordLsn, lastActivityUs } = (await timelines.findings.infoIfSound(last.name))?.summary ?? {};
   if (!lastRecordLsn || !lastActivityUs || parseLsn(lastRecordLsn) >= one.startLsn) return false;
   // A running primary that archives leaves its WAL in the archive.

@@ -1,5 +1,6 @@
 import type { NamedSegment } from '../../archive/gaps.js';
 import { Lineage } from '../../archive/lineage.js';
+import { firstToCome } from '../../common/iterate.js';
 import { laterLsn } from '../../postgres/wal/lsn.js';
 import type { ArchivedTimes } from '../archived-times.js';
 import type { HistoryBranch } from './branches.js';
@@ -9,7 +10,6 @@ import { type BackupEvidence, commitSeenBy, forkedApart, isSameDirectory } from 
 export class Divergence {
   readonly branch: HistoryBranch;
   readonly evidence: readonly BackupEvidence[];
-  readonly #segments: readonly NamedSegment[];
   readonly #shared: readonly BackupEvidence[];
   readonly #other: HistoryBranch;
   readonly #times: ArchivedTimes;
@@ -18,7 +18,7 @@ export class Divergence {
   readonly #seenCommitUs: number;
 
   constructor(times: ArchivedTimes, branch: HistoryBranch, other: HistoryBranch) {
-    const { lineage, hasArchive } = branch;
+    const { lineage } = branch;
     this.branch = branch;
     this.#other = other;
     this.#times = times;
@@ -33,18 +33,17 @@ export class Divergence {
       observer && last && !times.history.timelines.forgotten.has(lineage.timeline) ? commitSeenBy(observer, last) : 0;
     const sinceUs = lineage.timeline < other.lineage.timeline ? observer?.forkedUs : observer?.startedUs;
     this.#seenCommitUs = seenUs > (sinceUs ?? Infinity) ? seenUs : 0;
-    this.#segments = times
-      .segments(lineage, this.#partingLsn)
-      .filter(({ timeline }) => hasArchive || timeline !== lineage.timeline);
   }
 
-  get isEmpty(): boolean {
-    return this.evidence.length === 0 && this.#segments.length === 0 && this.#seenCommitUs === 0;
+  async isEmpty(): Promise<boolean> {
+    return this.evidence.length === 0 && this.#seenCommitUs === 0 && !(await firstToCome(this.#segments()));
   }
 
   /** Those of its timelines on which it has something of its own, in order. */
-  get timelines(): number[] {
-    const own = [...this.#segments, ...this.evidence.map(({ lineage }) => lineage)].map(({ timeline }) => timeline);
+  async timelines(): Promise<number[]> {
+    const own = this.evidence.map(({ lineage }) => lineage.timeline);
+    for (const timeline of this.#times.history.timelines.listing.timelines)
+      if (await firstToCome(this.#segments(timeline))) own.push(timeline);
     return [...new Set(own)].sort((a, b) => a - b);
   }
 
@@ -77,22 +76,22 @@ export class Divergence {
 
   /** On its last timeline; infinite if it has no commit there. That of a backup is taken to be at the backup's end. */
   async firstCommitUs(): Promise<number> {
-    const { segments, evidence } = this.#on(this.branch.lineage.timeline);
-    const commits = await this.#times.firstCommitsIn(segments, this.#partingLsn);
-    return Math.min(commits?.firstUs ?? Infinity, (await this.#firstWritten(evidence))?.atUs ?? Infinity);
+    const { timeline } = this.branch.lineage;
+    const commits = await this.#times.firstCommitsIn(this.#segments(timeline), this.#partingLsn);
+    const written = await this.#firstWritten(this.#evidenceOn(timeline));
+    return Math.min(commits?.firstUs ?? Infinity, written?.atUs ?? Infinity);
   }
 
   /** On one of its timelines, or on any; 0 if it has no commit there. */
   async lastCommitUs(timeline?: number): Promise<number> {
-    const { segments, evidence } = this.#on(timeline);
-    const commits = await this.#times.firstCommitsIn(segments.reverse(), this.#partingLsn);
-    const written = await this.#firstWritten(evidence.reverse());
+    const commits = await this.#times.firstCommitsIn(this.#segments(timeline, 'backwards'), this.#partingLsn);
+    const written = await this.#firstWritten(this.#evidenceOn(timeline).reverse());
     return Math.max(commits?.lastUs ?? 0, written?.atUs ?? 0, timeline === undefined ? this.#seenCommitUs : 0);
   }
 
   /** When its WAL last shows a commit or a checkpoint. */
   async lastArchivedUs(): Promise<number> {
-    const last = this.#segments.at(-1);
+    const last = await firstToCome(this.#segments(undefined, 'backwards'));
     return last ? this.#times.lastActivityIn(last) : 0;
   }
 
@@ -101,11 +100,16 @@ export class Divergence {
     return this.evidence.findLast(({ backup }) => backup.cluster.role === 'primary')?.atUs ?? 0;
   }
 
-  #on(timeline: number | undefined): { segments: NamedSegment[]; evidence: BackupEvidence[] } {
-    return {
-      segments: this.#segments.filter((one) => (timeline ?? one.timeline) === one.timeline),
-      evidence: this.evidence.filter(({ lineage }) => (timeline ?? lineage.timeline) === lineage.timeline),
-    };
+  /** On one of its timelines, or on any. */
+  #segments(only?: number, direction?: 'backwards'): AsyncIterable<NamedSegment> {
+    const { lineage, hasArchive } = this.branch;
+    const isOn = (timeline: number): boolean =>
+      (hasArchive || timeline !== lineage.timeline) && (only ?? timeline) === timeline;
+    return this.#times.segments({ lineage, fromLsn: this.#partingLsn, isOn }, direction);
+  }
+
+  #evidenceOn(timeline: number | undefined): BackupEvidence[] {
+    return this.evidence.filter(({ lineage }) => (timeline ?? lineage.timeline) === lineage.timeline);
   }
 
   /** The first of these that holds a commit which neither the backup before it nor the archive has. */
@@ -128,7 +132,7 @@ export class Divergence {
     const archived = hasArchive ? lineage : parent && new Lineage(parent.timeline, ancestors);
     if (!archived) return true;
     const [fromLsn, untilLsn] = [before?.startLsn ?? 0n, hasArchive ? one.startLsn : lineage.forkLsn];
-    const segments = this.#times.segments(archived, fromLsn, untilLsn).reverse();
+    const segments = this.#times.segments({ lineage: archived, fromLsn, untilLsn }, 'backwards');
     const lastXid = (await this.#times.firstCommitsIn(segments, 0n, untilLsn))?.lastXid;
     return !lastXid || BigInt.asIntN(32, one.nextXid - BigInt(lastXid)) > 1n;
   }

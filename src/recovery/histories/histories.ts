@@ -76,7 +76,8 @@ async function contest(
   const [low, high] = [new Divergence(times, lower, higher), new Divergence(times, higher, lower)];
   const isForgotten = ({ branch }: Divergence): boolean =>
     times.history.timelines.forgotten.has(branch.lineage.timeline);
-  if (low.isEmpty && timeUs === Infinity && !isForgotten(high) && !isSealedCopy(high, low)) return [lower, 'replaced'];
+  if (timeUs === Infinity && !isForgotten(high) && !isSealedCopy(high, low) && (await low.isEmpty()))
+    return [lower, 'replaced'];
 
   const [lowUs, highUs] = [await low.bornUs(), await high.bornUs()];
   const [old, young, partedUs] = lowUs > highUs && lowUs < Infinity ? [high, low, lowUs] : [low, high, highUs];
@@ -116,9 +117,9 @@ async function wereSplitBefore(old: Divergence, young: Divergence): Promise<bool
     bornUs: await divergence.bornUs(timeline),
     lastUs: await divergence.lastCommitUs(timeline),
   });
-  const earlier = young.timelines.filter((timeline) => timeline !== young.branch.lineage.timeline);
+  const earlier = (await young.timelines()).filter((timeline) => timeline !== young.branch.lineage.timeline);
   const own = (await Promise.all(earlier.map((one) => periodOf(young, one)))).filter(({ lastUs }) => lastUs > 0);
-  const others = own.length > 0 ? await Promise.all(old.timelines.map((one) => periodOf(old, one))) : [];
+  const others = own.length > 0 ? await Promise.all((await old.timelines()).map((one) => periodOf(old, one))) : [];
   return own.some((a) => others.some((b) => Math.max(a.bornUs, b.bornUs) < Math.min(a.lastUs, b.lastUs)));
 }
 

@@ -7,7 +7,7 @@ import { lastHarmlessRecord } from './before-transaction.js';
 import { isSpelledAs } from './point-names.js';
 
 /** How many segments are read for a subtransaction, on either side of the first in which a later transaction ends. */
-const PARENT_SEGMENTS_MAX = 16;
+export const PARENT_SEGMENTS_MAX = 16;
 
 /** The last record to replay. */
 export interface Stop extends PathRecord {
@@ -15,7 +15,7 @@ export interface Stop extends PathRecord {
   readonly timeUs?: number;
 }
 
-type RestorePoint = SegmentDigest['restorePoints'][number];
+export type RestorePoint = SegmentDigest['restorePoints'][number];
 
 /** Where on a path a target other than a time lies; null if it is not there. It may be inside the backup. */
 export async function findStop(walPath: WalPath, target: Exclude<Target, { kind: 'time' }>): Promise<Stop | null> {

@@ -12,6 +12,7 @@ export const BACKUPS_PREFIX = 'backups/';
 export const DRILLS_PREFIX = 'drills/';
 export const JOBS_PREFIX = 'jobs/';
 export const KEYS_PREFIX = 'keys/';
+export const UNUSED_PREFIX = 'unused/';
 export const VERIFICATIONS_PREFIX = 'verifications/';
 export const WAL_PREFIX = 'wal/';
 
@@ -69,8 +70,11 @@ export function walPrefix(source: string, version: number): string {
 
 /** A file that is named after a segment goes with the others of its timeline and its 4 GiB of WAL. */
 export function walObjectName(source: string, version: number, name: string): string {
-  const group = /^[0-9A-F]{24}(\.|$)/.test(name) ? name.slice(0, 16) : 'history';
-  return `${walPrefix(source, version)}${group}/${name}`;
+  return `${walPrefix(source, version)}${walGroupOf(name)}/${name}`;
+}
+
+export function walGroupOf(name: string): string {
+  return /^[0-9A-F]{24}(\.|$)/.test(name) ? name.slice(0, 16) : 'history';
 }
 
 export function pagesIn(bytes: number): number {

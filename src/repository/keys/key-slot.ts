@@ -75,14 +75,27 @@ function vouchedFor({ scrypt: cost, key }: Pick<KeySlot, 'scrypt' | 'key'>): str
   return cost ? `${key} ${cost.N} ${cost.r} ${cost.p}` : key;
 }
 
+/** By a digest of all that went into each. */
+let derivedKeys: Map<string, KeyObject> | undefined;
+
+/** For a process that opens one repository again and again, and would otherwise run scrypt each time. */
+export function rememberDerivedKeys(): void {
+  derivedKeys ??= new Map();
+}
+
 async function derive(slot: Pick<KeySlot, 'scrypt' | 'salt'>, secret: KeyMaterial): Promise<KeyObject> {
   const salt = Buffer.from(slot.salt, 'hex');
   const bytes = secret.bytes.export();
   if (!slot.scrypt) return createSecretKey(createHmac('sha256', salt).update(bytes).digest());
   const options = { ...slot.scrypt, maxmem: 2 * SCRYPT_BYTES_MAX };
-  return new Promise((resolve, reject) => {
-    scrypt(bytes, salt, KEY_BYTES, options, (error, key) => (error ? reject(error) : resolve(createSecretKey(key))));
-  });
+  const inputs = createHmac('sha256', salt).update(JSON.stringify(slot.scrypt)).update(bytes).digest('hex');
+  const derived =
+    derivedKeys?.get(inputs) ??
+    (await new Promise<KeyObject>((resolve, reject) => {
+      scrypt(bytes, salt, KEY_BYTES, options, (error, key) => (error ? reject(error) : resolve(createSecretKey(key))));
+    }));
+  derivedKeys?.set(inputs, derived);
+  return derived;
 }
 
 // Each of a slot's two ciphers has a key of its own and seals one message, so the nonce is always 0.

@@ -12,6 +12,7 @@ import {
   encodeRecord,
   hasLapsed,
   type JobKind,
+  type JobStart,
   listJobs,
   NOTE_BYTES_MAX,
   newJobId,
@@ -28,10 +29,16 @@ const PARTING_TIMEOUT_MS = 1500;
 const READER_TIMEOUT_MS = 3000;
 const NOTHING = Buffer.alloc(0);
 
-/** Records that a job is at work on a source, until it ends. While it is, `prune` deletes no pack or WAL there. */
-export async function takeLease(job: Job, repository: Repository, source: string, kind: JobKind): Promise<Lease> {
+/** Records that a job is at work on a source, until it ends. While it is, `prune` deletes no pack or WAL that it may need. */
+export async function takeLease(
+  job: Job,
+  repository: Repository,
+  source: string,
+  kind: JobKind,
+  about: JobStart = {},
+): Promise<Lease> {
   const lease = new Lease(job, repository, source, kind);
-  await lease.start(repository.signal);
+  await lease.start(repository.signal, about);
   lease.others = await lease.listOthers();
   return lease;
 }
@@ -86,9 +93,9 @@ export class Lease {
     job.defer(() => this.end());
   }
 
-  async start(signal: AbortSignal): Promise<void> {
+  async start(signal: AbortSignal, about: JobStart = {}): Promise<void> {
     try {
-      await this.#put('start', signal, Buffer.from(JSON.stringify({ host: hostname(), pid: process.pid })));
+      await this.#put('start', signal, Buffer.from(JSON.stringify({ host: hostname(), pid: process.pid, ...about })));
     } catch (error) {
       // A store that refused it holds nothing to take back.
       if (hasCode(error, 'STORAGE_DENIED', 'PERMISSION_DENIED')) this.#records.clear();
@@ -130,6 +137,12 @@ export class Lease {
 
   async listOthers(): Promise<RecordedJob[]> {
     return (await this.#list(this.#repository.signal)).others;
+  }
+
+  /** False if a prune is at work, which may be deleting what other pushes left. Any later one sees this, and holds off. */
+  async mayResume(): Promise<boolean> {
+    await this.#put('resumes', this.#repository.signal);
+    return !(await this.listOthers()).some(({ kind, state }) => kind === 'prune' && state === 'live');
   }
 
   /** Waits until no prune that was in `others` is live. */

@@ -1,9 +1,11 @@
 import { randomBytes } from 'node:crypto';
+import * as v from 'valibot';
 import type { MasterKey } from '../../codec/cipher.js';
 import { FrameCodec } from '../../codec/frame-codec.js';
 import { isProcessGone, ownProcessMark } from '../../linux/process-mark.js';
 import type { StoredObject } from '../../storage/storage.js';
-import { mustExist } from '../format/damage.js';
+import { mustExist, onlyDamage } from '../format/damage.js';
+import { Lsn, parseStored } from '../format/json.js';
 import { jobsPrefix } from '../format/layout.js';
 import { decodeObject, encodeObject, maxObjectBytes } from '../format/whole-object.js';
 import type { Repository } from '../repository.js';
@@ -19,7 +21,8 @@ const JOB_ID = /^([a-z]+)-\d{8}T\d{9}Z-[0-9a-f]{8}(?:-(.+))?$/;
 export type JobKind = 'push' | 'copy' | 'export' | 'restore' | 'verify' | 'prune' | 'election';
 
 /** `end` leaves the notes for another job to go on from; `done` says that they are of no more use. */
-export type RecordName = 'start' | `beat-${string}` | `note-${string}` | `commit-${string}` | 'end' | 'done';
+export type RecordName =
+  'start' | `beat-${string}` | `note-${string}` | `commit-${string}` | 'resumes' | 'end' | 'done';
 
 export interface RecordedJob {
   readonly id: string;
@@ -35,6 +38,8 @@ export interface RecordedJob {
   readonly lastSeenAt: Date;
   /** Object names, in order. None once it is revoked or done. */
   readonly notes: readonly string[];
+  /** It goes on from another's notes, and so may use packs that no manifest names. */
+  readonly resumes: boolean;
   /** The backups that it was about to commit. */
   readonly commits: readonly string[];
   readonly records: readonly StoredObject[];
@@ -62,6 +67,21 @@ export function encodeRecord(name: string, key: MasterKey | null, payload: Buffe
 export async function readNote({ storage, signal, key }: Repository, name: string): Promise<Buffer> {
   const object = await mustExist(name, storage.get(name, { signal, maxBytes: maxObjectBytes([NOTE_BYTES_MAX]) }));
   return Buffer.concat([...decodeObject(name, key, object, new FrameCodec(), NOTE_BYTES_MAX)]);
+}
+
+const Start = v.object({ walFromLsn: v.optional(v.nullable(Lsn)) });
+/** A push says from where on it may need archived WAL, or null for none, and thereby that it will say if it `resumes`. */
+export type JobStart = v.InferOutput<typeof Start>;
+
+/** Null if that record is gone or damaged. */
+export async function readStart(repository: Repository, { records }: RecordedJob): Promise<JobStart | null> {
+  const name = records.find((record) => record.name.endsWith('/start'))?.name;
+  try {
+    return name ? parseStored(name, Start, String(await readNote(repository, name))) : null;
+  } catch (error) {
+    onlyDamage(error);
+    return null;
+  }
 }
 
 /** The jobs on a source, by id. The latest record of the job `ownId` tells the time; without one, this host's clock. */
@@ -116,6 +136,7 @@ function describeJob(id: string, records: StoredObject[], nowMs: number): Record
     hasLease,
     lastSeenAt: new Date(lastSeenMs),
     notes: hasLease && !has('done') ? named('note-') : [],
+    resumes: has('resumes'),
     commits: named('commit-').map((name) => name.slice(name.lastIndexOf('/commit-') + '/commit-'.length)),
     records,
   };

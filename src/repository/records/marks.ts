@@ -55,5 +55,5 @@ export function markDamaged(repository: Markable, source: string, packId: string
 
 /** The ids of a source's packs that were found damaged. */
 export function listDamaged(repository: Repository, source: string): Promise<Set<string>> {
-  return listMarks(repository, 'damaged', source);
+  return repository.once(markPrefix('damaged', source), () => listMarks(repository, 'damaged', source));
 }

@@ -13,6 +13,8 @@ export interface Inheritance {
   readonly layersKept: number;
   /** Packs that the new backup must not need. */
   readonly abandoned: readonly string[];
+  /** This many of the kept layers stay as they are, and their indexes are not read. No page is taken to be as they have it. */
+  readonly layersUnseen?: number;
 }
 
 /** One extent of a layer. */
@@ -26,6 +28,8 @@ interface Part {
 /** The pages that a new layer need not hold, because the layers under it do. */
 export class SpanBase {
   readonly abandoned: readonly string[];
+  /** The layers that lie under those which `remaining` gives. */
+  readonly unseen: readonly Layer[];
   readonly #layers: readonly IndexedLayer[];
   readonly #parts: Part[] = [];
   /** For each page, the part that a reader of the kept layers would take it from. */
@@ -33,8 +37,11 @@ export class SpanBase {
   readonly #hashes: Int32Array;
   readonly #inMergedLayer: Uint8Array;
 
-  /** `layers` are those of `inheritance`, with their indexes, which came from `object`. */
-  constructor(object: string, layers: readonly IndexedLayer[], { layersKept, abandoned }: Inheritance) {
+  /** `layers` are those of `inheritance` that are not unseen, with their indexes, which came from `object`. */
+  constructor(object: string, layers: readonly IndexedLayer[], inheritance: Inheritance) {
+    const { abandoned, layersUnseen = 0 } = inheritance;
+    const layersKept = inheritance.layersKept - layersUnseen;
+    this.unseen = inheritance.layers.slice(0, layersUnseen);
     const pageCount = Math.max(0, ...layers.map(({ contents }) => (contents.pages.at(-1) ?? 0) + 1));
     this.abandoned = abandoned;
     this.#layers = layers.slice(0, layersKept);
@@ -63,7 +70,8 @@ export class SpanBase {
 
   /** Whether the base lacks the earlier copy's version of `page`, so that it must be read even if it has not changed. */
   lacks(page: number): boolean {
-    return !this.#isUsable(page) || this.#inMergedLayer[page] === 1;
+    const isBelow = this.unseen.length > 0 && (this.#holders[page] ?? NO_PART) === NO_PART;
+    return !(isBelow || this.#isUsable(page)) || this.#inMergedLayer[page] === 1;
   }
 
   /** Says that the new layer holds these pages. */

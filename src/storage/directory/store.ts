@@ -23,8 +23,16 @@ import {
   objectTooShort,
 } from '../objects.js';
 import type { ObjectStart, PacedPutOptions, ReadsInParts, UploadPace } from '../rate-limit.js';
-import type { CallOptions, ClearOptions, DeleteOptions, GetOptions, Storage, StoredObject } from '../storage.js';
-import { DirectoryRoot, type FileOwner, nullIfAbsent, syncIfUnsettled, walkFiles } from './tree.js';
+import type {
+  CallOptions,
+  ClearOptions,
+  DeleteOptions,
+  GetOptions,
+  ListOptions,
+  Storage,
+  StoredObject,
+} from '../storage.js';
+import { DirectoryRoot, type FileOwner, namesBelow, nullIfAbsent, syncIfUnsettled, walkFiles } from './tree.js';
 
 const BUFFER_BYTES = 4 * 1024 * 1024;
 const BUFFERS_MAX = 4;
@@ -97,19 +105,30 @@ export class DirectoryStorage implements Storage, ReadsInParts {
     if (target.length > 0) await this.#read(name, offset, options, () => target);
   }
 
-  async *list(prefix: string, options?: CallOptions): AsyncIterable<StoredObject> {
+  async *list(prefix: string, options?: ListOptions): AsyncIterable<StoredObject> {
     try {
       options?.signal?.throwIfAborted();
       await this.#root.check();
-      for await (const object of walkFiles(this.url, checkPrefix(prefix), (name) => !isInternal(name))) {
-        options?.signal?.throwIfAborted();
-        yield object;
+      for (const below of await this.#prefixesOf(checkPrefix(prefix), options?.folders)) {
+        for await (const object of walkFiles(this.url, below, (name) => !isInternal(name))) {
+          options?.signal?.throwIfAborted();
+          yield object;
+        }
       }
       // A volume that went away meanwhile must not pass for a short listing.
       await this.#root.check();
     } catch (error) {
       throw await this.#explain(error, `list ${join(this.url, prefix)}`, options);
     }
+  }
+
+  folders(prefix: string, options?: CallOptions): Promise<string[]> {
+    return this.#explained(`list ${join(this.url, prefix)}`, options, async () => {
+      await this.#root.check();
+      const names = await namesBelow(this.url, checkPrefix(prefix), (name) => !isInternal(name));
+      await this.#root.check();
+      return names.map((name) => name.slice(prefix.length));
+    });
   }
 
   async delete(names: readonly string[], options?: DeleteOptions): Promise<void> {
@@ -145,6 +164,13 @@ export class DirectoryStorage implements Storage, ReadsInParts {
 
   async close(): Promise<void> {
     this.#idleBuffers.length = 0;
+  }
+
+  async #prefixesOf(prefix: string, folders: ListOptions['folders']): Promise<string[]> {
+    if (!folders) return [prefix];
+    const [first, last] = folders;
+    const all = first === last ? [first] : await this.folders(prefix);
+    return all.flatMap((folder) => (folder >= first && folder <= last ? `${prefix}${folder}/` : [])).sort();
   }
 
   #pathOf(name: string): string {

@@ -115,13 +115,7 @@ export async function* walkFiles(
   prefix: string,
   isWanted: (name: string) => boolean,
 ): AsyncIterable<StoredObject> {
-  const listed = await readdir(encodePath(join(root, prefix)), 'buffer').catch(nullIfAbsent);
-  const entries = (listed ?? []).map((entry) => decodePath(entry)).filter((entry) => entry !== LOST_AND_FOUND);
-  if (entries.length === 0) await requireReachable(root, prefix);
-  for (const folder of entries.map(signpostedFolder)) {
-    if (folder && isWanted(prefix + folder)) await requirePart(join(root, prefix, folder));
-  }
-  const names = entries.map((entry) => prefix + entry).filter(isWanted);
+  const names = await namesBelow(root, prefix, isWanted);
   let isSynced = false;
   for (let at = 0; at < names.length; at += STATS_IN_FLIGHT) {
     const batch = names.slice(at, at + STATS_IN_FLIGHT);
@@ -134,6 +128,17 @@ export async function* walkFiles(
       yield { name, bytes: stats.size, modifiedAt: stats.mtime };
     }
   }
+}
+
+/** The wanted entries of the directory `prefix`, each with that prefix. It fails if a folder of theirs is out of reach. */
+export async function namesBelow(root: string, prefix: string, isWanted: (name: string) => boolean): Promise<string[]> {
+  const listed = await readdir(encodePath(join(root, prefix)), 'buffer').catch(nullIfAbsent);
+  const entries = (listed ?? []).map((entry) => decodePath(entry)).filter((entry) => entry !== LOST_AND_FOUND);
+  if (entries.length === 0) await requireReachable(root, prefix);
+  for (const folder of entries.map(signpostedFolder)) {
+    if (folder && isWanted(prefix + folder)) await requirePart(join(root, prefix, folder));
+  }
+  return entries.map((entry) => prefix + entry).filter(isWanted);
 }
 
 // A part of a repository may lie on another volume, by a link or a mount. While that is away, its objects are not gone.

@@ -1,8 +1,9 @@
 import type { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import type { InvalidObjectState } from '@aws-sdk/client-s3';
+import type { InvalidObjectState, ListObjectsV2Request } from '@aws-sdk/client-s3';
 import { BackupError, hasCode } from '../../common/errors.js';
 import { copyBytes, freeBytes } from '../../io/raw-bytes.js';
+import { Hedge } from '../http/hedge.js';
 import {
   checkName,
   checkPrefix,
@@ -14,7 +15,7 @@ import {
 } from '../objects.js';
 import type { ObjectStart } from '../rate-limit.js';
 import type { ListPage, PagedStore } from '../retry.js';
-import type { CallOptions, GetOptions, PutOptions } from '../storage.js';
+import type { CallOptions, GetOptions, ListOptions, PutOptions } from '../storage.js';
 import { S3Archives } from './archive-classes.js';
 import type { S3Connection } from './connection.js';
 import { S3Deleter } from './deleter.js';
@@ -29,6 +30,8 @@ export class S3Store implements PagedStore {
   readonly #writer: S3Writer;
   readonly #archives: S3Archives;
   readonly #deleter: S3Deleter;
+  readonly #downloads = new Hedge();
+  readonly #listings = new Hedge();
 
   constructor(connection: S3Connection) {
     this.url = connection.url;
@@ -99,12 +102,31 @@ export class S3Store implements PagedStore {
     });
   }
 
-  listPage(prefix: string, token: string | undefined, options?: CallOptions): Promise<ListPage> {
+  listPage(prefix: string, token: string | undefined, { folders, signal }: ListOptions = {}): Promise<ListPage> {
     return this.#explained(`list ${this.url}`, async () => {
-      const paging = { ContinuationToken: token };
-      const { objects, nextToken } = await this.#list(checkPrefix(prefix), paging, options?.signal);
+      const [first, last] = folders ?? [];
+      const isOne = first !== undefined && first === last;
+      const StartAfter = first && !isOne && !token ? `${this.#connection.prefix}${prefix}${first}/` : undefined;
+      const below = checkPrefix(isOne ? `${prefix}${first}/` : prefix);
+      const { objects, nextToken } = await this.#list(below, { ContinuationToken: token, StartAfter }, signal);
       // Consoles make an empty object to stand for a folder.
       return { objects: objects.filter(({ name }) => /[^/]$/.test(name) && !isInternal(name)), nextToken };
+    });
+  }
+
+  folders(prefix: string, { signal }: CallOptions = {}): Promise<string[] | null> {
+    return this.#explained(`list ${this.url}`, async () => {
+      // A directory bucket lists in no order.
+      if (this.#connection.bucket.endsWith('--x-s3')) return null;
+      const all: string[] = [];
+      let token: string | undefined;
+      do {
+        const page = await this.#list(checkPrefix(prefix), { ContinuationToken: token, Delimiter: '/' }, signal);
+        if (page.objects.some(({ name }) => name.includes('/', prefix.length))) return null;
+        all.push(...page.folders.map((folder) => folder.slice(prefix.length, -1)));
+        token = page.nextToken;
+      } while (token !== undefined);
+      return all;
     });
   }
 
@@ -140,8 +162,11 @@ export class S3Store implements PagedStore {
       Range: range && `bytes=${range.offset}-${range.end - 1}`,
     };
     return this.#explained(`read ${name} from ${this.url}`, async () => {
-      const reply = await this.#connection
-        .send(signal, (client, options) => client.getObject(input, options))
+      const reply = await this.#downloads
+        .first(
+          () => this.#connection.send(signal, (client, options) => client.getObject(input, options)),
+          ({ Body }) => (Body as Readable).destroy(),
+        )
         .catch((error: unknown) => {
           const failure = s3FailureOf(error);
           // A missing bucket and a wrong endpoint are 404s too, and neither shows that the object is absent.
@@ -163,12 +188,14 @@ export class S3Store implements PagedStore {
 
   async #list(
     namePrefix: string,
-    paging: { readonly MaxKeys?: number; readonly ContinuationToken?: string | undefined },
+    paging: Pick<ListObjectsV2Request, 'MaxKeys' | 'ContinuationToken' | 'StartAfter' | 'Delimiter'>,
     signal: AbortSignal | undefined,
-  ): Promise<ListPage> {
+  ): Promise<ListPage & { readonly folders: readonly string[] }> {
     const { bucket, prefix } = this.#connection;
     const input = { Bucket: bucket, Prefix: prefix + namePrefix, ...paging };
-    const reply = await this.#connection.send(signal, (client, options) => client.listObjectsV2(input, options));
+    const reply = await this.#listings.first(() =>
+      this.#connection.send(signal, (client, options) => client.listObjectsV2(input, options)),
+    );
     const nextToken = (reply.IsTruncated && reply.NextContinuationToken) || undefined;
     // The SDK reads any web page as an empty listing.
     if (
@@ -184,7 +211,8 @@ export class S3Store implements PagedStore {
       modifiedAt: LastModified,
       ...archived.get(Key),
     }));
-    return { objects, nextToken };
+    const folders = (reply.CommonPrefixes ?? []).map(({ Prefix = '' }) => Prefix.slice(prefix.length));
+    return { objects, folders, nextToken };
   }
 
   #wrongRange(name: string): BackupError {

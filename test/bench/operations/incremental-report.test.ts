@@ -5,7 +5,7 @@ const machine = { cpu: 'a CPU', cores: 2, memoryBytes: 2 ** 30, kernel: '6.1', f
 const pushOf = (readMiB, storedMiB) => ({ method: 'wal', dataMiB: 1000, readMiB, storedMiB });
 const runs = (...seconds) => seconds.map((wallSeconds) => ({ wallSeconds, cpuSeconds: 1, peakMemoryMiB: 1 }));
 
-function present({ scale = 40, peer = null, excess = 1 }) {
+function present({ peer = { version: 'pgBackRest 2.60', storedMiB: 46 }, excess = 1 }) {
   const figures = {
     sizes: { full: pushOf(1000, 200), unchanged: pushOf(0, 0.99 * excess), scattered: pushOf(9, 23 * excess), peer },
     smaller: { version: 18, scale: 10 },
@@ -19,7 +19,7 @@ function present({ scale = 40, peer = null, excess = 1 }) {
       restores: { incremental: runs(1, 3 * excess, 9), full: runs(2, 2, 2) },
     },
   };
-  const { verdicts, details, regions } = presentIncremental({ startedAt: '2026-01-01', scale, machine, figures });
+  const { verdicts, details, regions } = presentIncremental({ startedAt: '2026-01-01', scale: 40, machine, figures });
   return { outcomes: verdicts.map(({ outcome }) => outcome), text: details, published: regions.incremental };
 }
 
@@ -29,12 +29,8 @@ test('each target is met at its limit and missed just beyond, and the worst roun
   expect(present({}).text).toContain("packs were 3 times a full's");
 });
 
-test("pgBackRest's recorded size stands in only at its own scale, says so, and yields to a measured one", () => {
-  expect(present({}).published).toContain(
-    '46.7 MiB for the scattered updates (recorded earlier, not measured in this run)',
-  );
-  expect(present({ scale: 4 }).outcomes[0]).toBe('not measured');
-  const measured = present({ peer: { version: 'pgBackRest 2.50', storedMiB: 40 } });
-  expect(measured.outcomes[0]).toBe('MISSED');
-  expect(measured.text).not.toContain('recorded');
+test('without a pgBackRest that has block incrementals, nothing is said of it', () => {
+  expect(present({}).published).toContain('pgBackRest 2.60 stored 46');
+  expect(present({ peer: null }).outcomes[0]).toBe('not measured');
+  expect(present({ peer: null }).published).not.toContain('pgBackRest');
 });

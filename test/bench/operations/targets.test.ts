@@ -23,14 +23,23 @@ test('a value on the limit is "at most" it, and not "below" it', () => {
 
 test('a target is judged on its own cluster and store, or else on the worst', () => {
   const results = [
-    push('direct-backup', 'fresh', 's3', 5),
+    push('direct-backup', 'fresh', 's3', 4),
     push('pgbackrest', 'fresh', 's3', 10),
     push('direct-backup', 'aged', 'directory', 6),
     push('pgbackrest', 'aged', 'directory', 4),
   ];
   const wall = 'push wall s, ratio to pgBackRest zst 1';
-  expect(verdictOn(`${wall} (fresh, s3)`, results)).toMatchObject({ value: 0.5, outcome: 'met' });
+  expect(verdictOn(`${wall} (fresh, s3)`, results)).toMatchObject({ value: 0.4, outcome: 'met' });
   expect(verdictOn(`${wall} (worst case)`, results)).toMatchObject({ value: 1.5, outcome: 'MISSED' });
+});
+
+test('WAL-G counts with its best setting', () => {
+  const seconds = { 'direct-backup': 4, 'wal-g': 20, 'wal-g-lz4-direct': 8, pgbackrest: 5 };
+  const results = Object.entries(seconds).map(([name, wall]) => push(name, 'fresh', 's3', wall));
+  expect(verdictOn("push wall s, ratio to WAL-G's best (fresh, s3)", results)).toMatchObject({
+    value: 0.5,
+    outcome: 'MISSED',
+  });
 });
 
 test('a target is not measured without its baseline, or on a machine of another size', () => {

@@ -43,7 +43,7 @@ test('a case that is noisy with no backup is named as such', () => {
 });
 
 test('each word narrows the cases of its own kind', () => {
-  expect(casesOf(['read-only', 'read-write'], [])).toHaveLength(20);
+  expect(casesOf(['read-only', 'read-write'], [])).toHaveLength(16);
   expect(casesOf(['read-only', 'read-write'], ['light', 'cold', 's3'])).toEqual([
     { workload: 'read-only', load: 'light', tables: 'cold', place: 's3' },
   ]);

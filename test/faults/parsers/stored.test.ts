@@ -2,6 +2,7 @@ import assert from 'node:assert';
 import { createSecretKey } from 'node:crypto';
 import { join, relative } from 'node:path';
 import { expect, test } from 'vitest';
+import { ArchiveListing } from '../../../src/archive/listing.js';
 import { decodeWalObject } from '../../../src/archive/object.js';
 import { Timelines } from '../../../src/archive/timelines.js';
 import { Codec, FrameCodec } from '../../../src/codec/frame-codec.js';
@@ -131,7 +132,7 @@ test('a manifest is refused, or a recovery can be planned from it', async () => 
     );
     const { postgres } = decodeManifest(MANIFEST, null, encodeObject(MANIFEST, null, parts, codec)).summary;
     if (!postgres) return;
-    const timelines = await Timelines.load(null, []);
+    const timelines = await Timelines.load(null, await ArchiveListing.of('wal/', []));
     timelines.route(postgres, timelines.lineage(postgres.timeline));
     assert(timelines.missingFor(postgres).every(({ first }) => /^[0-9A-F]{24}$/.test(first.name)));
     formatTimestamp(timestampOf(postgres.stopTime));

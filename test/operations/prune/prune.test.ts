@@ -123,7 +123,7 @@ test('what a push on another host left goes once it is stale, even with no backu
     busySources: [source],
     warnings: [expect.stringContaining('a push may still be at work')],
   });
-  expect(stage.names()).toEqual(before);
+  expect(stage.names().filter((name) => !name.startsWith('unused/'))).toEqual(before);
   stage.pass(STALE_MS);
   await prune({ repo: stage, keepLast: 1 });
   expect(stage.names()).toEqual([stranger, 'direct-backup.json', wal]);

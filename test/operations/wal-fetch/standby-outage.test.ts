@@ -52,7 +52,7 @@ test('a standby gives up on a store that fails or falls silent, and waits for on
   const scenario = await archivingCluster({ repo: proxy.url });
   await scenario.cluster.sql('CREATE TABLE noise AS SELECT $1::bytea', [randomBytes(700_000)]);
   const names = await asStandby(scenario);
-  const sizes = await scenario.archive.list();
+  const sizes = [...(await scenario.archive.list()).files()];
   const { name, bytes } = sizes.toSorted((a, b) => b.bytes - a.bytes)[0];
   expect(names).toContain(name);
   const fetchWith = (fault: Fault) => {

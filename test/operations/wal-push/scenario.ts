@@ -72,7 +72,7 @@ export async function archivingCluster(
     waiting,
     command: `DIRECT_BACKUP_NODE=${countingNode} ${LAUNCHER}`,
     nodeStarts: () => nodeStartsEver() - 1,
-    archived: async () => (await archive.list()).map(({ name }) => name),
+    archived: async () => [...(await archive.list()).names()],
     push: (name: string, ...flags: string[]) => launch(['wal-push', '--repo', repo, ...flags, `pg_wal/${name}`]),
     fetch: (name: string, ...flags: string[]) => launch(['wal-fetch', '--repo', repo, ...flags, name, RESTORED]),
     /** Whether the last fetch gave the bytes that pg_wal has under this name. */

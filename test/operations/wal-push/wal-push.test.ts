@@ -39,9 +39,8 @@ test.each(SAMPLED_VERSIONS)('a segment of PostgreSQL %i is stored with its summa
     bytes: 2 ** 20,
     summary: { lastCommitUs: expect.any(Number) },
   });
-  expect(await listArchives(s.repository)).toMatchObject([
-    { source: s.data.control.systemId, version, files: [{ name }] },
-  ]);
+  const archives = (await listArchives(s.repository)).map((one) => [one.source, one.version, ...one.listing.names()]);
+  expect(archives).toEqual([[s.data.control.systemId, version, name]]);
 });
 
 test('history, backup and partial files keep their names, and a partial is not the segment', async () => {

@@ -15,7 +15,7 @@ import { measurePush, repositoryUrl, runPush, scatteredUpdate } from './sizes.js
 const PUSHES = 100;
 const KEEP_LAST = 7;
 const SMALL_CHANGE = 'UPDATE orders SET items = items + 1 WHERE id <= (SELECT max(id) / 2000 FROM orders)';
-const FINGERPRINT = `SELECT (SELECT sum(id * items) FROM orders) AS orders, (SELECT sum(id * user_id) FROM events) AS events`;
+export const FINGERPRINT = `SELECT (SELECT sum(id * items) FROM orders) AS orders, (SELECT sum(id * user_id) FROM events) AS events`;
 
 /** A full backup, and then an incremental after a change to some neighbouring rows of a large table. */
 export async function measureSmallChange(arena: Arena): Promise<PushFigures> {
@@ -60,7 +60,8 @@ export async function measureHistory(arena: Arena, rounds: number): Promise<Hist
   }
 }
 
-async function measureRestore(arena: Arena, expected: string): Promise<RestoreRun> {
+/** It starts the copy, and fails unless `FINGERPRINT` gives what is expected. */
+export async function measureRestore(arena: Arena, expected: string): Promise<RestoreRun> {
   const dir = await makeOwnedScratch('restored', arena.workDir);
   await evict([arena.workDir]);
   const { wallSeconds, cpuSeconds, peakMemoryBytes } = await measureCommand(

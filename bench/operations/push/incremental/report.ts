@@ -11,8 +11,6 @@ const UNCHANGED_STORED_PERCENT = 0.1;
 const SMALL_CHANGE_READ_PERCENT = 10;
 const RESTORE_RATIO_MAX = 1.5;
 const PACKS_RATIO_MAX = 2;
-/** For hosts whose pgBackRest has no block incrementals, as Debian 12's has not. */
-const RECORDED_PEER = { scale: 40, version: 'pgBackRest 2.60', storedMiB: 46.7 };
 
 /** Compaction is left out of what was read and stored. */
 export interface PushFigures extends Record<'dataMiB' | 'readMiB' | 'storedMiB', number> {
@@ -45,12 +43,10 @@ export interface IncrementalFigures {
 
 export function presentIncremental(report: Report<IncrementalFigures>): Presentation {
   const { sizes, smaller, smallChange, history } = report.figures;
-  const recorded = !sizes.peer && report.scale === RECORDED_PEER.scale ? RECORDED_PEER : null;
-  const peer = sizes.peer ?? recorded;
-  const peerNote = recorded ? ' (recorded earlier, not measured in this run)' : '';
+  const { peer } = sizes;
   const verdicts = [
     judge(
-      `scattered updates, stored, ratio to pgBackRest's block incremental${peerNote}`,
+      "scattered updates, stored, ratio to pgBackRest's block incremental",
       peer && sizes.scattered.storedMiB / peer.storedMiB,
       { atMost: PEER_RATIO_MAX },
     ),
@@ -79,9 +75,7 @@ export function presentIncremental(report: Report<IncrementalFigures>): Presenta
       row(`small change, PostgreSQL ${smaller.version}, scale ${smaller.scale}`, smallChange),
     ],
   );
-  const peerSize = peer
-    ? `${peer.version} stored ${figure(peer.storedMiB)} MiB for the scattered updates${peerNote}.`
-    : '';
+  const peerSize = peer ? `${peer.version} stored ${figure(peer.storedMiB)} MiB for the scattered updates.` : '';
   return {
     details: paragraphs(source, pushes, peerSize, ...describeHistory(history), verdictTable(verdicts)),
     regions: { incremental: paragraphs(pushes, peerSize, summarizeHistory(history), source) },

@@ -30,7 +30,7 @@ export const pruneCommand: Command = {
     'left behind. Each source is pruned by itself. The newest backup, the newest with no bad page and pinned ones ' +
     'always stay, and with no rule nothing is deleted. It is safe beside other jobs, on any host.',
   arguments: [],
-  options: [...SOURCE_OPTIONS, ...RETENTION_OPTIONS, 'dryRun', 'timeout'],
+  options: [...SOURCE_OPTIONS, ...RETENTION_OPTIONS, 'keepUnused', 'dryRun', 'timeout'],
   defaults: { source: 'every source' },
   inEachRepository: 'alone',
   examples: [
@@ -42,6 +42,10 @@ export const pruneCommand: Command = {
     const { prune } = await import('../../../index.js');
     const result = await prune({ ...settings, repo, signal, onWarning });
     const lines = [...describeVerdicts(result), describeDeleted(result)];
+    if (result.bytesWaiting > 0)
+      lines.push(
+        `${formatBytes(result.bytesWaiting)} that no backup needs are left to a later prune, since a job may still use them`,
+      );
     if (result.dryRun) lines.push('Nothing was changed. Run it again without --dry-run to prune.');
     return { result, lines, warnings: result.warnings, isSummary: !result.dryRun };
   },

@@ -1,7 +1,8 @@
-import { PACK_KINDS, packIdOf, packPrefix } from '../../../repository/format/layout.js';
+import { PACK_KINDS, packIdOf } from '../../../repository/format/layout.js';
 import type { Contents } from '../../../repository/format/manifest.js';
 import { listDamaged } from '../../../repository/records/marks.js';
 import type { Repository } from '../../../repository/repository.js';
+import { forEachPack } from '../../../repository/stored-packs.js';
 import { isTooOld, packsToRetire } from './compaction.js';
 
 /** A full push goes on from an interrupted one for this long. Older uploads would expire well before the rest. */
@@ -31,20 +32,17 @@ export class PackHealth {
     parent: Contents | undefined,
     { now, packAgeMaxMs, full }: Ages,
   ): Promise<PackHealth> {
-    const { storage, signal } = repository;
     const damaged = await listDamaged(repository, source);
     const health = new PackHealth();
     const offline = new Set<string>();
-    for (const kind of PACK_KINDS) {
-      for await (const pack of storage.list(packPrefix(kind, source), { signal })) {
-        const id = packIdOf(pack.name, source);
-        const ageMs = now.getTime() - pack.modifiedAt.getTime();
-        if (id === null || damaged.has(id) || (full && ageMs > FULL_RESUME_AGE_MAX_MS)) continue;
-        if (pack.isOffline) offline.add(id);
-        else health.#sizes.set(id, pack.bytes);
-        if (pack.archiveClass || isTooOld(id, ageMs, packAgeMaxMs)) health.#retired.add(id);
-      }
-    }
+    await forEachPack(repository, source, (pack) => {
+      const id = packIdOf(pack.name, source);
+      const ageMs = now.getTime() - pack.modifiedAt.getTime();
+      if (id === null || damaged.has(id) || (full && ageMs > FULL_RESUME_AGE_MAX_MS)) return;
+      if (pack.isOffline) offline.add(id);
+      else health.#sizes.set(id, pack.bytes);
+      if (pack.archiveClass || isTooOld(id, ageMs, packAgeMaxMs)) health.#retired.add(id);
+    });
     const needed = PACK_KINDS.flatMap((kind) => Object.entries(parent?.packs[kind] ?? {}));
     const lost = needed.filter(([id, bytes]) => health.sizeOf(id) !== bytes);
     for (const [id] of lost) health.#sizes.delete(id);

@@ -12,7 +12,7 @@ import { PackHealth } from './pack-health.js';
 import { chooseParent, type Parent, TreeCursor } from './parent.js';
 import { Reread } from './reread.js';
 import { readSavedSpans, type SavedSpan } from './resume.js';
-import { FROM_SCRATCH, originOf, type SpanOrigin, withReread } from './span-origin.js';
+import { FROM_SCRATCH, originOf, type SpanOrigin, withoutLargeIndexes, withReread } from './span-origin.js';
 
 /** Each attempt got further than the last or started over, so a few cover nearly all that was uploaded. */
 const ATTEMPTS_RESUMED_MAX = 4;
@@ -30,6 +30,7 @@ export interface ReuseOptions {
   readonly backups: readonly ListedBackup[];
   /** The jobs that were found after this one had taken its lease. */
   readonly others: readonly RecordedJob[];
+  mayResume(): Promise<boolean>;
   /** By the store's clock. */
   readonly now: Date;
   readonly packAgeMaxMs: number;
@@ -62,7 +63,8 @@ export class Reuse {
     const onDamage = ({ message }: DamageError): void => warn(`${message}; this backup does without it`);
     const parent = full ? null : await chooseParent(repository, backups, start, onDamage);
     if (parent) warnOfClocks(parent, warn);
-    const attempts = resumable(others, backups.at(-1)?.committedAt);
+    const interrupted = resumable(others, backups.at(-1)?.committedAt);
+    const attempts = interrupted.length > 0 && (await options.mayResume()) ? interrupted : [];
     if (!parent && attempts.length === 0) return new Reuse({ parent, changes: null, health: null }, []);
 
     const [health, changes] = await Promise.all([
@@ -126,7 +128,9 @@ export class Reuse {
         changed: stored.damaged || !changes ? null : changes.rangesOf(file, before, span),
         isAtRest: looksTheSame(file, before),
       };
-      return withReread(originOf(copy, this.health), this.reread?.rangesOf(file.path, span, copy.bytes) ?? []);
+      const origin = originOf(copy, this.health);
+      const reread = this.reread?.rangesOf(file.path, span, copy.bytes) ?? [];
+      return reread.length > 0 ? withReread(origin, reread) : withoutLargeIndexes(origin);
     });
   }
 

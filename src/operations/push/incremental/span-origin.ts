@@ -57,3 +57,17 @@ export function withReread(origin: SpanOrigin, ranges: readonly Range[]): SpanOr
     bytesReread: bytesBeyond(ranges, changed),
   };
 }
+
+/** An index is worth its download while it is small, or small beside what has changed. */
+const READ_INDEX = { bytes: 16 * 1024, shareOfChange: 0.125 };
+
+/** The same origin, but that the oldest layers are built on unseen if their indexes are large and the change is known. */
+export function withoutLargeIndexes(origin: SpanOrigin): SpanOrigin {
+  const { changed, inheritance } = origin;
+  if (!changed || !inheritance || inheritance.abandoned.length > 0) return origin;
+  const changedBytes = changed.reduce((sum, [, bytes]) => sum + bytes, 0);
+  const bytesMax = Math.max(READ_INDEX.bytes, changedBytes * READ_INDEX.shareOfChange);
+  const kept = inheritance.layers.slice(0, inheritance.layersKept);
+  const layersUnseen = kept.findLastIndex(({ index }) => index[2] > bytesMax) + 1;
+  return layersUnseen > 0 ? { ...origin, inheritance: { ...inheritance, layersUnseen } } : origin;
+}

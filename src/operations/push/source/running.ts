@@ -78,6 +78,7 @@ async function sourceOver(
   return {
     dir,
     systemId,
+    redoLsn: cluster.control.redoLsn,
     roots: files.roots,
     failure: failure.signal,
     get archiving(): Archiving | undefined {

@@ -18,6 +18,8 @@ export interface Source {
   readonly dir: string;
   /** A cluster's system identifier in decimal; null for a plain directory. */
   readonly systemId: string | null;
+  /** Of a cluster's last checkpoint when it was opened. The backup will need no earlier WAL. */
+  readonly redoLsn?: bigint;
   /** The real paths of `dir` and of the tablespaces and linked `pg_wal` outside it. */
   readonly roots: readonly string[];
   /** Aborted, with a BackupError as its reason, as soon as the backup cannot succeed: say, the connection dropped. */

@@ -36,6 +36,7 @@ export async function stoppedSource(cluster: DataDirectory, options: SourceOptio
   return {
     dir,
     systemId: control.systemId,
+    redoLsn: control.redoLsn,
     roots: files.roots,
     failure: failure.signal,
     scan: () => files.scan(),

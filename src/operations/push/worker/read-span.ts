@@ -158,7 +158,9 @@ export function rangesToRead(
     changed.forEach(want);
     for (let page = 0; page < pagesIn(bytes); page++) if (base.lacks(page)) want([page * PAGE_BYTES, PAGE_BYTES]);
   }
-  return runsOf(wanted.length, (i) => wanted[i] === 1, GAP_BYTES_MAX / unit).map(([first, length]) => [
+  // What is read above an unseen layer is stored.
+  const gapMax = targets.some(({ base }) => base?.unseen.length) ? 0 : GAP_BYTES_MAX / unit;
+  return runsOf(wanted.length, (i) => wanted[i] === 1, gapMax).map(([first, length]) => [
     first * unit,
     Math.min(length * unit, bytes - first * unit),
   ]);

@@ -81,7 +81,7 @@ async function stack(
   spanBytes: number,
 ): Promise<StoredCopy> {
   let bytesStored = added ? extentsOf(added).reduce((sum, [, , bytes]) => sum + bytes, 0) : 0;
-  const layers: Layer[] = [];
+  const layers: Layer[] = [...(base?.unseen ?? [])];
   for (const { index, extents, pages, contents } of base?.remaining(pagesIn(spanBytes)) ?? []) {
     const moved = base?.abandoned.includes(index[0])
       ? await writer.storeIndex(packs, encodeLayerIndex(contents))
@@ -144,10 +144,12 @@ export class RepositoryWriter {
 
   async #loadBases(spans: readonly (Inheritance | null)[]): Promise<(SpanBase | DamageError | null)[]> {
     try {
-      const indexed = await this.#fetchIndexes(spans.flatMap((span) => span?.layers ?? []));
+      const toRead = (span: Inheritance | null): Layer[] => span?.layers.slice(span.layersUnseen) ?? [];
+      const indexed = await this.#fetchIndexes(spans.flatMap(toRead));
       return spans.map((span) => {
-        const layers = span?.layers.map((layer) => indexed.get(layer) as IndexedLayer) ?? [];
-        return span && layers[0] ? new SpanBase(this.#indexes.objectOf('meta', layers[0].index), layers, span) : null;
+        const layers = toRead(span).map((layer) => indexed.get(layer) as IndexedLayer);
+        const first = layers[0] ?? span?.layers[0];
+        return span && first ? new SpanBase(this.#indexes.objectOf('meta', first.index), layers, span) : null;
       });
     } catch (error) {
       if (!(error instanceof DamageError)) throw error;

@@ -102,7 +102,7 @@ function chooseCommand(
   { opened, sourceName }: RecoveryContext,
   needsWal: boolean,
 ): string | null {
-  if (timelines.files.length === 0 || isForeign) return null;
+  if (timelines.listing.isEmpty || isForeign) return null;
   const url = opened.find(({ description }) => description === null)?.repository.storage.url;
   if (url === undefined) return restoreCommand(opened, sourceName);
   if (!needsWal) return null;

@@ -1,0 +1,59 @@
+// The directory of the helper that archives while WAL is busy, which it shares with the launcher (bin/direct-backup):
+//   owner     the launcher's key
+//   requests  a FIFO from the launcher: "TOKEN NAME"
+//   replies   a FIFO to it: "warning: ..." lines, then the request itself once the file is archived
+// A failure has no reply. The helper ends, which ends the FIFO, and the launcher runs the command, which says why.
+// Paths are relative, since all three programs run in the data directory.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { readIfPresent } from '../../common/optional-file.js';
+import { clusterModes } from '../../postgres/data-directory.js';
+import { bundledProgram } from '../../workers/threads.js';
+import type { WalPushOptions } from './wal-push.js';
+
+/** Backup tools and pg_rewind skip what is in here. */
+const PARENT = 'pg_stat_tmp';
+const PREFIX = 'direct-backup-helper.';
+export const HELPER_SPOOL_PREFIX = join(PARENT, PREFIX);
+const STARTS_NOTE = join(PARENT, 'direct-backup-starts');
+/** A variable, since any user can read a process's arguments. */
+const OPTIONS_VARIABLE = 'DIRECT_BACKUP_HELPER_OPTIONS';
+/** WAL is busy when Node had to start this often within the time that a helper waits. */
+const BUSY_STARTS = 3;
+export const HELPER_IDLE_MS = 30_000;
+
+export type HelperOptions = Omit<WalPushOptions, 'path' | 'signal' | 'onWarning' | 'onProgress'>;
+
+/** For a command that has just archived its file everywhere. It replaces any earlier helper. */
+export async function startHelperIfBusy(options: HelperOptions): Promise<void> {
+  const key = process.env.DIRECT_BACKUP_SPOOL_KEY;
+  if (!key || !(await noteStart())) return;
+  for (const entry of await readdir(PARENT)) {
+    if (entry.startsWith(PREFIX)) await rm(join(PARENT, entry), { recursive: true, force: true, maxRetries: 3 });
+  }
+  const env = { ...process.env, [OPTIONS_VARIABLE]: JSON.stringify(options) };
+  // A postmaster that is a container's first process adopts the helper, and takes any exit code but 0 for a crash of
+  // its own. The shell hides even a kill for want of memory.
+  const args = ['-c', '"$@"; exit 0', 'sh', process.execPath, bundledProgram('wal-helper')];
+  // Holding PostgreSQL's standard error would keep its logger, and whoever reads that pipe, waiting.
+  const child = spawn('/bin/sh', args, { env, detached: true, stdio: 'ignore' });
+  child.unref();
+  await once(child, 'spawn');
+}
+
+/** In the helper: what it was started with. */
+export function readHelperOptions(): HelperOptions {
+  return JSON.parse(process.env[OPTIONS_VARIABLE] ?? '');
+}
+
+/** Returns whether WAL is busy, and if so counts afresh. */
+async function noteStart(): Promise<boolean> {
+  const nowMs = Date.now();
+  const earlier = ((await readIfPresent(STARTS_NOTE)) ?? '').split(' ').map(Number);
+  const starts = [...earlier.filter((atMs) => Math.abs(nowMs - atMs) < HELPER_IDLE_MS), nowMs];
+  const isBusy = starts.length >= BUSY_STARTS;
+  await writeFile(STARTS_NOTE, isBusy ? '' : starts.join(' '), { mode: clusterModes('.').file });
+  return isBusy;
+}
