@@ -66,8 +66,7 @@ function infoOf(segment: number, timeMs: number): unknown {
     lastCommitUs: timeMs * 1000,
     lastActivityUs: timeMs * 1000,
     xids: { min: 1000 + 10 * segment, max: 1009 + 10 * segment },
-    restorePoints:
-      segment % 1000 === 5 ? [{ name: `point ${segment}`, lsn: lsnOf(segment, 1024), timeUs: timeMs * 1000 }] : [],
+    restorePoints: [],
     newTablespaces: [],
     isTruncated: false,
     minimalLsn: null,

@@ -7,6 +7,7 @@ const SAMPLE_INTERVAL_MS = 50;
 const THREAD_SAMPLE_INTERVAL_MS = 250;
 /** USER_HZ, the unit of the times in /proc. */
 const TICKS_PER_SECOND = 100;
+const PF_FORKNOEXEC = 0x40;
 
 export interface Command {
   program: string;
@@ -53,6 +54,8 @@ export async function measureCommand(command: Command, { threads = false } = {})
         continue;
       }
       ticksByMember.set(pid, state.ticks);
+      // Until a new process runs its own program, its memory is its parent's.
+      if (state.isOnlyForked && state.parent !== String(servedBy)) continue;
       residentBytes += state.residentBytes;
       peakMemoryBytes = Math.max(peakMemoryBytes, residentBytes, state.peakBytes);
     }
@@ -106,6 +109,7 @@ interface Stat {
   parent: string;
   ticks: number;
   childTicks: number;
+  isOnlyForked: boolean;
 }
 
 function readProcess(pid: string): (Stat & { residentBytes: number; peakBytes: number }) | null {
@@ -121,7 +125,12 @@ function readStat(procPath: string): Stat {
   const stat = readFileSync(`/proc/${procPath}/stat`, 'utf8');
   const fieldsAfterName = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
   const field = (number: number): number => Number(fieldsAfterName[number - 3]);
-  return { parent: String(field(4)), ticks: field(14) + field(15), childTicks: field(16) + field(17) };
+  return {
+    parent: String(field(4)),
+    ticks: field(14) + field(15),
+    childTicks: field(16) + field(17),
+    isOnlyForked: (field(9) & PF_FORKNOEXEC) !== 0,
+  };
 }
 
 /** A process or a thread can end between being listed and being read. */

@@ -4,8 +4,8 @@ import type { HostCache } from '../repository/host-cache.js';
 import type { ClusterHistory } from './cluster-history.js';
 import { FOLDER_BYTES, type FolderPlace, WalFolder } from './folder.js';
 
-/** Three requests' worth, at the usual size of segments. */
-const RELISTED_SEGMENTS = 2816;
+/** Two requests' worth, at the usual size of segments. */
+const RELISTED_SEGMENTS = 1792;
 
 interface Memory {
   /** Of the folders that were full, by name. */

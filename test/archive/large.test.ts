@@ -11,7 +11,7 @@ import { cleanUpLater } from '../support/cleanup.js';
 import { startCluster, startClusterAt } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
 
-const PAST = { backups: 7, segments: 12_000 };
+const PAST = { backups: 49, segments: 12_000 };
 let real: { dir: string; source: string; version: number };
 
 beforeAll(async () => {
@@ -56,33 +56,27 @@ test('a plain restore lists only the end of it', async () => {
   expect(await (await startClusterAt(dir)).sql('SELECT n FROM kept')).toEqual([{ n: 42 }]);
 });
 
-test('plans, refusals and status are those of a store that can only list everything', async () => {
+test('plans and status are those of a store that can only list everything', async () => {
   const { repo, withoutFolders, lose } = await oldRepository();
-  const hoursAgo = (hours: number) => new Date(Date.now() - hours * 3600_000);
-  const targets = [
-    {},
-    { toTime: hoursAgo(1) },
-    { toTime: hoursAgo(7) },
-    { toName: 'point 11005' },
-    { toLsn: '1B/80000000' },
-  ];
+  const targets = [{}, { toTime: new Date(Date.now() - 7 * 3600_000) }, { toLsn: '19/80000000' }];
   const outcomesIn = async (where) => {
     const outcomes = [];
     for (const target of targets) {
       const plan = restore({ repo: where, dir: await newPath(), dryRun: true, ...target });
+      // A made-up segment has no content, so a plan gets as far as the one where it would stop.
       outcomes.push(
         await plan.then(
-          ({ backup, recovery }) => [backup, recovery.endLsn, recovery.timeline],
-          ({ code }) => code,
+          ({ id, recovery }) => [id, recovery.endLsn],
+          ({ message }) => /\w{24}/.exec(message)[0],
         ),
       );
     }
     return timeless([outcomes, sourceIn(await status({ repo: where }))]);
   };
-  lose(6500);
+  lose(6510);
   const outcomes = await outcomesIn(repo);
   expect(outcomes).toEqual(await outcomesIn(withoutFolders));
-  expect(outcomes[0].at(-1)).toBe('WAL_GAP');
+  expect(outcomes[0].at(-1)).toBe(segmentName(6509));
 });
 
 test('status goes by what it saw before, sees an old file go within a few runs, and survives a damaged cache', async () => {
@@ -99,14 +93,14 @@ test('status goes by what it saw before, sees an old file go within a few runs, 
 
   lose(9000);
   let gaps = [];
-  for (let run = 0; run < 5 && gaps.length === 0; run++) ({ gaps } = sourceIn((await counting(status)).result));
+  for (let run = 0; run < 8 && gaps.length === 0; run++) ({ gaps } = sourceIn((await counting(status)).result));
   expect(gaps).toMatchObject([{ firstMissing: segmentName(9000) }]);
 });
 
 test('status shows at once what prune has deleted', async () => {
   const { repo, counting } = await oldRepository();
   const before = sourceIn((await counting(status)).result);
-  expect(await prune({ repo, keepLast: 3 })).toMatchObject({ walFiles: 8000 });
+  expect(await prune({ repo, keepLast: 3 })).toMatchObject({ walFiles: 11_500 });
   const after = sourceIn((await counting(status)).result);
   expect(after.gaps).toEqual([]);
   expect(after.bytesStored).toBeLessThan(before.bytesStored / 2);

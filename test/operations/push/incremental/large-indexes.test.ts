@@ -34,7 +34,8 @@ test.each(NEWEST_VERSIONS.filter((version) => version >= 17))(
     // A request for its neighbours may cover it, so it is spoilt rather than refused.
     repo.readInto = async (name, offset, target, options) => {
       await readInto(name, offset, target, options);
-      if (isOffLimits && name.endsWith(pack)) target.fill(0, Math.max(0, start - offset), Math.max(0, start + bytes - offset));
+      if (isOffLimits && name.endsWith(pack))
+        target.fill(0, Math.max(0, start - offset), Math.max(0, start + bytes - offset));
     };
 
     for (let done = 0; done < CHANGES.length; ) {
