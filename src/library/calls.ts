@@ -92,7 +92,7 @@ export async function drill(options: DrillOptions = {}): Promise<drilling.DrillR
 }
 
 /**
- * The health of the backups, for monitoring. It writes nothing and connects to no database. Ill health, a repository
+ * The health of the backups, for monitoring. It writes only a cache and connects to no database. Ill health, a repository
  * that cannot be read included, is in the result; only a wrong option or a `dir` that cannot be read rejects.
  */
 export async function status(options: StatusOptions = {}): Promise<StatusResult> {

@@ -1,10 +1,10 @@
 // What `status` keeps on this host from one run to the next, so that it need not ask a store for the same again.
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { deserialize, serialize } from 'node:v8';
 import { crc32c } from '../common/crc32c.js';
-import { hostStatePath } from './host-state.js';
+import { hostStatePath, makeStateDirectory } from './host-state.js';
 
 const BYTES_MAX = 64 * 2 ** 20;
 const UNUSED_MS_MAX = 30 * 24 * 3600_000;
@@ -89,7 +89,7 @@ export class HostCache {
     crc.writeUInt32LE(crc32c(body));
     const [directory, draft] = [dirname(this.#path), `${this.#path}.${randomUUID()}`];
     try {
-      await mkdir(directory, { recursive: true, mode: 0o700 });
+      await makeStateDirectory(directory);
       await writeFile(draft, Buffer.concat([crc, body]), { mode: 0o600 });
       await rename(draft, this.#path);
       for (const name of await readdir(directory)) {

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { mkdir, writeFile } from 'node:fs/promises';
+import { lchown, mkdir, stat, writeFile } from 'node:fs/promises';
 import { dirname, isAbsolute, join } from 'node:path';
 import { hash128 } from '../codec/hash.js';
 import { BackupError, usageError } from '../common/errors.js';
@@ -39,8 +39,17 @@ export async function rememberUse(url: string): Promise<void> {
 
 /** `path` is from `hostStatePath`. */
 export async function saveHostState(path: string, text: string): Promise<void> {
-  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  await makeStateDirectory(dirname(path));
   await writeFile(path, text, { mode: 0o600 });
+}
+
+/** Under `sudo -E`, HOME is another user's, whom a ~/.local that belongs to root would lock out. */
+export async function makeStateDirectory(path: string): Promise<void> {
+  const first = await mkdir(path, { recursive: true, mode: 0o700 });
+  if (first === undefined || process.getuid?.() !== 0) return;
+  const { uid, gid } = await stat(dirname(first));
+  // From the inside, so that the user can change no part of a path that is yet to be used.
+  for (let made = path; uid !== 0 && made.length >= first.length; made = dirname(made)) await lchown(made, uid, gid);
 }
 
 /** Where this user keeps what it knows about one thing of a kind. */

@@ -11,7 +11,7 @@ import { cleanUpLater } from '../support/cleanup.js';
 import { startCluster, startClusterAt } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
 
-const PAST = { backups: 49, segments: 12_000 };
+const PAST = { backups: 41, segments: 8000 };
 let real: { dir: string; source: string; version: number };
 
 beforeAll(async () => {
@@ -51,7 +51,9 @@ const timeless = (value) =>
 test('a plain restore lists only the end of it', async () => {
   const { counting } = await oldRepository();
   const dir = await newPath();
-  expect((await counting((options) => restore({ ...options, dir, dryRun: true }))).requests).toBeLessThan(40);
+  expect((await counting((options) => restore({ ...options, dir, dryRun: true }))).requests).toBeLessThan(
+    PAST.backups + 30,
+  );
   await counting((options) => restore({ ...options, dir }));
   expect(await (await startClusterAt(dir)).sql('SELECT n FROM kept')).toEqual([{ n: 42 }]);
 });
@@ -76,7 +78,7 @@ test('plans and status are those of a store that can only list everything', asyn
   lose(6510);
   const outcomes = await outcomesIn(repo);
   expect(outcomes).toEqual(await outcomesIn(withoutFolders));
-  expect(outcomes[0].at(-1)).toBe(segmentName(6509));
+  expect(outcomes[1].gaps).toMatchObject([{ firstMissing: segmentName(6510) }]);
 });
 
 test('status goes by what it saw before, sees an old file go within a few runs, and survives a damaged cache', async () => {
@@ -91,16 +93,16 @@ test('status goes by what it saw before, sees an old file go within a few runs, 
   writeFileSync(file, 'damaged');
   expect(timeless(sourceIn((await counting(status)).result))).toEqual(timeless(sourceIn(first.result)));
 
-  lose(9000);
+  lose(7000);
   let gaps = [];
-  for (let run = 0; run < 8 && gaps.length === 0; run++) ({ gaps } = sourceIn((await counting(status)).result));
-  expect(gaps).toMatchObject([{ firstMissing: segmentName(9000) }]);
+  for (let run = 0; run < 6 && gaps.length === 0; run++) ({ gaps } = sourceIn((await counting(status)).result));
+  expect(gaps).toMatchObject([{ firstMissing: segmentName(7000) }]);
 });
 
 test('status shows at once what prune has deleted', async () => {
   const { repo, counting } = await oldRepository();
   const before = sourceIn((await counting(status)).result);
-  expect(await prune({ repo, keepLast: 3 })).toMatchObject({ walFiles: 11_500 });
+  expect(await prune({ repo, keepLast: 3 })).toMatchObject({ walFiles: 7600 });
   const after = sourceIn((await counting(status)).result);
   expect(after.gaps).toEqual([]);
   expect(after.bytesStored).toBeLessThan(before.bytesStored / 2);

@@ -126,13 +126,14 @@ export function describeStorage(title: string, create: () => Promise<Storage>) {
     test('if it names folders, it lists any run of them in order', async () => {
       for (const name of ['p/d/1', 'p/b/2', 'p/b/1', 'p/c/x/1', 'p/a/1', 'p/top', 'q/c/1'])
         await storage.put(name, Buffer.of(1));
+      expect(await namesIn(storage, 'p/')).toHaveLength(6);
       const folders = await storage.folders?.('p/');
       const listed = async (first: string, last: string) => {
         const found: string[] = [];
         for await (const { name } of storage.list('p/', { folders: [first, last] })) found.push(name);
         return found;
       };
-      if (!folders) return expect(await listed('b', 'c')).toHaveLength(6);
+      if (!folders) return;
       expect(folders).toEqual(expect.arrayContaining(['a', 'b', 'c', 'd']));
       expect((await listed('b', 'c')).map((name) => name[2])).toEqual(['b', 'b', 'c']);
       expect(await listed('d', 'd')).toEqual(['p/d/1']);

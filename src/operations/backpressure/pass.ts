@@ -1,7 +1,7 @@
-import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { DataDirectory } from '../../postgres/data-directory.js';
-import { hostStatePath } from '../../repository/host-state.js';
+import { hostStatePath, makeStateDirectory } from '../../repository/host-state.js';
 import type { Service, Usage } from './cgroups/service.js';
 import { AT_REST, type Controller, control, type Observation } from './control/controller.js';
 import type { Policy } from './control/policy.js';
@@ -108,7 +108,7 @@ export async function loadState(dir: string): Promise<SavedState | null> {
 
 export async function saveState(dir: string, memory: SavedState): Promise<void> {
   const path = hostStatePath('backpressure', dir);
-  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  await makeStateDirectory(dirname(path));
   await writeFile(`${path}.new`, JSON.stringify({ version: VERSION, dir, memory }), { mode: 0o600 });
   await rename(`${path}.new`, path);
 }

@@ -264,7 +264,7 @@ export class Deletion {
   #putOff(first: RecordedJob): void {
     const who = `a ${first.kind} may still be at work on ${this.source} (last seen ${first.lastSeenAt.toISOString()})`;
     this.isPutOff = true;
-    this.#job.warn(`${who}, so unused packs and WAL there ${this.dryRun ? 'would' : 'must'} wait for a later prune`);
+    this.#job.warn(`${who}, so whatever it could need ${this.dryRun ? 'would' : 'must'} wait for a later prune`);
   }
 }
 

@@ -3,6 +3,7 @@
 //   requests  a FIFO from the launcher: "TOKEN NAME"
 //   replies   a FIFO to it: "warning: ..." lines, then the request itself once the file is archived
 // A failure has no reply. The helper ends, which ends the FIFO, and the launcher runs the command, which says why.
+// It does the same after 25 s without a reply.
 // Paths are relative, since all three programs run in the data directory.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -26,10 +27,9 @@ export const HELPER_IDLE_MS = 30_000;
 
 export type HelperOptions = Omit<WalPushOptions, 'path' | 'signal' | 'onWarning' | 'onProgress'>;
 
-/** For a command that has just archived its file everywhere. It replaces any earlier helper. */
+/** For a command under the launcher that has just archived its file everywhere. It replaces any earlier helper. */
 export async function startHelperIfBusy(options: HelperOptions): Promise<void> {
-  const key = process.env.DIRECT_BACKUP_SPOOL_KEY;
-  if (!key || !(await noteStart())) return;
+  if (!(await noteStart())) return;
   for (const entry of await readdir(PARENT)) {
     if (entry.startsWith(PREFIX)) await rm(join(PARENT, entry), { recursive: true, force: true, maxRetries: 3 });
   }

@@ -104,7 +104,7 @@ export async function archiveFile(job: Job, options: WalPushOptions, kept?: Kept
   const inherited =
     isHistory && !reason ? await storeInherited(archiving.cluster, name, writers.essential, job.warn) : 0;
   if (others.warning) job.warn(others.warning);
-  warnOfFailures(job, name, mirrors, repos, reason);
+  warnOfFailures(job, { name, ahead: others.files }, mirrors, repos, reason);
   const stored = countStored(repos);
   const result: WalPushResult = {
     name,
@@ -174,7 +174,7 @@ async function storeOwnFile(
 /** Of those that the call's error, `reason`, does not speak of. */
 function warnOfFailures(
   job: Job,
-  name: string,
+  { name, ahead }: Pick<WalPushResult, 'name' | 'ahead'>,
   mirrors: readonly Mirror[],
   repos: readonly WalOutcome[],
   reason: BackupError | null,
@@ -184,7 +184,8 @@ function warnOfFailures(
     if (!mirror.job.signal.aborted || job.signal.aborted) continue;
     const { url, optional } = mirror;
     const failure = failureOf(mirror);
-    const what = repos[number]?.ok ? `files after ${name}` : name;
+    const own = ahead > 0 ? `${name} and ${ahead} more` : name;
+    const what = repos[number]?.ok ? `files after ${name}` : own;
     if (optional && !reason) {
       job.warn(`the optional repository ${url} missed ${what}, which the next push fills in: ${failure.message}`);
     } else if (reason && (isAnywhere ? optional : failure !== reason)) {

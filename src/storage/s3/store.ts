@@ -32,6 +32,8 @@ export class S3Store implements PagedStore {
   readonly #deleter: S3Deleter;
   readonly #downloads = new Hedge();
   readonly #listings = new Hedge();
+  /** A directory bucket does not. A full page, which a caller has seen before it lists in parts, shows that. */
+  #listsInOrder = true;
 
   constructor(connection: S3Connection) {
     this.url = connection.url;
@@ -116,8 +118,7 @@ export class S3Store implements PagedStore {
 
   folders(prefix: string, { signal }: CallOptions = {}): Promise<string[] | null> {
     return this.#explained(`list ${this.url}`, async () => {
-      // A directory bucket lists in no order.
-      if (this.#connection.bucket.endsWith('--x-s3')) return null;
+      if (!this.#listsInOrder) return null;
       const all: string[] = [];
       let token: string | undefined;
       do {
@@ -211,6 +212,7 @@ export class S3Store implements PagedStore {
       modifiedAt: LastModified,
       ...archived.get(Key),
     }));
+    this.#listsInOrder &&= objects.every(({ name }, i) => name >= (objects[i - 1]?.name ?? ''));
     const folders = (reply.CommonPrefixes ?? []).map(({ Prefix = '' }) => Prefix.slice(prefix.length));
     return { objects, folders, nextToken };
   }

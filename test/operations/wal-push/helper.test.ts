@@ -71,6 +71,24 @@ test('it serves no other command line, and once it is killed the command does th
   expect([status, s.nodeStarts(), (await s.archived()).at(-1)]).toEqual([0, 5, name]);
 });
 
+test('one that is stopped is given up, so that archiving goes on', async () => {
+  const s = await busyCluster();
+  const [pid] = helpersOf(s);
+  // The real wait is 25 s.
+  const bin = await s.cluster.ownedDir();
+  writeFileSync(join(bin, 'timeout'), '#!/bin/sh\nshift 2\nexec /usr/bin/timeout --foreground 0.3 "$@"\n', {
+    mode: 0o755,
+  });
+  process.kill(Number(pid), 'SIGSTOP');
+  const [name] = await s.finishSegments(1);
+  const outcome = await s.launch(['wal-push', '--repo', s.repo, `pg_wal/${name}`], {
+    PATH: `${bin}:${process.env.PATH}`,
+  });
+  process.kill(Number(pid), 'SIGCONT');
+  expect([outcome.status, s.nodeStarts(), (await s.archived()).at(-1)]).toEqual([0, 4, name]);
+  await expect.poll(() => helpersOf(s), PATIENTLY).toEqual([]);
+});
+
 test.each([
   ['the volume is unmounted', /no repository|does not exist/, (s) => renameSync(s.repo, `${s.repo}.away`)],
   ['the segment is not whole', /should have/, (s, name) => writeFileSync(s.walPath(name), 'short')],

@@ -31,7 +31,7 @@ export const walPushCommand: Command = {
     const { walPush } = await import('../../../operations/wal-push/wal-push.js');
     try {
       const result = await walPush({ ...settings, signal, onWarning, ownsProcess, path, repos });
-      if (result.repos.every(({ ok }) => ok)) {
+      if (process.env.DIRECT_BACKUP_SPOOL_KEY && result.repos.every(({ ok }) => ok)) {
         const { startHelperIfBusy } = await import('../../../operations/wal-push/helper-spool.js');
         // Without one, the next segment only takes longer.
         await startHelperIfBusy({ ...settings, ownsProcess, repos }).catch(() => {});

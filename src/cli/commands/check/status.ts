@@ -9,7 +9,7 @@ export const statusCommand: Command = {
   description:
     'Say what a plain restore would give if the host died now, and how much would be lost. Then show, for each ' +
     'repository and source, the last backup, archived WAL, verify and drill. It exits 3 when something is unhealthy, ' +
-    'and says why and what to do. It writes nothing and needs no database connection.',
+    'and says why and what to do. It writes only a cache on this host, and needs no database connection.',
   arguments: [
     { name: 'DIR', optional: true, help: 'report only this source, and compare its server with what is stored' },
   ],

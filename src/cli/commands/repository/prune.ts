@@ -42,10 +42,7 @@ export const pruneCommand: Command = {
     const { prune } = await import('../../../index.js');
     const result = await prune({ ...settings, repo, signal, onWarning });
     const lines = [...describeVerdicts(result), describeDeleted(result)];
-    if (result.bytesWaiting > 0)
-      lines.push(
-        `${formatBytes(result.bytesWaiting)} that no backup needs are left to a later prune, since a job may still use them`,
-      );
+    if (result.bytesWaiting > 0) lines.push(describeWaiting(result));
     if (result.dryRun) lines.push('Nothing was changed. Run it again without --dry-run to prune.');
     return { result, lines, warnings: result.warnings, isSummary: !result.dryRun };
   },
@@ -59,6 +56,12 @@ function describeVerdicts({ kept, removed }: PruneResult): string[] {
     ...removed.map(({ source, id }) => [source, id, 'delete', 'no rule keeps it']),
   ].sort((a, b) => (a.join(' ') < b.join(' ') ? -1 : 1));
   return rows.length === 0 ? [] : [...formatTable([['SOURCE', 'ID', 'ACTION', 'WHY'], ...rows]), ''];
+}
+
+function describeWaiting({ bytesWaiting, busySources }: PruneResult): string {
+  const left = `${formatBytes(bytesWaiting)} that no backup needs are left to a later prune`;
+  if (busySources.length > 0) return `${left}, since another job may still use them`;
+  return `${left}, in case a restore with read-only keys is using them; to free them now, add --keep-unused 0`;
 }
 
 export function describeDeleted(result: PruneResult | ForgetResult): string {

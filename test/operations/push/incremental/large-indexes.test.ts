@@ -7,13 +7,15 @@ import { newPath, valueIn } from '../scenario.js';
 import { latestIn } from './story.js';
 
 const TABLE_BYTES_MAX = 12 * 2 ** 20;
+/** Beside this much, the index is worth its download. */
+const LARGE_CHANGE = 'DELETE FROM wide WHERE n > 9000';
 const CHANGES = [
   'UPDATE wide SET n = -n WHERE n % 997 = 0',
-  'DELETE FROM wide WHERE n > 9000',
+  LARGE_CHANGE,
   'VACUUM wide',
-  "INSERT INTO wide SELECT generate_series(20001, 20700), repeat('y', 1000)",
+  "INSERT INTO wide SELECT generate_series(20001, 20040), repeat('y', 1000)",
   'UPDATE wide SET n = -n WHERE n % 997 = 0',
-  'UPDATE wide SET n = n + 1 WHERE n % 499 = 0',
+  'UPDATE wide SET n = n + 1 WHERE n % 1499 = 0',
 ];
 
 test.each(NEWEST_VERSIONS.filter((version) => version >= 17))(
@@ -40,7 +42,9 @@ test.each(NEWEST_VERSIONS.filter((version) => version >= 17))(
 
     for (let done = 0; done < CHANGES.length; ) {
       isOffLimits = new Reread((await latestIn(repo)).manifest).rangesOf(path, 0, TABLE_BYTES_MAX).length === 0;
-      if (isOffLimits) await cluster.sql(CHANGES[done++]);
+      const change = isOffLimits && CHANGES[done++];
+      if (change) await cluster.sql(change);
+      isOffLimits &&= change !== LARGE_CHANGE;
       expect(await push({ dir: cluster.dir, repo })).toMatchObject({ changes: { method: 'wal' }, warnings: [] });
     }
     isOffLimits = false;

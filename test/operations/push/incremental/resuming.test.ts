@@ -28,7 +28,7 @@ async function interrupt(options, packs: number) {
 test('an interrupted push is resumed, and what changed or was lost meanwhile is stored again', async () => {
   const [dir, repo] = [await sixFiles(), new MemoryStorage()];
   const { mtime } = fs.statSync(join(dir, 'f0'));
-  await interrupt({ dir, repos: [repo] }, 5);
+  await interrupt({ dir, repos: [repo] }, 10);
   expect((await list({ repo })).backups).toEqual([]);
   writePages(dir, 'f0', [7], 'since');
   fs.utimesSync(join(dir, 'f0'), mtime, mtime);
@@ -47,7 +47,7 @@ test('a full push resumes from a full one, but takes nothing from an incremental
   for (const i of [0, 1, 2, 3, 4, 5]) fs.writeFileSync(join(dir, `f${i}`), noise(15 * MIB, `new ${i}`), { flag: 'r+' });
   await interrupt({ dir, repos: [repo] }, 4);
   expect((await push({ dir, repos: [repo], full: true })).bytesResumed).toBe(0);
-  await interrupt({ dir, repos: [repo], full: true }, 4);
+  await interrupt({ dir, repos: [repo], full: true }, 8);
   expect((await push({ dir, repos: [repo], full: true })).bytesResumed).toBeGreaterThan(30 * MIB);
   await expectRestores(repo, 'latest', describeTree(dir));
 });
