@@ -37,6 +37,8 @@ export async function finishRestore(
   scratch?.onRestored(recovery.report, original);
   if (method.kind !== 'supervised') {
     await tree.finish(job.signal, () => markers.release(() => finisher.makeStartable()));
+    // The trial is another process, whose memory must fit beside ours.
+    await plan.workers.close();
     return void (await tryRestoreCommand(job, plan, owner));
   }
 

@@ -8,10 +8,10 @@ import { latestIn } from './story.js';
 
 const TABLE_BYTES_MAX = 12 * 2 ** 20;
 /** Beside this much, the index is worth its download. */
-const LARGE_CHANGE = 'DELETE FROM wide WHERE n > 9000';
+const LARGE_CHANGE = /^(DELETE|VACUUM)/;
 const CHANGES = [
   'UPDATE wide SET n = -n WHERE n % 997 = 0',
-  LARGE_CHANGE,
+  'DELETE FROM wide WHERE n > 9000 OR n < 0',
   'VACUUM wide',
   "INSERT INTO wide SELECT generate_series(20001, 20040), repeat('y', 1000)",
   'UPDATE wide SET n = -n WHERE n % 997 = 0',
@@ -27,6 +27,7 @@ test.each(NEWEST_VERSIONS.filter((version) => version >= 17))(
       settings: { autovacuum: 'off', summarize_wal: 'on' },
     });
     await cluster.sql("CREATE TABLE wide AS SELECT n, repeat('x', 1000) AS filler FROM generate_series(1, 10000) n");
+    await cluster.sql('VACUUM (FREEZE) wide');
     const path = await valueIn(cluster, "pg_relation_filepath('wide')");
     const repo = new MemoryStorage();
     await push({ dir: cluster.dir, repo });
@@ -44,7 +45,7 @@ test.each(NEWEST_VERSIONS.filter((version) => version >= 17))(
       isOffLimits = new Reread((await latestIn(repo)).manifest).rangesOf(path, 0, TABLE_BYTES_MAX).length === 0;
       const change = isOffLimits && CHANGES[done++];
       if (change) await cluster.sql(change);
-      isOffLimits &&= change !== LARGE_CHANGE;
+      isOffLimits &&= !LARGE_CHANGE.test(change);
       expect(await push({ dir: cluster.dir, repo })).toMatchObject({ changes: { method: 'wal' }, warnings: [] });
     }
     isOffLimits = false;
