@@ -4,9 +4,16 @@ import { readProcFile } from '../linux/kernel-file.js';
 
 /** Of every PostgreSQL process that this user can see. Each works in its data directory. */
 export function runningDataDirectories(): string[] {
+  return serverProcesses().map(({ dir }) => dir);
+}
+
+export function serverProcesses(): { readonly pid: number; readonly dir: string }[] {
   return (listNames('/proc') ?? [])
     .filter((pid) => /^\d+$/.test(pid) && isServerProcess(Number(pid)))
-    .flatMap((pid) => unlessHidden(() => realPath(`/proc/${pid}/cwd`)) ?? []);
+    .flatMap((pid) => {
+      const dir = unlessHidden(() => realPath(`/proc/${pid}/cwd`));
+      return dir === null ? [] : { pid: Number(pid), dir };
+    });
 }
 
 export function isServerProcess(pid: number): boolean {

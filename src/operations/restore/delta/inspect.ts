@@ -10,8 +10,9 @@ import type { ClusterInfo } from '../../../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../../../postgres/control-file.js';
 import { REPLAY_DIRECTORY } from '../../../postgres/file-classes.js';
 import { readPostmaster, visiblePid } from '../../../postgres/postmaster-pid.js';
-import { runningDataDirectories } from '../../../postgres/running-servers.js';
+import { serverProcesses } from '../../../postgres/running-servers.js';
 import type { Summary } from '../../../repository/format/manifest.js';
+import { signalAll } from '../../../throttle/duty-cycle.js';
 import {
   isLockedForReplay,
   type LockEntry,
@@ -79,8 +80,12 @@ async function isAbandonedReplay(dir: string): Promise<boolean> {
 
 /** A supervised server quits when its restore dies, but not at once. False if it has not gone in time. */
 async function outlastServer(dir: string): Promise<boolean> {
-  for (const untilMs = performance.now() + QUIT_WAIT_MS; performance.now() < untilMs; await sleep(QUIT_POLL_MS))
-    if (!runningDataDirectories().includes(dir)) return true;
+  for (const untilMs = performance.now() + QUIT_WAIT_MS; performance.now() < untilMs; await sleep(QUIT_POLL_MS)) {
+    const pids = serverProcesses().flatMap((one) => (one.dir === dir ? one.pid : []));
+    if (pids.length === 0) return true;
+    // A restore that yields stops them now and then. If their postmaster was killed with it, nothing else wakes them.
+    signalAll(pids, 'SIGCONT');
+  }
   return false;
 }
 
