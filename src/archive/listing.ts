@@ -116,9 +116,9 @@ export class ArchiveListing {
     return this.file(name) !== undefined;
   }
 
-  /** Whether it is there, as far as has been listed. */
-  shows(name: string): boolean {
-    return this.isListed(walGroupOf(name)) && this.has(name);
+  /** Undefined also if its folder has not been listed. */
+  fileIfListed(name: string): ArchivedFile | undefined {
+    return this.#folders.get(walGroupOf(name))?.file(name);
   }
 
   /** Segments in order, and then history files; or only those stored at `sinceMs` or later. */

@@ -1,12 +1,10 @@
 import pLimit from 'p-limit';
-import { growingBatchesOf } from '../common/iterate.js';
 import { timestampOf } from '../common/time.js';
 import type { ClusterInfo } from '../postgres/cluster-info.js';
 import { laterLsn, parseLsn } from '../postgres/wal/lsn.js';
 import { onlyDamage } from '../repository/format/damage.js';
 import type { Gap } from './gaps.js';
 import type { Lineage } from './lineage.js';
-import { READS_AT_ONCE } from './segment-findings.js';
 import { walkSegments } from './segments.js';
 import type { Route, RouteSegment, Timelines } from './timelines.js';
 
@@ -89,12 +87,9 @@ async function lastCommitIn(
     yield end;
     yield* walkSegments(timelines.listing, stretch, 'backwards');
   }
-  for await (const batch of growingBatchesOf(backwards(last), READS_AT_ONCE)) {
-    await Promise.allSettled(batch.map(({ name }) => timelines.findings.info(name)));
-    for (const segment of batch) {
-      const summary = await timelines.digestOf(segment, backup).catch((error: unknown) => void onlyDamage(error));
-      if (summary?.lastCommitUs) return summary.lastCommitUs;
-    }
+  for await (const segment of timelines.findings.readingAhead(backwards(last))) {
+    const summary = await timelines.digestOf(segment, backup).catch((error: unknown) => void onlyDamage(error));
+    if (summary?.lastCommitUs) return summary.lastCommitUs;
   }
   return null;
 }

@@ -1,14 +1,14 @@
 import pLimit from 'p-limit';
 import { hash128 } from '../codec/hash.js';
+import { growingBatchesOf } from '../common/iterate.js';
 import type { Seam } from '../postgres/wal/seam.js';
 import { DamageError, onlyDamage } from '../repository/format/damage.js';
-import { walGroupOf } from '../repository/format/layout.js';
 import { MemoryBudget } from '../repository/memory-budget.js';
 import type { WalArchive, WalInfo } from './archive.js';
-import { type ArchivedFile, folderOf } from './folder.js';
+import { folderOf } from './folder.js';
 import type { ArchiveListing } from './listing.js';
 
-export const READS_AT_ONCE = 64;
+const READS_AT_ONCE = 64;
 
 export type WalReader = Pick<WalArchive, 'objectOf' | 'read' | 'readInfo'>;
 
@@ -38,7 +38,7 @@ export class SegmentFindings {
   of(name: string): SegmentFinding {
     const found = this.#findings.get(name);
     if (found) return found;
-    const damage = this.#listed(name)?.fault;
+    const damage = this.#listing.fileIfListed(name)?.fault;
     return damage ? { damage } : {};
   }
 
@@ -71,6 +71,16 @@ export class SegmentFindings {
     await pLimit(READS_AT_ONCE).map(unknown, (name) => this.infoIfSound(name));
   }
 
+  /** Passes on `segments`, for a search, each once its `info` is at hand or has failed. */
+  async *readingAhead<Segment extends { readonly name: string }>(
+    segments: AsyncIterable<Segment>,
+  ): AsyncGenerator<Segment> {
+    for await (const batch of growingBatchesOf(segments, READS_AT_ONCE)) {
+      await Promise.allSettled(batch.map(({ name }) => this.info(name)));
+      yield* batch;
+    }
+  }
+
   /** What was noted about a listed file when it was archived. */
   info(name: string): Promise<WalInfo> {
     const info = this.#infos.get(name) ?? this.#readInfo(name);
@@ -98,16 +108,12 @@ export class SegmentFindings {
   }
 
   async #readInfo(name: string): Promise<WalInfo> {
-    const info = (await this.archive.readInfo(name, this.#listed(name))) ?? this.#vanished(name);
+    const info = (await this.archive.readInfo(name, this.#listing.fileIfListed(name))) ?? this.#vanished(name);
     this.memoryBudget.take(this.archive.objectOf(name), JSON.stringify(info).length);
     const { bytes, summary } = info;
     const { seam, lastRecordLsn, minimalLsn } = summary ?? {};
     this.note(name, { bytes, seam, lastRecordLsn, minimalLsn, ...this.of(name) });
     return info;
-  }
-
-  #listed(name: string): ArchivedFile | undefined {
-    return this.#listing.isListed(walGroupOf(name)) ? this.#listing.file(name) : undefined;
   }
 
   #count(name: string, change: number): void {

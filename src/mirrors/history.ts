@@ -64,7 +64,7 @@ export class MirroredBackups {
       this.hasMissedWal ||= listed.size < copies.size;
     });
     const holdersOfWal = (name: string): number[] =>
-      [...copies].flatMap(([number, copy]) => (copy.shows(name) ? number : []));
+      [...copies].flatMap(([number, copy]) => (copy.fileIfListed(name) ? number : []));
     const fromAny = async <Result>(
       name: string,
       read: (archive: WalArchive, listed?: ArchivedFile) => Promise<Result | null>,

@@ -2,9 +2,7 @@
 
 import type { ClusterBackup, ClusterHistory } from '../archive/cluster-history.js';
 import type { NamedSegment } from '../archive/gaps.js';
-import { READS_AT_ONCE } from '../archive/segment-findings.js';
 import { type Stretch, walkSegments } from '../archive/segments.js';
-import { growingBatchesOf } from '../common/iterate.js';
 import { timestampOf } from '../common/time.js';
 import { CONTROL_TIME_RESOLUTION_MS } from '../postgres/control-file.js';
 import { type WalRecord, WalRecordList, walkSegment } from '../postgres/wal/record-list.js';
@@ -48,16 +46,13 @@ export class ArchivedTimes {
     fromLsn: bigint,
     untilLsn?: bigint,
   ): Promise<Commits | null> {
-    for await (const batch of growingBatchesOf(segments, READS_AT_ONCE)) {
-      await Promise.allSettled(batch.map(({ name }) => this.history.timelines.findings.info(name)));
-      for (const segment of batch) {
-        const commits = await this.#commitsIn(segment, fromLsn, untilLsn).catch((error: unknown) => {
-          onlyDamage(error);
-          const storedUs = this.#storedUs(segment);
-          return { firstUs: storedUs, lastUs: storedUs, lastXid: null };
-        });
-        if (commits) return commits;
-      }
+    for await (const segment of this.history.timelines.findings.readingAhead(segments)) {
+      const commits = await this.#commitsIn(segment, fromLsn, untilLsn).catch((error: unknown) => {
+        onlyDamage(error);
+        const storedUs = this.#storedUs(segment);
+        return { firstUs: storedUs, lastUs: storedUs, lastXid: null };
+      });
+      if (commits) return commits;
     }
     return null;
   }

@@ -1,8 +1,9 @@
 // The process that wal-push leaves behind while WAL is busy, which saves starting Node and connecting for each segment.
 // On any trouble it just ends: the launcher then starts wal-push, which tries for itself and reports.
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync } from 'node:fs';
 import { serveLauncher } from '../../operations/wal-push/helper.js';
 import { HELPER_SPOOL_PREFIX, readHelperOptions } from '../../operations/wal-push/helper-spool.js';
+import { removeOwnSpool } from '../../workers/spools.js';
 import { printable } from '../output/escape.js';
 
 const spool = mkdtempSync(HELPER_SPOOL_PREFIX);
@@ -15,7 +16,7 @@ serveLauncher(spool, options, (warning) => `warning: ${printable(warning)}`).the
 
 function end(): void {
   try {
-    rmSync(spool, { recursive: true, force: true, maxRetries: 3 });
+    removeOwnSpool(spool);
   } finally {
     process.exit(0);
   }

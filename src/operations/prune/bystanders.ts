@@ -13,31 +13,23 @@ export interface Leeway {
   readonly walUntilLsn: bigint | null;
 }
 
-export class Bystanders {
-  readonly #repository: Repository;
-  readonly #starts = new Map<string, ReturnType<typeof readStart>>();
+export const NO_LEEWAY: Leeway = { allowsPacks: false, walUntilLsn: 0n };
 
-  constructor(repository: Repository) {
-    this.#repository = repository;
+export async function leewayBeside(repository: Repository, jobs: readonly RecordedJob[]): Promise<Leeway> {
+  let walUntilLsn: bigint | null = null;
+  for (const job of jobs) {
+    const fromLsn = await walNeededBy(repository, job);
+    if (fromLsn === undefined) return NO_LEEWAY;
+    if (fromLsn !== null && fromLsn < (walUntilLsn ?? fromLsn + 1n)) walUntilLsn = fromLsn;
   }
+  return { allowsPacks: true, walUntilLsn };
+}
 
-  async leewayBeside(jobs: readonly RecordedJob[]): Promise<Leeway> {
-    let walUntilLsn: bigint | null = null;
-    for (const job of jobs) {
-      const fromLsn = await this.#walNeededBy(job);
-      if (fromLsn === undefined) return { allowsPacks: false, walUntilLsn: 0n };
-      if (fromLsn !== null && fromLsn < (walUntilLsn ?? fromLsn + 1n)) walUntilLsn = fromLsn;
-    }
-    return { allowsPacks: true, walUntilLsn };
-  }
-
-  /** From where on it may need WAL; null if it needs none, and undefined if it may even take up unused packs. */
-  async #walNeededBy(job: RecordedJob): Promise<bigint | null | undefined> {
-    if (job.state !== 'live') return undefined;
-    if (READERS.includes(job.kind)) return 0n;
-    if (job.kind !== 'push' || job.resumes) return undefined;
-    if (!this.#starts.has(job.id)) this.#starts.set(job.id, readStart(this.#repository, job));
-    const { walFromLsn } = (await this.#starts.get(job.id)) ?? {};
-    return typeof walFromLsn === 'string' ? parseLsn(walFromLsn) : walFromLsn;
-  }
+/** From where on it may need WAL; null if it needs none, and undefined if it may even take up unused packs. */
+async function walNeededBy(repository: Repository, job: RecordedJob): Promise<bigint | null | undefined> {
+  if (job.state !== 'live') return undefined;
+  if (READERS.includes(job.kind)) return 0n;
+  if (job.kind !== 'push' || job.resumes) return undefined;
+  const { walFromLsn } = (await readStart(repository, job)) ?? {};
+  return typeof walFromLsn === 'string' ? parseLsn(walFromLsn) : walFromLsn;
 }

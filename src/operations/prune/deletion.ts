@@ -14,7 +14,7 @@ import {
 import { type RecordedJob, revokeJobs, STALE_AFTER_MS } from '../../repository/leases/records.js';
 import { listMarks, markObject, setMark } from '../../repository/records/marks.js';
 import type { Repository } from '../../repository/repository.js';
-import { Bystanders, type Leeway } from './bystanders.js';
+import { type Leeway, leewayBeside, NO_LEEWAY } from './bystanders.js';
 import type { Garbage, Needs, Sized } from './garbage.js';
 import { type Inventory, takeInventory } from './inventory.js';
 import { PruneLease } from './lease.js';
@@ -46,7 +46,6 @@ export class Deletion {
   readonly #repository: Repository;
   readonly #lease: PruneLease;
   readonly #waiting: WaitingList;
-  readonly #bystanders: Bystanders;
   /** The backups whose needs are known. */
   #staying = new Set<string>();
 
@@ -57,7 +56,6 @@ export class Deletion {
     this.dryRun = dryRun;
     this.#lease = new PruneLease(job, repository, source);
     this.#waiting = new WaitingList(repository, source);
-    this.#bystanders = new Bystanders(repository);
   }
 
   /** Runs `work` under a lease on the source. False if another prune has one. */
@@ -171,7 +169,7 @@ export class Deletion {
   /** Without a lease, which holds new jobs off unused packs, there is none. */
   async #leewayBeside(jobs: readonly RecordedJob[]): Promise<Leeway> {
     const isAllowed = this.dryRun || this.startedAt !== null || jobs.length === 0;
-    return isAllowed ? this.#bystanders.leewayBeside(jobs) : { allowsPacks: false, walUntilLsn: 0n };
+    return isAllowed ? leewayBeside(this.#repository, jobs) : NO_LEEWAY;
   }
 
   /**

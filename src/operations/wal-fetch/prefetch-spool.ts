@@ -4,19 +4,15 @@
 //   progress    a number that changes while a store delivers
 //   NAME        a whole, verified file
 //   miss-TOKEN  the answer to that one request: the file is certainly not in the archive
-// Paths are relative, since all three programs run in the data directory.
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { chmod, mkdtemp, readdir, rm, writeFile } from 'node:fs/promises';
+import { chmod, mkdtemp, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { clusterModes } from '../../postgres/data-directory.js';
 import type { RepositorySettings, ResolvedRepository } from '../../repository/input.js';
+import { leaveBehind, removeSpools, SPOOLS_PARENT } from '../../workers/spools.js';
 import { bundledProgram } from '../../workers/threads.js';
 
-/** Not pg_wal, where pg_rewind would trip over it. Backup tools skip what is in here. */
-const PARENT = 'pg_stat_tmp';
 const PREFIX = 'direct-backup-prefetch.';
-/** Holds the repositories with their keys, since any user can read a process's arguments. */
+/** Holds the repositories with their keys. */
 const REPOSITORIES_VARIABLE = 'DIRECT_BACKUP_PREFETCH_FROM';
 
 export interface PrefetchSetup {
@@ -39,20 +35,14 @@ export async function startPrefetcher(
 ): Promise<void> {
   if (repositories.some(({ place }) => typeof place !== 'string')) return;
   const inputs: RepositorySettings[] = repositories.map(({ place, secret }) => ({ repo: place, ...secret }));
-  const env = { ...process.env, [REPOSITORIES_VARIABLE]: JSON.stringify(inputs) };
-  for (const entry of await readdir(PARENT)) {
-    if (entry.startsWith(PREFIX)) await rm(join(PARENT, entry), { recursive: true, force: true, maxRetries: 3 });
-  }
-  const spool = await mkdtemp(join(PARENT, PREFIX));
+  await removeSpools(PREFIX);
+  const spool = await mkdtemp(join(SPOOLS_PARENT, PREFIX));
   const modes = clusterModes('.');
   await chmod(spool, modes.directory);
   const setup: PrefetchSetup = { ...options, spool };
-  const program = bundledProgram('prefetcher');
-  // Holding PostgreSQL's standard error would keep its logger, and whoever reads that pipe, waiting.
-  const child = spawn(process.execPath, [program, JSON.stringify(setup)], { env, detached: true, stdio: 'ignore' });
-  child.unref();
-  await once(child, 'spawn');
-  await writeFile(join(spool, 'owner'), `${child.pid}\n${key}\n`, { mode: modes.file });
+  const args = [bundledProgram('prefetcher'), JSON.stringify(setup)];
+  const pid = await leaveBehind(process.execPath, args, { [REPOSITORIES_VARIABLE]: JSON.stringify(inputs) });
+  await writeFile(join(spool, 'owner'), `${pid}\n${key}\n`, { mode: modes.file });
 }
 
 export interface PrefetchOrders {

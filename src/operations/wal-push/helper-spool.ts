@@ -4,22 +4,17 @@
 //   replies   a FIFO to it: "warning: ..." lines, then the request itself once the file is archived
 // A failure has no reply. The helper ends, which ends the FIFO, and the launcher runs the command, which says why.
 // It does the same after 25 s without a reply.
-// Paths are relative, since all three programs run in the data directory.
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { readdir, rm, writeFile } from 'node:fs/promises';
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readIfPresent } from '../../common/optional-file.js';
 import { clusterModes } from '../../postgres/data-directory.js';
+import { leaveBehind, removeSpools, SPOOLS_PARENT } from '../../workers/spools.js';
 import { bundledProgram } from '../../workers/threads.js';
 import type { WalPushOptions } from './wal-push.js';
 
-/** Backup tools and pg_rewind skip what is in here. */
-const PARENT = 'pg_stat_tmp';
 const PREFIX = 'direct-backup-helper.';
-export const HELPER_SPOOL_PREFIX = join(PARENT, PREFIX);
-const STARTS_NOTE = join(PARENT, 'direct-backup-starts');
-/** A variable, since any user can read a process's arguments. */
+export const HELPER_SPOOL_PREFIX = join(SPOOLS_PARENT, PREFIX);
+const STARTS_NOTE = join(SPOOLS_PARENT, 'direct-backup-starts');
 const OPTIONS_VARIABLE = 'DIRECT_BACKUP_HELPER_OPTIONS';
 /** WAL is busy when Node had to start this often within the time that a helper waits. */
 const BUSY_STARTS = 3;
@@ -30,17 +25,11 @@ export type HelperOptions = Omit<WalPushOptions, 'path' | 'signal' | 'onWarning'
 /** For a command under the launcher that has just archived its file everywhere. It replaces any earlier helper. */
 export async function startHelperIfBusy(options: HelperOptions): Promise<void> {
   if (!(await noteStart())) return;
-  for (const entry of await readdir(PARENT)) {
-    if (entry.startsWith(PREFIX)) await rm(join(PARENT, entry), { recursive: true, force: true, maxRetries: 3 });
-  }
-  const env = { ...process.env, [OPTIONS_VARIABLE]: JSON.stringify(options) };
+  await removeSpools(PREFIX);
   // A postmaster that is a container's first process adopts the helper, and takes any exit code but 0 for a crash of
   // its own. The shell hides even a kill for want of memory.
   const args = ['-c', '"$@"; exit 0', 'sh', process.execPath, bundledProgram('wal-helper')];
-  // Holding PostgreSQL's standard error would keep its logger, and whoever reads that pipe, waiting.
-  const child = spawn('/bin/sh', args, { env, detached: true, stdio: 'ignore' });
-  child.unref();
-  await once(child, 'spawn');
+  await leaveBehind('/bin/sh', args, { [OPTIONS_VARIABLE]: JSON.stringify(options) });
 }
 
 /** In the helper: what it was started with. */
