@@ -6,7 +6,7 @@ import { usualConfigPaths } from './config/config-files.js';
 import { EXIT, exitCodeOfError, exitCodeOfOutcome } from './exit-codes.js';
 import { readOutputMode } from './options/settings.js';
 import { Reporter } from './output/reporter.js';
-import { tuneV8, watchHeap } from './start/tune-v8.js';
+import { restrainHeap, tuneV8 } from './start/tune-v8.js';
 
 // One Ctrl-C arrives twice under npm or timeout(1): from the terminal, and passed on by the parent.
 // A closed terminal's SIGHUP comes from the shell and from the kernel, and never means that someone is in a hurry.
@@ -27,7 +27,7 @@ for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, interru
 process.on('uncaughtException', fail);
 // Node exits 0 when its event loop runs dry, even though a promise is still pending.
 process.on('beforeExit', () => fail(new Error('the job stopped without finishing')));
-watchHeap();
+restrainHeap(exitCodes === EXIT && Boolean(intendedCommand(args)?.options.includes('readers')));
 run().then(end, fail);
 
 async function run(): Promise<number> {

@@ -7,8 +7,8 @@ const LITERAL_COMPRESSION = { parameter: 1002 as Binding.CParameter, enable: 1 }
 /** The fast strategy steps this far between looks for a match: a whole block. */
 const STEP_BYTES_MAX = 128 * 1024;
 const HASH_LOG_MIN = 6;
-/** The default is level 1 with a quarter of its match table, which then stays in the CPU's first cache. */
-const DEFAULT_HASH_LOG = 12;
+/** The default is level 1 with half of its match table, which then stays in the CPU's first cache. */
+const DEFAULT_HASH_LOG = 13;
 
 let loaded: typeof Binding | undefined;
 /** One for the thread. V8 does not see a context's memory, so one for each small object would pile up unnoticed. */

@@ -34,6 +34,11 @@ export function walkOrderOf(path: string): string {
   return (/[\u0080-\uffff]/.test(path) ? encodePath(path).toString('latin1') : path).replaceAll('/', '\0');
 }
 
+/** Whether a walk meets `path` later than `other`. */
+export function comesAfter(path: string, other: string): boolean {
+  return path !== other && walkOrderOf(path) > walkOrderOf(other);
+}
+
 /** True when absolute `path` is `directory` or lies below it. By component: /pg/data2 is not within /pg/data. */
 export function isWithin(path: string, directory: string): boolean {
   return path === directory || path.startsWith(directory.endsWith('/') ? directory : `${directory}/`);

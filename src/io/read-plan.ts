@@ -31,7 +31,8 @@ const MIB = 2 ** 20;
 const SECTOR_BYTES = 512;
 // A read holds whole PostgreSQL pages and suits O_DIRECT. Both are powers of two, so the larger serves both.
 const READ_UNIT_BYTES = Math.max(8192, ALIGNMENT_BYTES);
-const MIN_PLANNED_READ_BYTES = 4 * MIB;
+const UNSTRIPED_READ_BYTES = 2 * MIB;
+const MIN_STRIPED_READ_BYTES = 4 * MIB;
 const MIN_BYTES_PER_DRIVE = MIB;
 const MAX_READ_BYTES = 256 * MIB;
 const MAX_READERS = 256;
@@ -61,10 +62,10 @@ export function planReads(input: ReadPlanInput): ReadPlan {
 
 // Whole stripes give every drive the same share of each read, so that none finishes early and waits.
 function plannedReadSize(stripe: Stripe | null): number {
-  if (!stripe) return MIN_PLANNED_READ_BYTES;
+  if (!stripe) return UNSTRIPED_READ_BYTES;
   const stripeBytes = stripe.chunkSize * stripe.dataDrives;
   const step = (stripeBytes / greatestCommonDivisor(stripeBytes, READ_UNIT_BYTES)) * READ_UNIT_BYTES;
-  const wanted = roundUp(Math.max(MIN_PLANNED_READ_BYTES, stripe.dataDrives * MIN_BYTES_PER_DRIVE), step);
+  const wanted = roundUp(Math.max(MIN_STRIPED_READ_BYTES, stripe.dataDrives * MIN_BYTES_PER_DRIVE), step);
   return Math.min(wanted, step > MAX_READ_BYTES ? MAX_READ_BYTES : MAX_READ_BYTES - (MAX_READ_BYTES % step));
 }
 

@@ -1,7 +1,13 @@
 // The backups and the WAL of several repositories, as if one held them all.
 
 import { WalArchive } from '../archive/archive.js';
-import { type ClusterHistory, describeBackups, type HistoryStore, loadHistory } from '../archive/cluster-history.js';
+import {
+  type ClusterHistory,
+  type DescribedBackup,
+  describeBackups,
+  type HistoryStore,
+  loadHistory,
+} from '../archive/cluster-history.js';
 import type { ArchivedFile } from '../archive/folder.js';
 import { ArchiveListing } from '../archive/listing.js';
 import { parseLsn } from '../postgres/wal/lsn.js';
@@ -22,12 +28,20 @@ export class MirroredBackups {
   hasMissedWal = false;
   readonly #repositories: Repositories;
   readonly #copies: Copies<ListedBackup>;
+  readonly #summaries: Map<string, Promise<Summary>>;
 
-  static async list(repositories: Repositories): Promise<MirroredBackups> {
-    return new MirroredBackups(repositories, byName(await repositories.each((repository) => repository.listBackups())));
+  /** A manifest never changes, so the summaries that an `earlier` listing has read still hold. */
+  static async list(repositories: Repositories, earlier?: MirroredBackups): Promise<MirroredBackups> {
+    const copies = byName(await repositories.each((repository) => repository.listBackups()));
+    return new MirroredBackups(repositories, copies, earlier ? earlier.#summaries : new Map());
   }
 
-  private constructor(repositories: Repositories, copies: Copies<ListedBackup>) {
+  private constructor(
+    repositories: Repositories,
+    copies: Copies<ListedBackup>,
+    summaries: Map<string, Promise<Summary>>,
+  ) {
+    this.#summaries = summaries;
     this.#repositories = repositories;
     this.#copies = copies;
     this.all = [...copies.values()].map(([first]) => first?.[1] as ListedBackup).sort(byOrderTaken);
@@ -42,14 +56,35 @@ export class MirroredBackups {
     source: string,
     onDamage: (backup: ListedBackup, error: DamageError) => void,
   ): Promise<ClusterHistory | null> {
-    const repositories = this.#repositories;
-    const readSummary = (backup: ListedBackup): Promise<Summary> =>
-      repositories.failover.first(this.holdersOf(backup), (number) =>
-        repositories.at(number).readSummary(this.#copies.get(backup.name)?.get(number) as ListedBackup),
-      );
+    const newest = this.all.findLast((backup) => backup.source === source);
+    // The newest tells which archive to list, and that need not wait for the others.
+    const version = newest && (await this.#readSummary(newest).catch(() => null))?.postgres?.version;
+    const opening = version ? this.#openStore(source, version) : null;
+    opening?.catch(() => {}); // It is awaited in its turn.
+    const described = await this.#describe(source, onDamage);
+    return loadHistory(described, (wanted) =>
+      opening && wanted === version ? opening : this.#openStore(source, wanted),
+    );
+  }
+
+  /** Begins to read what `historyOf` needs. A failure is left for that to meet again. */
+  readAhead(source: string): void {
+    this.#describe(source, () => {}).catch(() => {});
+  }
+
+  #describe(source: string, onDamage: (backup: ListedBackup, error: DamageError) => void): Promise<DescribedBackup[]> {
     const ofSource = this.all.filter((backup) => backup.source === source);
-    const described = await describeBackups({ readSummary }, ofSource, onDamage);
-    return loadHistory(described, (version) => this.#openStore(source, version));
+    return describeBackups({ readSummary: (backup) => this.#readSummary(backup) }, ofSource, onDamage);
+  }
+
+  #readSummary(backup: ListedBackup): Promise<Summary> {
+    const { name } = backup;
+    const read = (number: number): Promise<Summary> =>
+      this.#repositories.at(number).readSummary(this.#copies.get(name)?.get(number) as ListedBackup);
+    const reading = this.#summaries.get(name) ?? this.#repositories.failover.first(this.holdersOf(backup), read);
+    this.#summaries.set(name, reading);
+    reading.catch(() => this.#summaries.delete(name));
+    return reading;
   }
 
   async #openStore(source: string, version: number): Promise<HistoryStore> {

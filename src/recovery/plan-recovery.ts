@@ -46,8 +46,9 @@ export async function planRecovery(
   if (!options.dryRun) {
     // What is listed after the lease keeps its packs and its WAL until the job ends, even if it is pruned.
     const { source } = select(listed, target, options);
+    listed.readAhead(source);
     await repositories.each((repository) => tryReaderLease(job, repository, source, 'restore'));
-    listed = await MirroredBackups.list(repositories);
+    listed = await MirroredBackups.list(repositories, listed);
   }
   const selected = select(listed, target, options);
   if ((options.backup ?? 'latest') === 'latest')

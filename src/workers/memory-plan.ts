@@ -12,7 +12,7 @@ import { localDirectoryOf } from '../storage/open.js';
 const MIB = 2 ** 20;
 
 // Every buffer that a worker has, beside the read buffers that the read plan sizes. Peak memory follows from these.
-const DATA_PACKS = { capacity: 2, bufferBytes: 8 * MIB, shared: true };
+const DATA_PACKS = { capacity: 2, bufferBytes: 7 * MIB, shared: true };
 /** Each request costs milliseconds of CPU and each pack a line of every manifest, so a larger host has these if they fit. */
 const LARGE_DATA_PACKS = { ...DATA_PACKS, bufferBytes: 16 * MIB };
 const LARGE_PACKS_WORKERS_MIN = 3;

@@ -24,10 +24,10 @@ test.each([
 });
 
 test('there is a reader per vCPU, half as many through the cache, and fewer in little memory', () => {
-  expect(planReads(machine)).toMatchObject({ readSize: 4 * MIB, readers: 8 });
+  expect(planReads(machine)).toMatchObject({ readSize: 2 * MIB, readers: 8 });
   expect(planReads({ ...machine, mode: 'buffered' }).readers).toBe(4);
   expect(planReads({ ...machine, mode: 'buffered', vcpus: 1 }).readers).toBe(1);
-  expect(planReads({ ...machine, memoryBytes: 3 * 48 * MIB }).readers).toBe(3);
+  expect(planReads({ ...machine, memoryBytes: 3 * 42 * MIB }).readers).toBe(3);
   expect(planReads({ ...machine, memoryBytes: 1 }).readers).toBe(1);
 });
 

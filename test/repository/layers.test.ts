@@ -188,7 +188,7 @@ test('a file list comes back as written, even when one file has more spans than 
     ...Array.from({ length: 5000 }, (_, i) => ({ ...common, type: 'directory', path: `d\n${i}`, spans: [] })),
     { ...common, type: 'file', path: 'huge', size: 10_000 * 128 * MIB, spans: Array(10_000).fill(span) },
   ];
-  for (const entry of entries) await list.add(entry);
+  for (const { spans, ...line } of entries) await list.add(line, spans);
   const chunks = await list.finish();
   await flush();
 

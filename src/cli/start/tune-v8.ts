@@ -1,5 +1,5 @@
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
+import { collectGarbage } from '../../common/garbage.js';
 
 const OPTIMISER_DELAY_MS = 10_000;
 const LARGE_HEAP_BYTES = 32 * 1024 * 1024;
@@ -19,21 +19,26 @@ export function tuneV8(): void {
   setTimeout(() => setFlagsFromString('--opt'), OPTIMISER_DELAY_MS).unref();
 }
 
-/** For a job that walks very many files before it moves its first byte. */
-export function watchHeap(): void {
+/**
+ * Call it first. Loading the program would grow the nursery by 9 MiB for good, which a job that has workers avoids for
+ * some 30 ms of CPU. Any other is left alone unless its heap gets large.
+ */
+export function restrainHeap(hasWorkers: boolean): void {
+  if (hasWorkers) {
+    slowHeapGrowth();
+    return;
+  }
   const timer = setInterval(() => {
     if (getHeapStatistics().used_heap_size < LARGE_HEAP_BYTES) return;
     clearInterval(timer);
     slowHeapGrowth();
     // V8 has already set a generous limit for the heap, and sets a new one only when it collects. Without this
     // collection the flags save nothing.
-    setFlagsFromString('--expose-gc');
-    runInNewContext('gc()');
+    collectGarbage();
   }, HEAP_CHECK_INTERVAL_MS).unref();
 }
 
 // Left alone, the heaps of a long job grow to several times what they hold, all of it garbage.
-// Even a push of a few seconds peaks 10 MiB lower with these.
 function slowHeapGrowth(): void {
   setFlagsFromString('--semi-space-growth-factor=1');
   setFlagsFromString('--heap-growing-percent=20');

@@ -105,14 +105,13 @@ export class ManifestBuilder {
       for (const layer of layers) this.destination.ledger.useLayer(layer);
       own.push({ layers: [...layers], damaged });
     }
-    const entry = { ...line, spans: own };
-    this.#heldBytes += heldBytesOf(entry, isClusterSource(this.destination.source));
+    this.#heldBytes += heldBytesOf(line, own, isClusterSource(this.destination.source));
     if (this.#heldBytes > HELD_BYTES_MAX) {
       const message = `cannot back up ${line.path}: a restore could not keep track of so many entries`;
       const hint = 'back up its subdirectories one by one, or move what is not the database out of the data directory';
       throw new BackupError('LIMIT_EXCEEDED', message, { hint });
     }
-    await this.#list.add(entry);
+    await this.#list.add(line, own);
   }
 
   async endList(list: ListName): Promise<void> {

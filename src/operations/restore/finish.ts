@@ -1,3 +1,4 @@
+import { collectGarbage } from '../../common/garbage.js';
 import type { Job } from '../../job/job.js';
 import { formatSetting } from '../../postgres/config/syntax.js';
 import { isolate, PREPARED_LIMIT } from '../../server/isolation.js';
@@ -39,6 +40,7 @@ export async function finishRestore(
     await tree.finish(job.signal, () => markers.release(() => finisher.makeStartable()));
     // The trial is another process, whose memory must fit beside ours.
     await plan.workers.close();
+    if (recovery.sparesMemory) collectGarbage();
     return void (await tryRestoreCommand(job, plan, owner));
   }
 

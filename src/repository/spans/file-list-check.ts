@@ -2,7 +2,7 @@ import { walkOrderOf } from '../../common/paths.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
 import { CONTROL_FILE_MAX_BYTES, CONTROL_FILE_PATH } from '../../postgres/control-file.js';
 import { DamageError } from '../format/damage.js';
-import type { Entry } from './file-list.js';
+import type { Entry, EntryLine, Span } from './file-list.js';
 
 /** Enough for about three million directories and links, as `heldBytesOf` counts them. */
 export const HELD_BYTES_MAX = 2 ** 30;
@@ -57,7 +57,7 @@ export async function* inTheirPlaces<Listed extends Entry>(
     if (type === 'directory') directories.add(path);
     else if (type === 'symlink' || !isInOrder) others.add(path);
     previous = path;
-    heldBytes += heldBytesOf(entry, cluster !== null);
+    heldBytes += heldBytesOf(entry, entry.spans, cluster !== null);
     if (Math.max(heldBytes, unorderedBytes) > HELD_BYTES_MAX) throw faultAt(path, 'beyond what a backup may hold');
     yield entry;
   }
@@ -66,11 +66,11 @@ export async function* inTheirPlaces<Listed extends Entry>(
 }
 
 /** About how much memory an entry takes until its restore or export ends. */
-export function heldBytesOf(entry: Entry, isCluster: boolean): number {
+export function heldBytesOf(entry: EntryLine, spans: readonly Span[], isCluster: boolean): number {
   if (entry.type === 'file' && (!isCluster || BULK.test(entry.path))) return 0;
-  const layers = entry.spans.flatMap((span) => span.layers);
+  const layers = spans.flatMap((span) => span.layers);
   const extents = layers.reduce((count, layer) => count + 1 + layer.extents.length, 0);
-  const blocks = entry.spans.reduce((count, { damaged }) => count + (damaged?.blocks.length ?? 0), 0);
+  const blocks = spans.reduce((count, { damaged }) => count + (damaged?.blocks.length ?? 0), 0);
   const target = entry.type === 'symlink' ? entry.target : '';
   const acl = (entry.acl?.access?.length ?? 0) + (entry.acl?.default?.length ?? 0);
   return HELD_BYTES.entry + entry.path.length + target.length + acl + HELD_BYTES.extent * (extents + blocks);

@@ -82,7 +82,7 @@ export function extentsOf(layer: Layer): Extent[] {
 }
 
 function staysInside(path: string): boolean {
-  return path === '' || path.split('/').every((name) => !['', '.', '..'].includes(name) && !name.includes('\0'));
+  return path === '' || !/(^|\/)\.{0,2}(\/|$)|\0/.test(path);
 }
 
 // Lone surrogates could spell the same bytes as another path does, and so pass for another file.
@@ -105,7 +105,7 @@ export class FileListWriter {
     this.#findChunk = findChunk;
   }
 
-  async add({ spans, ...line }: Entry): Promise<void> {
+  async add(line: EntryLine, spans: readonly Span[]): Promise<void> {
     if (crc32c(Buffer.from(line.path)) % ENTRIES_PER_CHUNK === 0) await this.#cut();
     let characters = 0;
     for (const value of [line, ...spans]) {
@@ -159,7 +159,8 @@ export async function* readFileList(
         characters = (entry ? characters : 0) + line.length;
         if (characters > ENTRY_CHARACTERS_MAX) throw new DamageError(object, 'an entry of the file list is too long');
         if (entry) entry.spans.push(parseStored(object, Span, line));
-        else entry = { ...parseStored(object, EntryLine, line), spans: [] };
+        // Not a spread, which takes V8 as long as the parsing.
+        else entry = Object.assign(parseStored(object, EntryLine, line), { spans: [] });
         if (entry.type === 'file' && entry.spans.length < spansIn(entry.size)) continue;
         yield entry;
         entry = undefined;

@@ -7,8 +7,8 @@ import { hasCode } from '../../common/errors.js';
 import { noteArrival } from '../activity.js';
 import type { UploadPace } from '../rate-limit.js';
 
-/** Node encrypts all of a write before it sends any. Slices keep that copy small, and in the CPU's cache. */
-const SLICE_BYTES = 512 * 1024;
+/** Node encrypts all of a write before it sends any. Slices keep that copy in the CPU's cache, and in malloc's heap. */
+const SLICE_BYTES = 120 * 1024;
 /** S3 closes a connection after about 20 idle seconds, and a request sent just then is lost. */
 const IDLE_TIMEOUT_MS = 15_000;
 /** Node gives up on each address of a name but the last after 250 ms, which is less than a round trip to a far store. */

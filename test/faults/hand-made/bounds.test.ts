@@ -137,7 +137,7 @@ test('a list of endless links is refused before a restore has to hold more than 
 
 test('files in the order of a walk count towards no limit', async () => {
   const entry = { type: 'file', path: 'base/1/1259', size: 0, spans: [] };
-  expect([true, false].map((isCluster) => heldBytesOf(entry, isCluster))).toEqual([0, 0]);
+  expect([true, false].map((isCluster) => heldBytesOf(entry, entry.spans, isCluster))).toEqual([0, 0]);
   // The limit would stop at four million, were they counted.
   const files = sized({ slice: 20_000, soak: 5_000_000 });
   async function* walk() {

@@ -103,8 +103,8 @@ test.each([
   await repository.mustExist();
   const { summary, contents } = await repository.readManifest((await repository.listBackups())[0]);
   const bench = workbench(repo, summary.source.id);
-  for (const entry of [{ type: 'directory', path: '' }, ...entriesFor(join(parent, 'outside'))]) {
-    await bench.list.add({ mode: 0o700, uid: 0, gid: 0, mtimeNs: '0', spans: [], ...entry });
+  for (const { spans = [], ...entry } of [{ type: 'directory', path: '' }, ...entriesFor(join(parent, 'outside'))]) {
+    await bench.list.add({ mode: 0o700, uid: 0, gid: 0, mtimeNs: '0', ...entry }, spans);
   }
   const tree = await bench.list.finish();
   await bench.flush();

@@ -1,5 +1,5 @@
 import { hash128 } from '../../../codec/hash.js';
-import { walkOrderOf } from '../../../common/paths.js';
+import { comesAfter } from '../../../common/paths.js';
 import { type DamageError, isMissing, onlyDamage } from '../../../repository/format/damage.js';
 import type { Extent } from '../../../repository/format/json.js';
 import type { Manifest, Summary } from '../../../repository/format/manifest.js';
@@ -119,21 +119,16 @@ export class TreeCursor<Item extends { readonly path: string }> {
   /** All the items with this path. */
   async take(path: string): Promise<Item[]> {
     const found: Item[] = [];
-    const order = walkOrderOf(path);
-    if (this.#head === undefined) this.#head = await this.#next();
-    while (this.#head && walkOrderOf(this.#head.path) <= order) {
-      if (this.#head.path === path) found.push(this.#head);
-      this.#head = await this.#next();
+    try {
+      if (this.#head === undefined) this.#head = (await this.#items.next()).value ?? null;
+      while (this.#head && !comesAfter(this.#head.path, path)) {
+        if (this.#head.path === path) found.push(this.#head);
+        this.#head = (await this.#items.next()).value ?? null;
+      }
+    } catch (error) {
+      this.#head = null;
+      this.#onDamage(onlyDamage(error));
     }
     return found;
-  }
-
-  async #next(): Promise<Item | null> {
-    try {
-      return (await this.#items.next()).value ?? null;
-    } catch (error) {
-      this.#onDamage(onlyDamage(error));
-      return null;
-    }
   }
 }
