@@ -10,6 +10,7 @@
         "native/direct-io.cc",
         "native/extended-attributes.cc",
         "native/file-lock.cc",
+        "native/fuse.cc",
         "native/hash.cc",
         "native/io-file.cc",
         "native/io-pool.cc",

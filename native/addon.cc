@@ -4,6 +4,7 @@ static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   RegisterDirectIo(env, exports);
   RegisterExtendedAttributes(env, exports);
   RegisterFileLock(env, exports);
+  RegisterFuse(env, exports);
   RegisterScheduling(env, exports);
   RegisterSockets(env, exports);
   RegisterMemory(env, exports);

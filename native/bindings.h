@@ -6,6 +6,7 @@
 void RegisterDirectIo(Napi::Env env, Napi::Object exports);
 void RegisterExtendedAttributes(Napi::Env env, Napi::Object exports);
 void RegisterFileLock(Napi::Env env, Napi::Object exports);
+void RegisterFuse(Napi::Env env, Napi::Object exports);
 void RegisterScheduling(Napi::Env env, Napi::Object exports);
 void RegisterSockets(Napi::Env env, Napi::Object exports);
 void RegisterMemory(Napi::Env env, Napi::Object exports);

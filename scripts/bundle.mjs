@@ -18,6 +18,8 @@ const PROGRAMS = {
   'transfer-thread': 'src/workers/transfer-thread.ts',
   'copy-worker': 'src/operations/copy/worker.ts',
   'export-worker': 'src/operations/export/worker.ts',
+  'page-worker': 'src/lazy/worker.ts',
+  'file-system-thread': 'src/lazy/file-system-thread.ts',
   'wal-worker': 'src/operations/wal-push/worker.ts',
 };
 

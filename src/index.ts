@@ -32,6 +32,8 @@ export {
   keyRemove,
   type ListOptions,
   list,
+  type MountOptions,
+  mount,
   type PinOptions,
   type PruneOptions,
   type PushIfRoleOptions,
@@ -42,8 +44,10 @@ export {
   type RestoreOptions,
   releaseBackpressure,
   restore,
+  type ServeOptions,
   type SetupOptions,
   type StatusOptions,
+  serve,
   setup,
   status,
   unpin,
@@ -78,6 +82,7 @@ export type { BackupInfo, ListResult, SourceInfo } from './operations/list/list.
 export type { RestoreOutlook } from './operations/list/outlook.js';
 export type { RecoverableSpan, WalGap } from './operations/list/recovery-spans.js';
 export type { RestoreFault } from './operations/list/restore-faults.js';
+export type { MountedBackup, MountResult } from './operations/mount/mount.js';
 export type { PinResult } from './operations/pin/pin.js';
 export type { KeptBackup, PrunedBackup, PruneResult } from './operations/prune/prune.js';
 export type { KeepReason } from './operations/prune/retention.js';
@@ -86,6 +91,8 @@ export type { PushResult, PushSkipped, RepositoryOutcome, StoredBackup, Upkeep }
 export type { DamagedPages } from './operations/push/totals.js';
 export type { Recovery } from './operations/restore/recovery/setup.js';
 export type { RestoreResult } from './operations/restore/restore.js';
+export type { ServedServer } from './operations/serve/options.js';
+export type { ServeResult } from './operations/serve/serve.js';
 export type { SetupFile } from './operations/setup/files/setup-file.js';
 export type { SetupResult } from './operations/setup/setup.js';
 export type { CarriedOptions, ConfiguredSettings, SetupConfiguration } from './operations/setup/setup-options.js';

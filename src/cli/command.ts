@@ -34,8 +34,12 @@ export interface Command {
     job: JobOptions,
     note: (text: string) => void,
     origins: Origins,
+    announce: Announce,
   ): Promise<Outcome>;
 }
+
+/** For a command that stays: prints its result now, on one line with --json, and leaves out the one that it ends with. */
+export type Announce = (outcome: Outcome) => void;
 
 interface Argument {
   /** The shells complete `DIR` and `PATH` as such. */

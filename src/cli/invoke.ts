@@ -1,5 +1,5 @@
 import type { JobOptions } from '../common/progress.js';
-import type { Command, Outcome } from './command.js';
+import type { Announce, Command, Outcome } from './command.js';
 import { COMMANDS } from './commands/index.js';
 import type { Configured } from './config/apply-config.js';
 import { readConfigFiles } from './config/config-files.js';
@@ -29,12 +29,13 @@ export interface ProcessContext {
   readonly configPaths?: readonly string[];
   /** Hears the output options once the files have had their say. */
   readonly onOutputMode?: (mode: OutputMode) => void;
+  readonly announce?: Announce;
 }
 
 /** Adds the configuration files to a command line, and runs it. */
 export async function invoke(
   { command, args, flags, given, env }: Invocation,
-  { configPaths = [], onOutputMode }: ProcessContext,
+  { configPaths = [], onOutputMode, announce = () => {} }: ProcessContext,
   job: JobOptions,
   note: (text: string) => void,
 ): Promise<Outcome> {
@@ -66,7 +67,7 @@ export async function invoke(
   }
 
   const runIn = (index: number, part: JobOptions, own: Settings = {}): Promise<Outcome> =>
-    command.run(args, { ...settings, ...repositories[index]?.settings, ...own }, part, note, origins);
+    command.run(args, { ...settings, ...repositories[index]?.settings, ...own }, part, note, origins, announce);
   const run = async (): Promise<Outcome> => {
     const { repo = [] } = settings;
     if (!command.inEachRepository || repo.length < 2) return runIn(0, job);

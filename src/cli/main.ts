@@ -36,6 +36,7 @@ async function run(): Promise<number> {
   const request = parseCommandLine(args, process.env, {
     configPaths: usualConfigPaths(process.env),
     onOutputMode: (mode) => reporter.setMode(mode),
+    announce: (outcome) => reporter.announce(outcome),
   });
   const outcome = await request(
     {

@@ -1,6 +1,6 @@
 /** How far a long call has come. Sent a few times a second, and whenever the phase changes. */
 export interface Progress {
-  readonly phase: 'starting' | 'checkpoint' | 'copying' | 'replaying' | 'finishing';
+  readonly phase: 'starting' | 'checkpoint' | 'copying' | 'replaying' | 'finishing' | 'serving';
   /** While a restore is replaying, both count WAL. */
   readonly bytesDone: number;
   /** An estimate while a backup runs. */

@@ -13,12 +13,15 @@ import * as forgetting from '../operations/forget/forget.js';
 import * as creating from '../operations/init/init.js';
 import * as keys from '../operations/key/key.js';
 import * as listing from '../operations/list/list.js';
+import * as mounting from '../operations/mount/mount.js';
 import * as pinning from '../operations/pin/pin.js';
 import * as pruning from '../operations/prune/prune.js';
 import type * as ownPush from '../operations/push/options.js';
 import * as pushing from '../operations/push/push.js';
 import type { PushResult, PushSkipped } from '../operations/push/result.js';
 import * as restoring from '../operations/restore/restore.js';
+import type * as ownServe from '../operations/serve/options.js';
+import * as serving from '../operations/serve/serve.js';
 import * as settingUp from '../operations/setup/setup.js';
 import type { SetupOptions as OwnSetupOptions } from '../operations/setup/setup-options.js';
 import type { StatusResult } from '../operations/status/report.js';
@@ -32,6 +35,8 @@ import { checkedOptions, type WithRepositories } from './checked-options.js';
 export type PushOptions = WithRepositories<ownPush.PushOptions>;
 export type PushIfRoleOptions = WithRepositories<ownPush.PushIfRoleOptions>;
 export type RestoreOptions = WithRepositories<restoring.RestoreOptions>;
+export type ServeOptions = WithRepositories<ownServe.ServeOptions>;
+export type MountOptions = WithRepositories<mounting.MountOptions>;
 export type ListOptions = WithRepositories<listing.ListOptions>;
 export type VerifyOptions = WithRepositories<verifying.VerifyOptions>;
 export type DrillOptions = WithRepositories<drilling.DrillOptions>;
@@ -66,6 +71,19 @@ export async function push(options: PushIfRoleOptions): Promise<PushResult | Pus
 /** Restores a backup, checking every byte, and recovers it to its target, durably. If it rejects, PostgreSQL will not start from what is left. */
 export async function restore(options: RestoreOptions): Promise<restoring.RestoreResult> {
   return restoring.restore(checkedOptions('restore', options));
+}
+
+/**
+ * Starts PostgreSQL on a backup whose pages are fetched as they are read, and tells `onReady`. From then on `signal` stops
+ * the server, and the call resolves. Only a `fill` that has not ended then rejects, with the code `ABORTED`.
+ */
+export async function serve(options: ServeOptions): Promise<serving.ServeResult> {
+  return serving.serve(checkedOptions('serve', options));
+}
+
+/** Shows a backup's files, read-only and to this user alone, and tells `onReady`. From then on `signal` unmounts it, and the call resolves. */
+export async function mount(options: MountOptions): Promise<mounting.MountResult> {
+  return mounting.mount(checkedOptions('mount', options));
 }
 
 /** Turns a sealed copy into the original. */

@@ -14,10 +14,12 @@ import type { ForgetOptions } from '../operations/forget/forget.js';
 import type { InitOptions } from '../operations/init/init.js';
 import type { KeyAddOptions, KeyListOptions, KeyRemoveOptions } from '../operations/key/key.js';
 import type { ListOptions } from '../operations/list/list.js';
+import type { MountOptions } from '../operations/mount/mount.js';
 import type { PinOptions } from '../operations/pin/pin.js';
 import type { PruneOptions } from '../operations/prune/prune.js';
 import type { PushIfRoleOptions } from '../operations/push/options.js';
 import type { RestoreOptions } from '../operations/restore/restore.js';
+import type { ServeOptions } from '../operations/serve/options.js';
 import { RETENTION_OPTIONS } from '../operations/setup/option-names.js';
 import type { SetupOptions } from '../operations/setup/setup-options.js';
 import type { StatusOptions } from '../operations/status/status.js';
@@ -46,6 +48,16 @@ const POLICY = ['baseline', 'tiers', 'interval', 'floor'] as const;
 const TARGETS = ['toTime', 'toLsn', 'toName', 'toXid', 'beforeXid', 'toEnd', 'toBackupEnd'] as const;
 const READING = [...IN_SOURCE, ...TUNING, ...THROTTLING] as const;
 const RECOVERY = [...READING, ...TARGETS, 'backup', 'timeline', 'allowGap', 'pgBin'] as const;
+const ON_DEMAND = [
+  ...IN_SOURCE,
+  'dir',
+  'backup',
+  'readers',
+  'maxMemory',
+  'maxCache',
+  'maxReadRate',
+  'onReady',
+] as const;
 const OF_CLUSTER = [...KEYS, ...TUNING, 'dir', 'repos', 'source'] as const;
 const PUSH = [
   ...OF_CLUSTER,
@@ -96,6 +108,7 @@ export const OPTION_NAMES = {
   keyList: namesOf<KeyListOptions>()(IN_REPOSITORY),
   keyRemove: namesOf<KeyRemoveOptions>()([...IN_REPOSITORY, 'id']),
   list: namesOf<ListOptions>()(IN_SOURCE),
+  mount: namesOf<MountOptions>()(ON_DEMAND),
   openDirect: namesOf<OpenDirectOptions>()(['io', 'access', 'mode', 'live']),
   pin: namesOf<PinOptions>()([...IN_SOURCE, 'backup']),
   planReads: namesOf<ReadPlanInput>()([
@@ -122,6 +135,20 @@ export const OPTION_NAMES = {
     'discardWal',
     'dryRun',
     'lockWait',
+  ]),
+  serve: namesOf<ServeOptions>()([
+    ...ON_DEMAND,
+    ...TARGETS,
+    'timeline',
+    'allowGap',
+    'pgBin',
+    'tablespaceMap',
+    'walDir',
+    'keepArchiving',
+    'fill',
+    'port',
+    'onFilled',
+    'onLog',
   ]),
   setup: namesOf<SetupOptions>()([
     ...PUSH,

@@ -16,11 +16,14 @@ const EMPTIED_DIRECTORIES = new Set([
 /** What a restore keeps in the data directory while it replays, or while the server does. */
 export const REPLAY_DIRECTORY = 'direct-backup.replay';
 export const RECOVERY_PLAN_FILE = 'direct-backup.recovery';
+/** What `serve` and `mount` keep in their directory, and the mark that `serve` puts in a tablespace's. */
+export const SERVE_DIRECTORY = 'direct-backup.serve';
 
 /** These describe the running server or an earlier restore, and would mislead the restored one. */
 const SKIPPED_AT_TOP = new Set([
   REPLAY_DIRECTORY,
   RECOVERY_PLAN_FILE,
+  SERVE_DIRECTORY,
   'postmaster.pid',
   'postmaster.opts',
   'postgresql.auto.conf.tmp',
@@ -39,6 +42,8 @@ const TABLESPACE_PATH = /^pg_tblspc\/([1-9]\d*)$/;
 const RELATION_NAME = /^([1-9]\d*)(?:_(fsm|vm|init))?(?:\.([1-9]\d*))?$/;
 const TEMPORARY_RELATION_NAME = /^t\d+_\d+(_(fsm|vm|init))?(\.\d+)?$/;
 const BLOCKS_PER_FORK_MAX = 2 ** 32;
+const FIRST_USER_OID = 16_384;
+const SMALL_CATALOG_BYTES_MAX = 2 * 2 ** 20;
 
 /** Which of a directory's names belong in a backup. WAL files never do: they are chosen by position. */
 export function namesToBackUp(
@@ -76,6 +81,12 @@ export function firstBlockOf(path: string, blocksPerSegment: number): number | n
   if (!relation || (directory !== 'global' && !DATABASE_DIRECTORY.test(directory))) return null;
   const firstBlock = Number(relation[3] ?? 0) * blocksPerSegment;
   return firstBlock < BLOCKS_PER_FORK_MAX ? firstBlock : null;
+}
+
+/** Whether a file, given by any path, is among the small ones that each database begins with. */
+export function isSmallCatalog(location: string, bytes: number): boolean {
+  const [, name] = (bytes <= SMALL_CATALOG_BYTES_MAX && /\/(?:base|PG_\d+_\d+)\/\d+\/([^/]+)$/.exec(location)) || [];
+  return name !== undefined && !(Number.parseInt(name, 10) >= FIRST_USER_OID);
 }
 
 function withoutUnloggedData(names: string[]): string[] {

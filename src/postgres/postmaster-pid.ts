@@ -12,6 +12,8 @@ export interface Postmaster {
   readonly port: number | null;
   /** Its socket directory, else an address that it listens on. */
   readonly host: string | null;
+  /** It accepts connections, and is not in recovery or is a standby. */
+  readonly isReady: boolean;
 }
 
 const PORT_MAX = 65_535;
@@ -28,7 +30,7 @@ export async function readPostmaster(dir: string): Promise<Postmaster | null> {
 }
 
 export function parsePostmaster(text: string, dir: string): Postmaster {
-  const [pid, dataDirectory, , port, socketDirectory, address = ''] = text.split('\n');
+  const [pid, dataDirectory, , port, socketDirectory, address = '', , status = ''] = text.split('\n');
   // A leading @ means an abstract socket, which the driver cannot reach.
   const socket = socketDirectory && !socketDirectory.startsWith('@') ? resolve(dir, socketDirectory) : null;
   return {
@@ -37,6 +39,7 @@ export function parsePostmaster(text: string, dir: string): Postmaster {
     dataDirectory: dataDirectory || null,
     port: Number(port) <= PORT_MAX ? positiveInteger(port) : null,
     host: socket ?? LOOPBACK_FOR_WILDCARD.get(address) ?? (address || null),
+    isReady: status.trim() === 'ready',
   };
 }
 

@@ -45,6 +45,8 @@ export interface VersionFacts {
   readonly inPlaceTablespacesSinceMinor: number;
   /** `verify_heapam`, and the program `pg_amcheck`. */
   readonly hasHeapCheck: boolean;
+  /** Those with which a server reads no page before it needs it, and syncs each file by itself. */
+  readonly onDemandSettings: Readonly<Record<string, string>>;
   /** `summarize_wal`. */
   readonly hasWalSummaries: boolean;
   /** `event_triggers`. */
@@ -93,13 +95,20 @@ const V13: VersionFacts = {
   loggerTitle: 'logger',
   inPlaceTablespacesSinceMinor: 8,
   hasHeapCheck: false,
+  onDemandSettings: {},
   hasWalSummaries: false,
   hasEventTriggersSetting: false,
   hasOriginsLimit: false,
   hasHostsFile: false,
 };
 
-const V14: VersionFacts = { ...V13, walMagic: 0xd10d, inPlaceTablespacesSinceMinor: 5, hasHeapCheck: true };
+const V14: VersionFacts = {
+  ...V13,
+  walMagic: 0xd10d,
+  inPlaceTablespacesSinceMinor: 5,
+  hasHeapCheck: true,
+  onDemandSettings: { recovery_init_sync_method: 'fsync' },
+};
 
 const V15: VersionFacts = {
   ...V14,
@@ -113,6 +122,7 @@ const V15: VersionFacts = {
     signatures: ['pg_backup_start(text, boolean)', 'pg_backup_stop(boolean)'],
   },
   inPlaceTablespacesSinceMinor: 0,
+  onDemandSettings: { ...V14.onDemandSettings, recovery_prefetch: 'off' },
 };
 
 const V16: VersionFacts = { ...V15, walMagic: 0xd113 };

@@ -41,6 +41,11 @@ const FOR_LIBRARIES = /\.|^(dynamic_library_path|extension_control_path)$/;
 const FOR_SPEED =
   /^(bgwriter_\w+|checkpoint_(timeout|completion_target|flush_after)|\w+_io_concurrency|io_\w+|recovery_(prefetch|init_sync_method)|wal_(buffers|decode_buffer_size|init_zero|recycle|sync_method)|(commit_timestamp|multixact_\w+|subtransaction|transaction)_buffers|max_files_per_process|file_(copy|extend)_method)$/;
 
+/** What decides the rows that a query gives, and how they are shown. */
+const FOR_QUERIES =
+  /^(timezone|timezone_abbreviations|datestyle|intervalstyle|search_path|default_text_search_config|lc_(monetary|numeric|time)|extra_float_digits|bytea_output|standard_conforming_strings|work_mem)$/;
+const SOCKET_PATH_BYTES_MAX = 107;
+
 export interface Isolation {
   readonly settings: Map<string, string>;
   /** Those of `settings` that the server can do without, if this host or build does not take them. */
@@ -91,6 +96,21 @@ export function isolate(original: Original, programs: Programs, isScratch: boole
       (given.get('shared_preload_libraries') ?? '').match(/"(?:[^"]|"")*"|[^,\s][^,]*/g)?.map((one) => one.trim()) ??
       [],
   };
+}
+
+/** For a server that people are to query. */
+export function borrowForQueries({ settings, borrowed }: Isolation, given: Original['settings']): void {
+  for (const [name, value] of given) {
+    if (!FOR_QUERIES.test(name)) continue;
+    settings.set(name, value);
+    borrowed.add(name);
+  }
+}
+
+/** Both the server and libpq take a socket directory for a list, so only a plain path will do, and a short one. */
+export function takesSocket(directory: string): boolean {
+  const longest = `${directory}/.s.PGSQL.65535`;
+  return /^[\w./-]+$/.test(longest) && longest.length <= SOCKET_PATH_BYTES_MAX;
 }
 
 /**

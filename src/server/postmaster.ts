@@ -14,6 +14,13 @@ const STARTED = /^LOG: {2}starting PostgreSQL/;
 const TELLING = /terminated by|invalid|incorrect|unexpected|record with|contrecord|exited with exit code [^1]/;
 const ROUTINE = /^(LOG|WARNING|NOTICE):|^$/;
 
+interface RunOptions {
+  /** Is given each line that the server's commands write to descriptor 4, and they can read its result there. */
+  readonly answer?: (request: string) => Promise<string>;
+  readonly env?: NodeJS.ProcessEnv;
+  readonly onLog?: ((line: string) => void) | undefined;
+}
+
 /** One run of a server, which cannot outlive this process. */
 export class PostmasterProcess {
   /** What its log said that could explain a failure. */
@@ -26,18 +33,17 @@ export class PostmasterProcess {
   readonly ended: Promise<boolean>;
   readonly #child: ChildProcess;
 
-  /** `answer` is given each line that the server's commands write to descriptor 4, and they can read its result there. */
   constructor(
     path: string,
     words: readonly string[],
     owner: Account | null,
-    answer: (request: string) => Promise<string>,
+    { answer = async () => '', env = environmentFor(owner), onLog }: RunOptions,
   ) {
     const { program, args, ids } = runAs(owner, '/bin/sh', ['-c', WATCHDOG, 'sh', path, ...words]);
     const child = spawn(program, args, {
       ...ids,
       cwd: '/',
-      env: environmentFor(owner),
+      env,
       detached: true,
       stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'],
     });
@@ -58,9 +64,13 @@ export class PostmasterProcess {
     });
     this.ended = new Promise((done) => child.on('close', (code) => done(code === 0)));
     this.ready = new Promise((done) => {
-      this.#listen(child.stderr as Readable, () => done(true));
+      this.#listen(child.stderr as Readable, () => done(true), onLog);
       void this.ended.then(() => done(false));
     });
+  }
+
+  get pid(): number | undefined {
+    return this.#child.pid;
   }
 
   stop(signal: 'SIGINT' | 'SIGQUIT'): Promise<boolean> {
@@ -68,9 +78,10 @@ export class PostmasterProcess {
     return this.ended;
   }
 
-  #listen(log: Readable, onReady: () => void): void {
+  #listen(log: Readable, onReady: () => void, onLog: RunOptions['onLog']): void {
     let isKept = false;
     createInterface(log).on('line', (line) => {
+      onLog?.(line);
       if (line === READY) onReady();
       this.hasStarted ||= STARTED.test(line);
       if (!/^(DETAIL|HINT|CONTEXT):|^\t/.test(line)) isKept = !ROUTINE.test(line) || TELLING.test(line);

@@ -38,6 +38,11 @@ export class SupervisedServer {
     job.defer(() => this.#postmaster?.stop('SIGQUIT'));
   }
 
+  /** The last run of it. */
+  get postmaster(): PostmasterProcess | null {
+    return this.#postmaster;
+  }
+
   /** Resolves when it would take writes. `failure` says what it means if it ends first. */
   async start(
     failure: string,
@@ -48,7 +53,7 @@ export class SupervisedServer {
     for (;;) {
       const args = await this.#configure(more);
       this.#job.signal.throwIfAborted();
-      const postmaster = new PostmasterProcess(join(programs.dir, 'postgres'), args, owner, answer);
+      const postmaster = new PostmasterProcess(join(programs.dir, 'postgres'), args, owner, { answer });
       this.#postmaster = postmaster;
       if (await postmaster.ready) return;
       this.#job.signal.throwIfAborted();
@@ -81,11 +86,11 @@ export class SupervisedServer {
     const { dataDir, socketDir, admits } = this.context;
     const settings = {
       ...Object.fromEntries(this.isolation.settings),
-      ...more,
       data_directory: dataDir,
       unix_socket_directories: socketDir,
       hba_file: await this.#write('pg_hba.conf', `local all all ${admits ? 'trust' : 'reject'}\n`),
       ident_file: await this.#write('pg_ident.conf', ''),
+      ...more,
     };
     const lines = Object.entries(settings).map(([name, value]) => formatSetting(name, value));
     const config = await this.#write('postgresql.conf', lines.join(''));

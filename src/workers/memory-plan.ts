@@ -24,6 +24,13 @@ export const COPIED_OBJECTS = { ...LARGE_DATA_PACKS, bufferBytes: LARGE_DATA_PAC
 export const DECODED_FRAMES = { capacity: 8, bufferBytes: MIB };
 /** Where a restore's budget allows: one for each of a worker's tasks. Most spans' changes then take one request a layer. */
 const LARGE_MERGE_BUFFERS: MergeBufferSizes = { ...MERGE_BUFFERS, capacity: 2, patchBytes: 12 * MIB };
+/** Each purpose of a fetch of pages has its own, so that a read never waits for a scan or a fill. */
+export const PAGE_FETCHES = {
+  read: { ...INDEX_FETCHES, capacity: 8 },
+  ahead: { ...FETCHES, capacity: 4, bufferBytes: 3 * MIB },
+  fill: FETCHES,
+};
+export const SPAN_PLANS_BYTES = 12 * MIB;
 /** One being filled, and the others on their way to the store. */
 export const WAL_OBJECTS_PER_WORKER = 3;
 
@@ -45,6 +52,10 @@ const TRANSFER_THREAD_BYTES = 40 * MIB;
 const WORKERS_PER_THREAD = 8;
 /** Up to this many, the calling thread does the transfers: a thread with its own S3 client costs more than it saves. */
 const WORKERS_WITHOUT_THREADS = 4;
+/** The thread that answers the kernel, and what it and the calling thread hold of each file and of each byte. */
+const FILE_SYSTEM_BYTES = { thread: 24 * MIB, perFile: 768, perByte: 2 / (8 * 8192) };
+/** More would only keep more copies of the same indexes. */
+const PAGE_WORKERS_WITHOUT_FILL_MAX = 4;
 /** What a verify remembers of sound spans. */
 export const CHECKED_CACHE_BYTES = 32 * MIB;
 export const USUAL_SEGMENT_BYTES = 16 * MIB;
@@ -161,6 +172,24 @@ export function planRestoreWorkers(
   const { workers, fits } = planMemory(tuning, MEMORY_USE.restore(repositories, moreBytes));
   const fitsLarge = fits(MEMORY_USE.restore(repositories, moreBytes, LARGE_MERGE_BUFFERS));
   return { readers: workers, mergeBuffers: fitsLarge ? LARGE_MERGE_BUFFERS : MERGE_BUFFERS };
+}
+
+/** Without the backup's size, it is the least that any takes. */
+export function planPageWorkers(
+  tuning: JobTuning,
+  { repositories, fills }: { readonly repositories: number; readonly fills: boolean },
+  { files, bytesTotal } = { files: 0, bytesTotal: 0 },
+): number {
+  const { thread, perFile, perByte } = FILE_SYSTEM_BYTES;
+  const { read, ahead, fill } = PAGE_FETCHES;
+  const treeBytes = thread + files * perFile + bytesTotal * perByte;
+  const use: MemoryUse = {
+    fixedBytes: (workers) => processBytes(workers, repositories) + DOWNLOAD_GARBAGE_BYTES + treeBytes,
+    workerBytes: WORKER_OVERHEAD_BYTES + SPAN_PLANS_BYTES + bytesOf(read, ahead, ...(fills ? [fill] : [])),
+  };
+  const { readers } = readsFor(tuning);
+  const isFree = fills || tuning.readers !== undefined;
+  return planMemory(tuning, use, isFree ? readers : Math.min(readers, PAGE_WORKERS_WITHOUT_FILL_MAX)).workers;
 }
 
 export function planVerifyWorkers(tuning: JobTuning, segmentBytes?: number): number {

@@ -19,14 +19,18 @@ import { pinCommand, unpinCommand } from './repository/pin.js';
 import { pruneCommand } from './repository/prune.js';
 import { adoptCommand } from './restore/adopt.js';
 import { exportCommand } from './restore/export.js';
+import { mountCommand } from './restore/mount.js';
 import { patroniBootstrapCommand } from './restore/patroni-bootstrap.js';
 import { restoreCommand } from './restore/restore.js';
+import { serveCommand } from './restore/serve.js';
 import { walFetchCommand } from './restore/wal-fetch.js';
 
 /** In the order of --help and the reference. */
 export const COMMANDS: readonly Command[] = [
   pushCommand,
   restoreCommand,
+  serveCommand,
+  mountCommand,
   adoptCommand,
   listCommand,
   verifyCommand,

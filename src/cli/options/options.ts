@@ -164,6 +164,14 @@ export const OPTIONS = {
     default: 'DIR/pg_wal',
   },
   keepArchiving: runSwitch('the cluster replaces the original, so leave its archiving and its subscriptions on'),
+  fill: runSwitch("keep the directory: run with the original's configuration, and download the rest meanwhile"),
+  port: {
+    value: 'N',
+    parse: parseCount,
+    flagOnly: true,
+    help: "listen on this port of localhost, under the original's pg_hba.conf; with --fill, in place of the original's port",
+    default: "only a private socket; with --fill, the original's",
+  },
   keepLast: { value: 'N', parse: parseCount, help: 'keep the N newest backups' },
   keepDaily: {
     value: 'N',
@@ -207,6 +215,12 @@ export const OPTIONS = {
     parse: parseSize,
     help: 'memory to plan for, such as 512MiB',
     default: '5% of RAM, and at least what one reader needs',
+  },
+  maxCache: {
+    value: 'SIZE',
+    parse: parseSize,
+    help: 'disk space for fetched pages that nobody has changed, such as 10GiB',
+    default: 'a quarter of what is free',
   },
   pace: {
     ...choice('auto', 'off'),
@@ -384,6 +398,8 @@ export const THROTTLE_OPTIONS = [
   'confine',
   'timeout',
 ] as const;
+
+export const ON_DEMAND_OPTIONS = ['readers', 'maxMemory', 'maxCache', 'maxReadRate'] as const;
 
 export const RECOVERY_OPTIONS = [
   'toTime',

@@ -5,7 +5,12 @@ const RATE_WINDOW_MS = 10_000;
 // Work is reported in large steps, so a rate over less time than this is noise.
 const RATE_MIN_MS = 500;
 const BAR_COLUMNS = 20;
-const PHASE_TEXT = { starting: 'starting', checkpoint: 'waiting for a checkpoint', finishing: 'finishing' } as const;
+const PHASE_TEXT = {
+  starting: 'starting',
+  checkpoint: 'waiting for a checkpoint',
+  finishing: 'finishing',
+  serving: 'serving',
+} as const;
 
 /** Turns progress reports into a line with the recent rate and the time left. */
 export class ProgressMeter {

@@ -21,6 +21,7 @@ export class Reporter {
   readonly #meter = new ProgressMeter();
   readonly #warned = new Set<string>();
   #liveLineShown = false;
+  #hasAnnounced = false;
   #lastPlainLine = { phase: 'starting', atMs: performance.now() };
   #resultWritten: Promise<Error | null | undefined> | undefined;
 
@@ -39,6 +40,7 @@ export class Reporter {
 
   progress(progress: Progress): void {
     if (this.#mode.quiet || this.#resultWritten) return;
+    if (progress.phase === 'serving') return void this.#eraseLiveLine();
     const { stderr } = this.#console;
     const nowMs = performance.now();
     this.#meter.record(progress, nowMs);
@@ -63,6 +65,13 @@ export class Reporter {
 
   note(line: string): void {
     this.#writeMessage(line);
+  }
+
+  announce({ result, lines }: Outcome): void {
+    this.#eraseLiveLine();
+    this.#hasAnnounced = true;
+    const printed = this.#mode.json ? [JSON.stringify(result)] : lines.map(printable);
+    this.#console.stdout.write(printed.map((line) => `${line}\n`).join(''));
   }
 
   result(outcome: Outcome): void {
@@ -94,7 +103,8 @@ export class Reporter {
 
   #writeResult(document: object, lines: readonly string[]): void {
     this.#eraseLiveLine();
-    const text = this.#mode.json ? `${JSON.stringify(document, null, 2)}\n` : lines.map((line) => `${line}\n`).join('');
+    const json = this.#hasAnnounced ? '' : `${JSON.stringify(document, null, 2)}\n`;
+    const text = this.#mode.json ? json : lines.map((line) => `${line}\n`).join('');
     this.#resultWritten ??= new Promise((resolve) =>
       text ? this.#console.stdout.write(text, resolve) : resolve(null),
     );

@@ -5,12 +5,11 @@ import { join, resolve } from 'node:path';
 import { fileError, messageOf } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
 import { isProcessGone, ownProcessMark } from '../../linux/process-mark.js';
-import { PORT } from '../../server/isolation.js';
+import { takesSocket } from '../../server/isolation.js';
 import type { Account } from '../../server/programs.js';
 import { unavailable } from './failure.js';
 import { hasLeft, showPresence } from './presence.js';
 
-const SOCKET_PATH_BYTES_MAX = 107;
 const SHORT_PARENT = '/tmp';
 const NAME = /^direct-backup-drill-[0-9a-f]{8}-(.+)$/;
 const REMOVAL = { recursive: true, force: true, maxRetries: 5 } as const;
@@ -40,10 +39,7 @@ export class Workspace {
     this.#job = job;
     this.root = join(parent, name);
     this.dataDir = join(this.root, 'data');
-    // Both the server and libpq take a socket directory for a list, so only a plain path will do.
-    const socket = join(this.root, 's', `.s.PGSQL.${PORT}`);
-    const fits = /^[\w./-]+$/.test(socket) && socket.length <= SOCKET_PATH_BYTES_MAX;
-    this.#socketRoot = fits ? this.root : join(SHORT_PARENT, name);
+    this.#socketRoot = takesSocket(join(this.root, 's')) ? this.root : join(SHORT_PARENT, name);
     this.socketDir = join(this.#socketRoot, 's');
   }
 

@@ -35,19 +35,25 @@ export function pin(options: PinOptions): Promise<PinResult> {
     const { repository, backup, wasPinned } = await find(job, options);
     const { id, source } = backup;
     if (!wasPinned) await setMark(repository, 'pinned', source, id);
-    // A prune notes what it means to delete and then lists the pins, so at least one of us sees the other.
-    if (await isAboutToGo(repository, backup)) {
-      const message = `a prune that is under way has already chosen to delete backup ${id}`;
-      const hint = 'run pin again when that prune has ended, to learn whether this pin came in time';
-      throw new BackupError('BACKUP_BEING_PRUNED', message, { hint });
-    }
-    if (!(await repository.listBackups(source)).some(({ name }) => name === backup.name)) {
-      throw new BackupError('BACKUP_NOT_FOUND', `backup ${id} was pruned before it could be pinned`, {
-        hint: '`direct-backup list` shows the backups that are left',
-      });
-    }
+    await requirePinInTime(repository, backup);
     return { id, source, pinned: true, changed: !wasPinned, warnings: job.warnings };
   });
+}
+
+/** Call it once the pin is set. */
+export async function requirePinInTime(repository: Repository, backup: ListedBackup): Promise<void> {
+  const { id, source } = backup;
+  // A prune notes what it means to delete and then lists the pins, so at least one of us sees the other.
+  if (await isAboutToGo(repository, backup)) {
+    const message = `a prune that is under way has already chosen to delete backup ${id}`;
+    const hint = 'run pin again when that prune has ended, to learn whether this pin came in time';
+    throw new BackupError('BACKUP_BEING_PRUNED', message, { hint });
+  }
+  if (!(await repository.listBackups(source)).some(({ name }) => name === backup.name)) {
+    throw new BackupError('BACKUP_NOT_FOUND', `backup ${id} was pruned before it could be pinned`, {
+      hint: '`direct-backup list` shows the backups that are left',
+    });
+  }
 }
 
 export function unpin(options: PinOptions): Promise<PinResult> {

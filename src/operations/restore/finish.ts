@@ -1,22 +1,11 @@
 import { collectGarbage } from '../../common/garbage.js';
 import type { Job } from '../../job/job.js';
-import { formatSetting } from '../../postgres/config/syntax.js';
-import { isolate, PREPARED_LIMIT } from '../../server/isolation.js';
-import type { ClusterFinisher } from './cluster/finisher.js';
+import { isolate } from '../../server/isolation.js';
+import type { OpenDestination } from './output.js';
 import type { RestorePlan } from './prepare.js';
 import { recoverSupervised } from './recovery/supervised.js';
 import { tryRestoreCommand } from './recovery/trial.js';
-import type { AttributePolicy } from './target/attributes.js';
 import type { DestinationLock } from './target/lock.js';
-import type { TreeBuilder } from './target/tree-builder.js';
-
-/** A destination that is locked and ready for its files. */
-export interface OpenDestination {
-  readonly tree: TreeBuilder;
-  readonly attributesOf: AttributePolicy;
-  /** Null for a plain directory. */
-  readonly finisher: ClusterFinisher | null;
-}
 
 /** All that follows the last file of the backup. Returns the new timeline, if a server has chosen one. */
 export async function finishRestore(
@@ -48,14 +37,13 @@ export async function finishRestore(
   await plan.workers.close();
   const { programs } = method;
   const isolation = isolate(original, programs, scratch !== undefined);
-  const planned = isolation.settings.get(PREPARED_LIMIT);
   const options = { ...recovery, dataDir: destination.dir, owner, programs, isolation };
-  const timeline = await recoverSupervised(job, { ...options, archiveMode: settings.get('archive_mode') });
+  const { timeline, moreSettings } = await recoverSupervised(job, {
+    ...options,
+    archiveMode: settings.get('archive_mode'),
+  });
   await tree.makeOtherLinks();
-  // Replay may have had to raise it, and the cluster may now hold that many.
-  const needed = isolation.settings.get(PREPARED_LIMIT) as string;
-  const raised = needed === planned ? '' : `\n${formatSetting(PREPARED_LIMIT, needed)}`;
-  await markers.release(() => finisher.unlock(autoText + raised));
+  await markers.release(() => finisher.unlock(autoText + moreSettings));
   tree.removeDropped();
   return timeline;
 }

@@ -3,6 +3,7 @@ import type { JobOptions } from '../../common/progress.js';
 import type { IoChoice } from '../../io/direct-file.js';
 import type { Job, Restraint } from '../../job/job.js';
 import { Pacer } from '../../job/pacer.js';
+import type { MirroredBackup } from '../../mirrors/backup.js';
 import type { MirroredEntry } from '../../mirrors/file-list.js';
 import { Repositories } from '../../mirrors/first-answer.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
@@ -13,6 +14,7 @@ import type { RecoveryOptions } from '../../recovery/target.js';
 import { DamageError } from '../../repository/format/damage.js';
 import type { Summary } from '../../repository/format/manifest.js';
 import type { KeyOptions, RepositoryInput } from '../../repository/input.js';
+import type { ListedBackup } from '../../repository/repository.js';
 import type { Original } from '../../server/isolation.js';
 import { planRestoreWorkers, type Tuning, tuningWith } from '../../workers/memory-plan.js';
 import { WorkerPool } from '../../workers/pool.js';
@@ -58,11 +60,17 @@ export interface Scratch {
 }
 
 /** What a restore has settled before it changes anything. */
-export interface RestorePlan {
-  readonly io: IoChoice;
+export interface RestorePlan extends PlannedRestore {
   readonly workers: RestoreWorkers;
-  readonly keepArchiving: boolean;
   readonly scratch: Scratch | undefined;
+}
+
+/** Which backup goes where, and how it is recovered, in whatever way its files are fetched. */
+export interface PlannedRestore {
+  readonly io: IoChoice;
+  readonly keepArchiving: boolean;
+  readonly backup: ListedBackup;
+  readonly stored: MirroredBackup;
   /** Null for a plain directory. */
   readonly recovery: RecoverySetup | null;
   readonly repositories: Repositories;
@@ -75,7 +83,6 @@ export interface RestorePlan {
 
 /** Finds the backup and checks every place that it will go to. Changes nothing. */
 export async function prepareRestore(job: Job, options: PrepareOptions, scratch?: Scratch): Promise<RestorePlan> {
-  const { io = 'auto' } = options;
   if (!options.dir) throw usageError('no directory was given', 'name the one to restore into');
   if (options.discardWal && !options.delta) {
     throw usageError('--discard-wal means nothing without --delta', 'give both, or neither');
@@ -95,6 +102,21 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
     pacer,
     onRepositoryFailure: repositories.noteFailure,
   });
+  const plan = await planRestore(job, repositories, options, scratch?.place);
+  await pacer.watch(directoriesOf(plan.destination));
+  // A plain directory gets its holes back, so its size says little about the space that it needs.
+  if (plan.summary.postgres) await requireFreeSpace(plan.destination, plan.stored, job.warn);
+  return { ...plan, workers, scratch };
+}
+
+export async function planRestore(
+  job: Job,
+  repositories: Repositories,
+  options: PrepareOptions,
+  place?: Scratch['place'],
+): Promise<PlannedRestore> {
+  const { io = 'auto' } = options;
+  const { failover } = repositories;
   const target = await settleTarget(repositories, options);
   const { backup, stored, holders, replay } = await planRecovery(job, repositories, target, options).catch(
     async (error: unknown) => {
@@ -108,12 +130,12 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
     job.warn(`${repositories.at(number).storage.url} does not have backup ${backup.id}`);
   const { summary } = stored;
   if (options.dryRun) await stored.requirePacks();
-  const { source, postgres, bytesTotal, damagedPages } = summary;
+  const { source, damagedPages } = summary;
   const entries = stored.entries();
   const { value: root } = await entries.next();
   if (root?.path !== '') throw new DamageError(backup.name, 'its file list does not start with the directory itself');
 
-  const placed = await scratch?.place(summary, replay);
+  const placed = await place?.(summary, replay);
   const { owner } = attributePolicy(summary, root, options.dir)(root);
   const runner = { dir: options.dir, owner, signal: job.signal, warn: job.warn };
   const method = replay && (await chooseMethod(replay, { ...options, ...placed }, runner));
@@ -129,14 +151,11 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
     : await chooseDestination(options.dir, summary, placement);
   const context = { ...options, opened: repositories.forRecovery, sourceName: source.name };
   const recovery = replay && method && (await setUpRecovery(replay, method, destination, context));
-  await pacer.watch(directoriesOf(destination));
-  // A plain directory gets its holes back, so its size says little about the space that it needs.
-  if (postgres) await requireFreeSpace(destination, { bytesTotal, entries: () => stored.entries() }, job.warn);
   if (damagedPages > 0) job.warn(`${damagedPages} pages of this backup had a bad checksum when it was taken`);
 
   const keepArchiving = Boolean(options.keepArchiving);
   replay?.walPath.forgetContents();
-  return { io, workers, keepArchiving, scratch, recovery, repositories, summary, destination, root, entries };
+  return { io, keepArchiving, backup, stored, recovery, repositories, summary, destination, root, entries };
 }
 
 function whyPinned(method: Method): string | null {

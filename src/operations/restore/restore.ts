@@ -1,5 +1,4 @@
 import { linkStatus } from '../../common/live-files.js';
-import { realPathOf } from '../../common/paths.js';
 import type { IoMode } from '../../io/direct-file.js';
 import { bestMode, fallbackWarning, worseMode } from '../../io/io-modes.js';
 import { type Job, runJob } from '../../job/job.js';
@@ -7,17 +6,14 @@ import { JobLock, type LockOptions } from '../../job/lock.js';
 import type { MirroredEntry } from '../../mirrors/file-list.js';
 import type { RepositoryUse } from '../../mirrors/first-answer.js';
 import type { ClusterInfo, Tablespace } from '../../postgres/cluster-info.js';
-import { discoverConfig, settingsOnDisk } from '../../postgres/config/discovery.js';
-import { adoptCommandFor, readSeal } from '../../postgres/config/seal.js';
+import { adoptCommandFor } from '../../postgres/config/seal.js';
 import { checkTarget } from '../../recovery/target.js';
-import { lackedServerConfig } from '../adopt/put-back.js';
-import { ClusterFinisher } from './cluster/finisher.js';
-import { findLiveOriginal } from './cluster/live-original.js';
-import { externalConfigFile, NoteTaker } from './cluster/original.js';
-import { startedByDebian } from './cluster/under-patroni.js';
+import { checkHost } from './check-host.js';
+import { externalConfigFile } from './cluster/original.js';
 import { clearWalDirectory } from './cluster/wal-directory.js';
 import { Sweep } from './delta/sweep.js';
-import { finishRestore, type OpenDestination } from './finish.js';
+import { finishRestore } from './finish.js';
+import { beginOutput, type OpenDestination } from './output.js';
 import { type PrepareOptions, prepareRestore, type RestorePlan, type Scratch } from './prepare.js';
 import type { Recovery } from './recovery/setup.js';
 import { attributePolicy } from './target/attributes.js';
@@ -102,7 +98,7 @@ export function restore(options: RestoreOptions, scratch?: Scratch): Promise<Res
       ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
     );
     const sealed = postgres !== null && !plan.keepArchiving;
-    const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options) : null;
+    const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options.standby) : null;
     return {
       id,
       source: source.id,
@@ -140,7 +136,7 @@ async function openDestination(
   markers: DestinationLock,
   lock: JobLock,
 ): Promise<OpenDestination> {
-  const { io, keepArchiving, summary, destination, root, recovery } = plan;
+  const { summary, destination, root } = plan;
   const { dir, walDir } = destination;
   const attributesOf = attributePolicy(summary, root, dir);
   const tree = new TreeBuilder(destination);
@@ -153,30 +149,7 @@ async function openDestination(
     // The sweep takes away the directory of a tablespace that lies inside, if it is empty.
     tree.makeRoots();
   } else if (walDir) await clearWalDirectory(walDir);
-  tree.add(root, attributesOf(root));
-  if (walDir) tree.linkWal(walDir, attributesOf(root));
-
-  const cluster = summary.postgres;
-  if (!cluster || !recovery) return { tree, attributesOf, finisher: null };
-  // The file list may not have these, and replay needs them to be the server's own.
-  for (const tablespace of destination.tablespaces) {
-    if (cluster.tablespaces.some(({ oid }) => oid === tablespace.oid)) continue;
-    tree.setLater(tablespace.location, attributesOf(root));
-    if (destination.redirected.includes(tablespace.oid)) tree.linkTablespace(tablespace, attributesOf(root));
-  }
-  const attributes = attributesOf({ ...root, type: 'file', mode: 0o640, mtimeNs: `${Date.now()}000000` });
-  const finisher = new ClusterFinisher({
-    dir,
-    sourceDir: summary.dir,
-    cluster,
-    keepArchiving,
-    io,
-    attributes,
-    recovery,
-    noteTaker: new NoteTaker(summary, root.gid),
-  });
-  job.defer(() => finisher.close());
-  return { tree, attributesOf, finisher };
+  return beginOutput(job, plan, tree, attributesOf);
 }
 
 async function copyFiles(job: Job, plan: RestorePlan, output: OpenDestination): Promise<Totals> {
@@ -228,40 +201,4 @@ async function* placeEntries(
     const file = finisher ? finisher.place({ entry, location, attributes }) : { entry, location, attributes };
     if (file) yield file;
   }
-}
-
-/** Warns of what a restored cluster will meet on this host, and finds its name for pg_ctlcluster. */
-async function checkHost(
-  job: Job,
-  { summary, destination: { dir }, keepArchiving }: RestorePlan,
-  { standby }: RestoreOptions,
-): Promise<{ now: string | null; onceAdopted: string | null } | null> {
-  const sealed = !keepArchiving;
-  if (sealed && (await readSeal(dir))?.holdsSubscriptions) {
-    job.warn(
-      "SUBSCRIPTIONS ARE OFF in the restored cluster, so that it cannot take the original's changes; if it " +
-        `replaces the original, or may have to, run ${adoptCommandFor(dir)}`,
-    );
-  }
-  const real = await realPathOf(dir);
-  if (!real) return null;
-  const { locations } = await discoverConfig({ dir: real, query: null, warn: () => {} });
-  const now = startedByDebian(real, locations.configFile);
-  // Advice must not fail a restore that is done.
-  const lacked = await lackedServerConfig(real).catch(() => null);
-  // A sealed standby is meant to archive too, once it is promoted.
-  if (lacked && (!sealed || (standby && now))) {
-    job.warn(
-      `this host lacks the original's ${externalConfigFile(summary)}, and with another the server WILL NOT ARCHIVE or run ` +
-        `as that did; to put it back, run \`${adoptCommandFor(dir)}\``,
-    );
-  }
-  const original = !sealed && (await findLiveOriginal(real, await settingsOnDisk(real), summary.dir));
-  if (original) {
-    job.warn(
-      `THE ORIGINAL IS STILL RUNNING in ${original}, and archives where this cluster will; stop it for good before ` +
-        "you start this one, or the two split the archive's history. For a copy, restore without --keep-archiving",
-    );
-  }
-  return { now, onceAdopted: startedByDebian(real, lacked) };
 }

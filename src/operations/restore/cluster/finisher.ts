@@ -26,7 +26,8 @@ const WAITING_SUFFIX = '.unfinished';
 
 type ManifestLine = Parameters<BackupManifestEncoder['file']>[0];
 
-interface ClusterFinisherOptions extends Pick<SettingsOptions, 'dir' | 'sourceDir' | 'cluster' | 'keepArchiving'> {
+interface ClusterFinisherOptions
+  extends Pick<SettingsOptions, 'dir' | 'sourceDir' | 'cluster' | 'keepArchiving' | 'beforeRead'> {
   readonly recovery: RecoverySetup;
   readonly noteTaker: NoteTaker;
   readonly io: IoChoice;
@@ -54,9 +55,9 @@ export class ClusterFinisher {
 
   /** Where a file should really be written; null for one that is left out. */
   place(file: PlacedFile): PlacedFile | null {
-    // The server would relink the tablespaces to the places in this map. The restore makes the links itself.
-    if (file.entry.path === 'tablespace_map') return null;
-    return file.entry.path === CONTROL_FILE_PATH ? { ...file, location: file.location + WAITING_SUFFIX } : file;
+    const location = locationUntilFinished(file.entry.path, file.location);
+    if (location === null) return null;
+    return location === file.location ? file : { ...file, location };
   }
 
   async note({ entry: { path, size }, location, attributes, crc32c }: WrittenFile): Promise<void> {
@@ -143,6 +144,13 @@ export class ClusterFinisher {
   #generate(path: string, start: Buffer): GeneratedFile {
     return new GeneratedFile(join(this.#options.dir, path), start, this.#options);
   }
+}
+
+/** Where the file at `path` of a cluster's backup lies until its restore is whole; null for one that is left out. */
+export function locationUntilFinished(path: string, location: string): string | null {
+  // The server would relink the tablespaces to the places in this map. The restore makes the links itself.
+  if (path === 'tablespace_map') return null;
+  return path === CONTROL_FILE_PATH ? location + WAITING_SUFFIX : location;
 }
 
 function mtimeOf({ mtime }: Attributes): Date {

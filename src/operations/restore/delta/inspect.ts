@@ -5,14 +5,16 @@ import { BackupError, hasCode } from '../../../common/errors.js';
 import { linkStatus, listNames } from '../../../common/live-files.js';
 import { exists, readIfPresent } from '../../../common/optional-file.js';
 import { resolveExisting } from '../../../common/paths.js';
+import { ownMountPoints } from '../../../fuse/mounts.js';
 import type { IoChoice } from '../../../io/direct-file.js';
 import type { ClusterInfo } from '../../../postgres/cluster-info.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from '../../../postgres/control-file.js';
-import { REPLAY_DIRECTORY } from '../../../postgres/file-classes.js';
+import { REPLAY_DIRECTORY, SERVE_DIRECTORY } from '../../../postgres/file-classes.js';
 import { readPostmaster, visiblePid } from '../../../postgres/postmaster-pid.js';
 import { serverProcesses } from '../../../postgres/running-servers.js';
 import type { Summary } from '../../../repository/format/manifest.js';
 import { signalAll } from '../../../throttle/duty-cycle.js';
+import { SERVE_HINT } from '../target/destination.js';
 import {
   isLockedForReplay,
   type LockEntry,
@@ -37,6 +39,7 @@ export interface DeltaTarget {
 /** A delta restore deletes, so this refuses a directory that is in use or does not show itself to be the right one. */
 export async function inspectTarget(dirAsGiven: string, summary: Summary, io: IoChoice): Promise<DeltaTarget> {
   const { real: dir } = await resolveExisting(dirAsGiven);
+  refuseUnfilled(dir);
   const marker = await readMarker(dir);
   refuseRunning(dir, marker);
   await refuseServer(dir);
@@ -72,6 +75,19 @@ export async function refuseServer(dir: string): Promise<void> {
   });
 }
 
+/** What `serve --fill` left may hold commits that are nowhere else, and has no pg_control to tell of them. */
+function refuseUnfilled(dir: string): void {
+  if (!linkStatus(join(dir, SERVE_DIRECTORY))) return;
+  if (!ownMountPoints().includes(join(dir, 'global')) && linkStatus(join(dir, CONTROL_FILE_PATH))) return;
+  throw new BackupError(
+    'TARGET_IN_USE',
+    `cannot restore over ${dir}: \`direct-backup serve\` is running there, or was killed`,
+    {
+      hint: SERVE_HINT,
+    },
+  );
+}
+
 // A delta restore that was killed in its turn may have replaced the lock, but has removed pg_control before that.
 async function isAbandonedReplay(dir: string): Promise<boolean> {
   if (await isLockedForReplay(dir)) return true;
@@ -79,7 +95,7 @@ async function isAbandonedReplay(dir: string): Promise<boolean> {
 }
 
 /** A supervised server quits when its restore dies, but not at once. False if it has not gone in time. */
-async function outlastServer(dir: string): Promise<boolean> {
+export async function outlastServer(dir: string): Promise<boolean> {
   for (const untilMs = performance.now() + QUIT_WAIT_MS; performance.now() < untilMs; await sleep(QUIT_POLL_MS)) {
     const pids = serverProcesses().flatMap((one) => (one.dir === dir ? one.pid : []));
     if (pids.length === 0) return true;

@@ -5,7 +5,7 @@ import { exists } from '../../../common/optional-file.js';
 import { encodePath } from '../../../common/paths.js';
 import { syncDirectory } from '../../../io/whole-file.js';
 import type { Job } from '../../../job/job.js';
-import { isOff } from '../../../postgres/config/syntax.js';
+import { formatSetting, isOff } from '../../../postgres/config/syntax.js';
 import { readControlFile } from '../../../postgres/control-file.js';
 import { REPLAY_DIRECTORY } from '../../../postgres/file-classes.js';
 import { ARCHIVE_STATUS_PATH, statusPathOf } from '../../../postgres/wal/archive-status.js';
@@ -15,7 +15,7 @@ import { readAncestors } from '../../../postgres/wal/timeline-history.js';
 import type { Replay } from '../../../recovery/plan.js';
 import { promotionSettings } from '../../../recovery/planned-wal.js';
 import { ServerFailure } from '../../../server/failure.js';
-import type { Isolation } from '../../../server/isolation.js';
+import { type Isolation, PREPARED_LIMIT } from '../../../server/isolation.js';
 import { type ServerContext, SupervisedServer } from '../../../server/supervised-server.js';
 import { undoRedirect } from '../../../server/tablespace-redirect.js';
 import { type FeedOptions, WalFeed } from '../../../server/wal-feed.js';
@@ -29,43 +29,67 @@ interface SupervisedOptions extends FeedOptions, Pick<ServerContext, 'programs' 
   readonly archiveMode: string | undefined;
 }
 
-/** Takes a restored directory to its target, and leaves nothing of that behind but the lock. Returns the new timeline. */
-export async function recoverSupervised(job: Job, options: SupervisedOptions): Promise<number> {
+/** Takes a restored directory to its target, and leaves nothing of that behind but the lock. */
+export async function recoverSupervised(
+  job: Job,
+  options: SupervisedOptions,
+): Promise<{ timeline: number; moreSettings: string }> {
   const { dataDir, owner, programs, replay, edits, isolation, archiveMode } = options;
-  const workDir = join(dataDir, REPLAY_DIRECTORY);
-  await mkdir(encodePath(workDir), { mode: 0o700 });
-  if (owner) await chown(encodePath(workDir), owner.uid, owner.gid);
+  const workDir = await makeWorkDirectory(dataDir, owner);
   const context = { programs, dataDir, workDir, owner, socketDir: REPLAY_DIRECTORY, admits: false };
   const server = new SupervisedServer(job, context, isolation);
-  const feed = new WalFeed(job, context, options);
-  job.enter('replaying');
-  const settings = {
-    ...promotionSettings(replay),
-    restore_command: feed.restoreCommand,
-    // What the archive lacks then stays in pg_wal, marked for the archiver of the next start.
-    archive_mode: isOff(archiveMode ?? 'off') ? 'off' : 'on',
-  };
-  await server.start('it does not recover', settings, feed.answer);
+  const planned = isolation.settings.get(PREPARED_LIMIT);
+  // What the archive lacks then stays in pg_wal, marked for the archiver of the next start.
+  await replayIn(job, server, options, { archive_mode: isOff(archiveMode ?? 'off') ? 'off' : 'on' });
   job.enter('finishing');
   await server.stop();
-  await feed.settle();
-  const timeline = await requirePlannedEnd(dataDir, replay);
+  const { state, timeline } = await readControlFile(dataDir);
+  await requirePlannedEnd(dataDir, replay, timeline, state === 'shut down' ? null : state);
   await undoRedirect(dataDir, replay.backup.cluster.walSegmentSize, edits);
   await tidyWal(dataDir, timeline);
   for (const name of OUTDATED) await rm(encodePath(join(dataDir, name)), { recursive: true, force: true });
-  return timeline;
+  // Replay may have had to raise it, and the cluster may now hold that many.
+  const needed = isolation.settings.get(PREPARED_LIMIT) as string;
+  return { timeline, moreSettings: needed === planned ? '' : `\n${formatSetting(PREPARED_LIMIT, needed)}` };
 }
 
-async function requirePlannedEnd(dataDir: string, { end, endTimeline, highestTimeline }: Replay): Promise<number> {
-  const { state, timeline } = await readControlFile(dataDir);
+/** For a supervised server's configuration, and the WAL on its way to it. */
+export async function makeWorkDirectory(dataDir: string, owner: ServerContext['owner']): Promise<string> {
+  const workDir = join(dataDir, REPLAY_DIRECTORY);
+  await mkdir(encodePath(workDir), { mode: 0o700 });
+  if (owner) await chown(encodePath(workDir), owner.uid, owner.gid);
+  return workDir;
+}
+
+/** Starts `server`, and resolves when it has replayed the plan and would take writes. */
+export async function replayIn(
+  job: Job,
+  server: SupervisedServer,
+  options: FeedOptions,
+  more: Readonly<Record<string, string>>,
+): Promise<void> {
+  const feed = new WalFeed(job, server.context, options);
+  job.enter('replaying');
+  const settings = { ...promotionSettings(options.replay), restore_command: feed.restoreCommand, ...more };
+  await server.start('it does not recover', settings, feed.answer);
+  await feed.settle();
+}
+
+/** `timeline` is the one that the server went on to. `wrongState` is its state, if that is not as it should be. */
+export async function requirePlannedEnd(
+  dataDir: string,
+  { end, endTimeline, highestTimeline }: Replay,
+  timeline: number,
+  wrongState: string | null = null,
+): Promise<void> {
   const parent = (await readAncestors(dataDir, timeline)).at(-1);
   const { endLsn } = end.record;
   const isThere = parent?.timeline === endTimeline && parent.endLsn === endLsn;
-  if (isThere && state === 'shut down' && timeline > highestTimeline) return timeline;
+  if (isThere && wrongState === null && timeline > highestTimeline) return;
   const left = parent ? `left timeline ${parent.timeline} at ${formatLsn(parent.endLsn)}` : 'has no history';
   throw new ServerFailure(
     `recovery was to end at ${formatLsn(endLsn)} on timeline ${endTimeline}`,
-    `the cluster is ${state} on timeline ${timeline}, which ${left}`,
+    `the cluster is ${wrongState === null ? '' : `${wrongState} `}on timeline ${timeline}, which ${left}`,
   );
 }
 

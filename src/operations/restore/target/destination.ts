@@ -3,11 +3,15 @@ import { isAbsolute, join, relative, resolve } from 'node:path';
 import { BackupError, fileError, hasCode, usageError } from '../../../common/errors.js';
 import { encodePath, isWithin, resolveExisting } from '../../../common/paths.js';
 import type { Tablespace } from '../../../postgres/cluster-info.js';
+import { SERVE_DIRECTORY } from '../../../postgres/file-classes.js';
 import type { Summary } from '../../../repository/format/manifest.js';
 import type { Entry, FileEntry } from '../../../repository/spans/file-list.js';
 import { checkWalDirectory } from '../cluster/wal-directory.js';
 import { refuseInsideCluster } from './other-clusters.js';
 import { UNFINISHED_MARKER } from './unfinished-marker.js';
+
+export const SERVE_HINT =
+  'choose another directory, or run that serve command again: it resumes a --fill, and clears away what any other left';
 
 /** Where a restore writes. */
 export interface RestoreDestination {
@@ -136,12 +140,15 @@ export function directoriesOf({ dir, tablespaces, walDir }: RestoreDestination):
 }
 
 /** The linked tablespace that holds the entry at `path` of the backup, if one does. */
-export function tablespaceOf({ tablespaces }: RestoreDestination, path: string): Tablespace | undefined {
+export function tablespaceOf(
+  { tablespaces }: Pick<RestoreDestination, 'tablespaces'>,
+  path: string,
+): Tablespace | undefined {
   return tablespaces.find(({ oid }) => isWithin(path, `pg_tblspc/${oid}`));
 }
 
 /** Where the entry at `path` of the backup goes. */
-export function locate(destination: RestoreDestination, path: string): string {
+export function locate(destination: Pick<RestoreDestination, 'dir' | 'tablespaces'>, path: string): string {
   const tablespace = tablespaceOf(destination, path);
   if (!tablespace) return join(destination.dir, path);
   return tablespace.location + path.slice(`pg_tblspc/${tablespace.oid}`.length);
@@ -216,6 +223,8 @@ export function refuseOccupied(dir: string, found: readonly string[], hint: stri
   if (names.length === 0) return;
   const refusal = (code: BackupError['code'], why: string, advice: string): BackupError =>
     new BackupError(code, `cannot restore into ${dir}: ${why}`, { hint: advice });
+  if (names.includes(SERVE_DIRECTORY))
+    throw refusal('TARGET_IN_USE', '`direct-backup serve` is running there, or was killed', SERVE_HINT);
   if (names.includes('postmaster.pid')) {
     const advice = 'choose an empty directory, or stop the server and add --delta to restore over it';
     throw refusal('TARGET_IN_USE', 'it holds postmaster.pid, so a server may be running', advice);

@@ -13,7 +13,7 @@ const BLOCK_BYTES = 512;
 /** Refuses a cluster that certainly does not fit, and warns of one that fits only if the file system compresses it. */
 export async function requireFreeSpace(
   destination: RestoreDestination,
-  backup: { readonly bytesTotal: number; entries(): AsyncIterable<Entry> },
+  backup: { readonly summary: { readonly bytesTotal: number }; entries(): AsyncIterable<Entry> },
   warn: (warning: string) => void,
 ): Promise<void> {
   const disks = await Promise.all(
@@ -22,7 +22,7 @@ export async function requireFreeSpace(
       ...(await diskSpace((await resolveExisting(directory)).existing)),
     })),
   );
-  if (disks.every(({ writableBytes }) => writableBytes >= backup.bytesTotal)) return;
+  if (disks.every(({ writableBytes }) => writableBytes >= backup.summary.bytesTotal)) return;
 
   // Only the file list tells how the bytes divide among the disks.
   const deviceOf = new Map(disks.map(({ directory, device }) => [directory, device]));
