@@ -16,6 +16,7 @@ import { incremental } from './operations/push/incremental/incremental.js';
 import { scale } from './operations/push/scale.js';
 import { distant } from './operations/restore/distant.js';
 import { recovery } from './operations/restore/recovery.js';
+import { serve } from './operations/serve/serve.js';
 import { wal } from './operations/wal-push/wal.js';
 import { publish } from './report/publish.js';
 import { old } from './repository/old.js';
@@ -38,6 +39,7 @@ const SUITES = new Map<string, Suite<unknown>>(
     wal,
     recovery,
     distant,
+    serve,
     old,
     incremental,
     repositories,

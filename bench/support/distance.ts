@@ -17,6 +17,8 @@ export interface Distance {
   readonly port: number;
   /** Whether one reply in a hundred takes 2 s. */
   hasSlowTail: boolean;
+  /** By the server. */
+  bytesSent: number;
   close(): void;
 }
 
@@ -32,7 +34,8 @@ export async function putAtDistance(serverPort: number): Promise<Distance> {
       askedAtMs = performance.now();
       return 0;
     });
-    const down = relay(server, client, () => {
+    const down = relay(server, client, (bytes) => {
+      distance.bytesSent += bytes;
       const dueMs = askedAtMs === null ? 0 : askedAtMs + delayMs();
       askedAtMs = null;
       return dueMs;
@@ -44,6 +47,7 @@ export async function putAtDistance(serverPort: number): Promise<Distance> {
   const distance: Distance = {
     port: (proxy.address() as AddressInfo).port,
     hasSlowTail: false,
+    bytesSent: 0,
     close() {
       proxy.close();
       for (const socket of sockets) socket.destroy();
@@ -53,11 +57,11 @@ export async function putAtDistance(serverPort: number): Promise<Distance> {
 }
 
 /** `notBeforeMs` is asked as each chunk arrives. */
-function relay(from: Socket, to: Socket, notBeforeMs: () => number): Promise<void> {
+function relay(from: Socket, to: Socket, notBeforeMs: (bytes: number) => number): Promise<void> {
   async function* paced(): AsyncGenerator<Buffer> {
     let freeAtMs = 0;
     for await (const chunk of from.iterator({ destroyOnReturn: false })) {
-      const [nowMs, dueMs] = [performance.now(), notBeforeMs()];
+      const [nowMs, dueMs] = [performance.now(), notBeforeMs(chunk.length)];
       freeAtMs = Math.max(freeAtMs, nowMs - BURST_MS, dueMs) + chunk.length / BYTES_PER_MS;
       if (dueMs > nowMs || freeAtMs > nowMs + BURST_MS) await sleep(freeAtMs - nowMs);
       yield chunk;

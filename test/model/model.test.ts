@@ -7,6 +7,7 @@ import { CHANGES, type ChangeName } from './changes.js';
 import { crash, failOver, goBack, interruptPush, pruneSome, stopForAWhile } from './events.js';
 import { expectLiveRows, proveRecovered } from './proof.js';
 import { backUp, MODES, methodsOf } from './pushes.js';
+import { proveFilled, proveServed } from './served.js';
 import { World } from './world.js';
 
 const COMMON_CHANGES: ChangeName[] = ['update big', 'update big', 'update big', 'update', 'insert', 'vacuum', 'vacuum'];
@@ -25,6 +26,7 @@ const DECK: ((world: World) => Promise<void>)[] = [
 const STEPS = Number(process.env.DIRECT_BACKUP_TEST_STEPS || sized({ slice: DECK.length, soak: 200 }));
 const VERSION = DEFAULT_VERSION;
 const STEP_TIMEOUT_MS = 10_000;
+const FILLED_EVERY = sized({ slice: 20, soak: 5 });
 const JOURNAL_LINES = 80;
 
 if (!Number.isInteger(STEPS) || STEPS < 1) throw new Error('DIRECT_BACKUP_TEST_STEPS must be a whole number above 0');
@@ -61,6 +63,8 @@ async function live(world: World): Promise<void> {
     expect(world.counts).toHaveProperty([sign]);
   }
   await expectLiveRows(world);
-  for (const backup of world.backups) await proveRecovered(world, backup);
+  // Each was restored when it was taken. Now they take the other ways to a server.
+  for (const [i, backup] of world.backups.toReversed().entries())
+    await (i % FILLED_EVERY === 0 ? proveFilled : i % 2 === 1 ? proveServed : proveRecovered)(world, backup);
   expect((await verify({ repo: world.repo })).problems).toEqual([]);
 }

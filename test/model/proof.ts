@@ -32,7 +32,17 @@ export async function proveRecovered(world: World, backup: Backup): Promise<void
   await examine(world, backup, await startClusterAt(dir));
 }
 
-async function examine(world: World, backup: Backup, server: Cluster): Promise<void> {
+export async function examine(world: World, backup: Backup, server: Cluster): Promise<void> {
+  await checkRows(backup, server);
+  if (await hasChecksums(server)) {
+    await server.stop();
+    await server.run('pg_checksums', ['--check', server.dir]);
+    world.count('runs of pg_checksums');
+  }
+  await discard(server);
+}
+
+export async function checkRows(backup: Backup, server: Cluster): Promise<void> {
   const { id, postgres } = backup.result;
   // Before the rows are read, since reading prunes pages.
   for (const { datname } of await server.sql(
@@ -48,13 +58,6 @@ async function examine(world: World, backup: Backup, server: Cluster): Promise<v
     expectedDigests(postgres.role === 'stopped' ? contents : recovered(contents)),
   );
   expect(found, `the rows of ${id}`).toEqual(allowed.find((each) => isDeepStrictEqual(each, found)) ?? allowed[0]);
-
-  if (await hasChecksums(server)) {
-    await server.stop();
-    await server.run('pg_checksums', ['--check', server.dir]);
-    world.count('runs of pg_checksums');
-  }
-  await discard(server);
 }
 
 export async function expectLiveRows({ server, contents }: World): Promise<void> {

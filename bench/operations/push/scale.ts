@@ -54,7 +54,7 @@ async function enlargeCluster(clusterDir: string, scratch: string): Promise<stri
   const dir = await makeOwnedScratch('large', scratch);
   await copyContents(clusterDir, dir);
   for (let copy = 1; copy < COPIES; copy++) {
-    await copyContents(join(clusterDir, `base/${DATASET_DATABASE_OID}`), join(dir, `base/${FIRST_COPY_OID + copy}`));
+    await copyContents(pathOfCopy(clusterDir, 0), pathOfCopy(dir, copy));
     // Otherwise the copies would push other programs' pages out of the cache.
     await evict([dir]);
   }
@@ -84,4 +84,9 @@ async function measurePush(dir: string, args: string[], parent: string): Promise
     await store.close();
     await removeScratch(workDir);
   }
+}
+
+/** Number 0 is the database itself. */
+export function pathOfCopy(dir: string, copy: number): string {
+  return join(dir, `base/${copy === 0 ? DATASET_DATABASE_OID : FIRST_COPY_OID + copy}`);
 }

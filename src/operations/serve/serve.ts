@@ -3,6 +3,7 @@
 //   lay-out.ts   plans as a restore does, makes the files as holes, and mounts src/lazy over them
 //   copy.ts      replays the WAL, and leaves that server up until it is thrown away
 //   fill.ts      or starts the cluster's own server, and downloads the rest behind it
+import { setTimeout as sleep } from 'node:timers/promises';
 import { untilAborted } from '../../common/async.js';
 import { BackupError } from '../../common/errors.js';
 import { requireFuse } from '../../fuse/mounts.js';
@@ -16,6 +17,8 @@ import { checkServeOptions, type ServedServer, type ServeOptions } from './optio
 import { serverEnded } from './own-server.js';
 import type { Running } from './running.js';
 import { Site } from './site.js';
+
+const PG_CTL_NOTICES_MS = 500;
 
 /** A server that `serve` has run and stopped. */
 export interface ServeResult extends ServedServer {
@@ -51,6 +54,7 @@ async function endOf({ postmaster, tree }: Running): Promise<void> {
   const end = await Promise.race([postmaster.ended, ...(tree ? [tree.unmounted] : [])]);
   if (end === false)
     throw serverEnded('ended by itself', postmaster, 'see what its log says, and run the command again');
-  if (end === true) return;
+  // pg_ctl, which waits for that, fails if it finds the directory gone.
+  if (end === true) return sleep(PG_CTL_NOTICES_MS);
   throw new BackupError('FUSE_UNAVAILABLE', `${end} was unmounted under the server`, { hint: 'run the command again' });
 }

@@ -60,6 +60,11 @@ export class PostgresServer {
     return server;
   }
 
+  /** For talking to a server that something else runs. */
+  static at({ dir, host, port }: { dir: string; host: string; port: number }): PostgresServer {
+    return new PostgresServer(dir, Number(readFileSync(join(dir, 'PG_VERSION'), 'utf8')), host, port);
+  }
+
   async start(): Promise<void> {
     const settings = Object.entries(this.#commandLineSettings).flatMap(([name, value]) => ['-c', `${name}=${value}`]);
     this.#postmaster = await startServer([postgresProgram(this.version, 'postgres'), '-D', this.dir, ...settings], {

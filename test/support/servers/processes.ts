@@ -2,6 +2,7 @@ import { type ChildProcess, type ChildProcessWithoutNullStreams, type SpawnOptio
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
+import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 const START_TIMEOUT_MS = 180_000;
@@ -72,6 +73,14 @@ export async function successOf(child: ChildProcessWithoutNullStreams): Promise<
     new Error(`${child.spawnargs.join(' ')} ended with ${ending}:\n${outcome.stderr}${outcome.stdout}`),
     outcome,
   );
+}
+
+/** The first line of a command that stays, as JSON. Rejects with what it said if it ends before. */
+export function announcementOf<Line>(child: ChildProcessWithoutNullStreams, outcome: Promise<Outcome>): Promise<Line> {
+  return new Promise((resolve, reject) => {
+    createInterface(child.stdout).once('line', (line) => line !== '{' && resolve(JSON.parse(line)));
+    outcome.then(({ stderr }) => reject(new Error(`it ended before it was ready:\n${stderr}`)), reject);
+  });
 }
 
 export async function freePort(): Promise<number> {

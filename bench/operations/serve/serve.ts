@@ -1,0 +1,150 @@
+import { spawn } from 'node:child_process';
+import { join } from 'node:path';
+import type { ServedServer } from 'direct-backup';
+import { ensureMinio } from '../../../scripts/install.js';
+import { PostgresServer } from '../../../test/support/servers/postgres-server.js';
+import { announcementOf, freePort, outcomeOf, successOf } from '../../../test/support/servers/processes.js';
+import { makeOwnedScratch, removeScratch } from '../../../test/support/servers/scratch.js';
+import { copyContents, datasetCluster } from '../../datasets/dataset.js';
+import { MIB } from '../../report/units.js';
+import type { Suite, SuiteOptions } from '../../suite.js';
+import { dataFiles, totalBytes } from '../../support/files.js';
+import { evict } from '../../support/page-cache.js';
+import { sustainedRate } from '../../support/pgbench.js';
+import { measureCommand } from '../../support/process-tree.js';
+import { STORES, type Store, seenFromAfar } from '../../support/stores.js';
+import { directBackupCommand } from '../push/contenders.js';
+import { pathOfCopy } from '../push/scale.js';
+import { COPIES } from '../push/scale-report.js';
+import { type FirstQuery, presentServing, type ServingFigures, type ServingRound } from './report.js';
+
+const INDEXED_QUERY = 'SELECT total FROM orders WHERE id = 12345';
+const SCANNED = 'events';
+/** What a backup of an idle server leaves to replay is nothing at all, so a few updates follow it. */
+const UPDATES = 'UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid <= 2000';
+
+interface Place {
+  readonly store: Store & { distance: { readonly bytesSent: number } };
+  readonly workDir: string;
+}
+
+/** `serve` on the distant store, beside `restore` and an ordinary directory. */
+export const serve: Suite<ServingFigures> = { measure, present: presentServing };
+
+async function measure({ scale, scratch, rounds }: SuiteOptions): Promise<ServingFigures> {
+  ensureMinio();
+  const clusterDir = await datasetCluster('fresh', scale, scratch);
+  const workDir = await makeOwnedScratch('work', scratch);
+  const near = await STORES.s3(workDir);
+  const far = await seenFromAfar(near);
+  const below = (store: typeof far, prefix: string): Place => ({
+    store: { ...store, url: store.url.replace('?', `/${prefix}?`) },
+    workDir,
+  });
+  try {
+    const dir = await makeOwnedScratch('large', scratch);
+    await copyContents(clusterDir, dir);
+    // No query reads the copies, so links will do.
+    for (let copy = 1; copy < COPIES; copy++)
+      await successOf(spawn('cp', ['-al', pathOfCopy(dir, 0), pathOfCopy(dir, copy)]));
+    const largeMiB = await backUp(dir, below({ ...far, url: near.url }, 'large'));
+    await removeScratch(dir);
+    const smallDir = await makeOwnedScratch('small', scratch);
+    await copyContents(clusterDir, smallDir);
+    const smallMiB = await backUp(smallDir, below({ ...far, url: near.url }, 'small'));
+    const runs: ServingRound[] = [];
+    for (let round = 1; round <= rounds; round++) {
+      console.error(`Round ${round} of ${rounds}`);
+      const [small, large] = [below(far, 'small'), below(far, 'large')];
+      runs.push({ ...(await measureCopies(small, large)), ...(await measureFill(small)) });
+    }
+    return { smallMiB, largeMiB, rounds: runs };
+  } finally {
+    await far.close();
+    await near.close();
+  }
+}
+
+/** Of a running server, with a little WAL in the archive after it. Returns the cluster's size. */
+async function backUp(dir: string, place: Place): Promise<number> {
+  const settings = { autovacuum: 'off', archive_mode: 'on' };
+  const server = await PostgresServer.start(dir, { scratch: place.workDir, settings });
+  await measureCommand(directBackupCommand(place, ['push', dir, '--pace', 'off']));
+  await server.sql(UPDATES);
+  const [{ last = '' } = {}] = await server.sql('SELECT pg_walfile_name(pg_switch_wal()) AS last');
+  const waiting = await server.sql(
+    "SELECT left(name, 24) AS name FROM pg_ls_archive_statusdir() WHERE name ~ '^.{24}\\.ready' ORDER BY 1",
+  );
+  if (!waiting.some(({ name }) => name === last)) throw new Error(`${last} does not wait to be archived`);
+  for (const { name } of waiting)
+    await measureCommand(directBackupCommand(place, ['wal-push', join(dir, 'pg_wal', name)]));
+  await server.stop('immediate');
+  await server.remove();
+  return totalBytes(await dataFiles(dir)) / MIB;
+}
+
+async function measureCopies(small: Place, large: Place): Promise<Pick<ServingRound, 'small' | 'large' | 'scan'>> {
+  const first = async (place: Place, then?: (server: PostgresServer) => Promise<void>): Promise<FirstQuery> => {
+    const sentBefore = place.store.distance.bytesSent;
+    const { server, seconds, stop } = await startServing(place, []);
+    await server.sql(INDEXED_QUERY);
+    const figures = { seconds: seconds(), fetchedMiB: (place.store.distance.bytesSent - sentBefore) / MIB };
+    await then?.(server);
+    await stop();
+    return figures;
+  };
+  const scan = { seconds: 0, sizeMiB: 0 };
+  const scanning = async (server: PostgresServer): Promise<void> => {
+    const startMs = performance.now();
+    await server.sql(`SELECT count(kind) FROM ${SCANNED} WHERE payload IS NOT NULL`);
+    scan.seconds = (performance.now() - startMs) / 1000;
+    scan.sizeMiB = Number((await server.sql(`SELECT pg_relation_size('${SCANNED}') AS bytes`))[0]?.bytes) / MIB;
+  };
+  return { small: await first(small, scanning), large: await first(large), scan };
+}
+
+async function measureFill(place: Place): Promise<Omit<ServingRound, 'small' | 'large' | 'scan'>> {
+  const { workDir } = place;
+  const restored = await makeOwnedScratch('restored', workDir);
+  await evict([workDir]);
+  const restoreSeconds = (await measureCommand(directBackupCommand(place, ['restore', restored]))).wallSeconds;
+  await removeScratch(restored);
+  await evict([workDir]);
+
+  const { server, seconds, filled, stop } = await startServing(place, ['--fill', '--port', String(await freePort())]);
+  await filled;
+  const fillSeconds = seconds();
+  const served = await ratesOf(server);
+  await stop();
+  const ordinary = await PostgresServer.start(server.dir, { scratch: workDir });
+  const plain = await ratesOf(ordinary).finally(() => ordinary.stop());
+  await removeScratch(server.dir);
+  return { restoreSeconds, fillSeconds, served, ordinary: plain };
+}
+
+/** With pgbench's tables in the page cache. */
+async function ratesOf(server: PostgresServer): Promise<ServingRound['served']> {
+  await server.sql('SELECT count(*) FROM pgbench_accounts WHERE abalance = 0');
+  await sustainedRate(server, 'read-only');
+  return { reads: await sustainedRate(server, 'read-only'), writes: await sustainedRate(server, 'read-write') };
+}
+
+async function startServing(
+  place: Place,
+  more: string[],
+): Promise<{ server: PostgresServer; seconds(): number; filled: Promise<void>; stop(): Promise<void> }> {
+  const dir = await makeOwnedScratch('served', place.workDir);
+  const { program, args, env } = directBackupCommand(place, ['serve', dir, '--json', ...more]);
+  const startMs = performance.now();
+  const child = spawn(program, args, { env: { ...process.env, ...env } });
+  const outcome = outcomeOf(child);
+  const filled = new Promise<void>((resolve) =>
+    child.stderr.on('data', (text) => String(text).includes('the download has ended') && resolve()),
+  );
+  const server = PostgresServer.at(await announcementOf<ServedServer>(child, outcome));
+  const stop = async (): Promise<void> => {
+    child.kill('SIGINT');
+    await successOf(child);
+  };
+  return { server, seconds: () => (performance.now() - startMs) / 1000, filled, stop };
+}
