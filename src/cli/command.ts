@@ -20,6 +20,8 @@ export interface Command {
   readonly inEachRepository?: 'alone' | 'beside the first';
   /** It writes data to standard output, so its result goes to standard error. */
   readonly streams?: true;
+  /** It stays, and answers the kernel in JavaScript, which therefore needs V8's optimiser from the start. */
+  readonly mounts?: true;
   /** For a command that PostgreSQL runs, and whose exit code it acts on. */
   readonly serverExitCodes?: ExitCodes;
   /** Arguments after the program's name. */

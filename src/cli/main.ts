@@ -14,8 +14,9 @@ const SIGNAL_ECHO_MS = 200;
 const HELP_WORDS = ['-h', '--help', '-V', '--version'];
 
 const args = process.argv.slice(2);
-const exitCodes: ExitCodes = intendedCommand(args)?.serverExitCodes ?? EXIT;
-const streams = intendedCommand(args)?.streams && args[0] !== 'help' && !args.some((arg) => HELP_WORDS.includes(arg));
+const command = intendedCommand(args);
+const exitCodes: ExitCodes = command?.serverExitCodes ?? EXIT;
+const streams = command?.streams && args[0] !== 'help' && !args.some((arg) => HELP_WORDS.includes(arg));
 const { stderr, env } = process;
 const reporter = new Reporter(readOutputMode(args, env), streams ? { stdout: stderr, stderr, env } : process);
 const job = new AbortController();
@@ -27,7 +28,7 @@ for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, interru
 process.on('uncaughtException', fail);
 // Node exits 0 when its event loop runs dry, even though a promise is still pending.
 process.on('beforeExit', () => fail(new Error('the job stopped without finishing')));
-restrainHeap(exitCodes === EXIT && Boolean(intendedCommand(args)?.options.includes('readers')));
+restrainHeap(exitCodes === EXIT && Boolean(command?.options.includes('readers')));
 run().then(end, fail);
 
 async function run(): Promise<number> {
@@ -43,7 +44,7 @@ async function run(): Promise<number> {
       signal: job.signal,
       ownsProcess: true,
       onProgress: (progress) => {
-        if (progress.bytesDone > 0) tuneV8();
+        if (progress.bytesDone > 0 && !command?.mounts) tuneV8();
         reporter.progress(progress);
       },
       onWarning: (warning) => reporter.warn(warning),

@@ -7,7 +7,7 @@ import { decodePath, encodePath } from '../common/paths.js';
 import { bytesBeneath, type Covered } from './beneath.js';
 import { nativeFuse, succeeded } from './native.js';
 import { type Node, Nodes } from './nodes.js';
-import type { Operations } from './session.js';
+import { type Operations, readBuffer } from './session.js';
 import type { Attributes, Request } from './wire.js';
 import * as wire from './wire.js';
 
@@ -176,7 +176,7 @@ export class Overlay implements Operations {
     const { offset, bytes } = wire.rangeOf(body);
     const { fd, partial } = this.#opened(node);
     const read = async (): Promise<Buffer> => {
-      const data = Buffer.allocUnsafeSlow(bytes);
+      const data = readBuffer(bytes);
       // The kernel takes a short reply for the end of the file.
       for (let filled = 0; filled < bytes; ) {
         const { bytesRead } = await readFrom(fd, data, filled, bytes - filled, offset + filled);

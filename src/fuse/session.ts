@@ -1,7 +1,6 @@
 import { writevSync } from 'node:fs';
 import { constants } from 'node:os';
 import { hasCode } from '../common/errors.js';
-import { freeBytes } from '../io/raw-bytes.js';
 import { nativeFuse, succeeded } from './native.js';
 import { decodeRequest, OPCODES, type Request, replyHeader, WRITE_BYTES_MAX } from './wire.js';
 
@@ -10,9 +9,20 @@ const NOTHING = Buffer.alloc(0);
 const HEADERS_BYTES_MAX = 4096;
 const UNANSWERED: readonly number[] = [OPCODES.forget, OPCODES.batchForget];
 
-/** The body of a reply, which is then freed; or nothing, for plain success. A system error is passed on, and any other is EIO. */
+/** The body of a reply, or nothing, for plain success. A system error is passed on, and any other is EIO. */
 type Handler = (request: Request) => unknown;
 export type Operations = Readonly<Record<keyof typeof OPCODES, Handler>>;
+
+const idleBuffers: Buffer[] = [];
+
+/** For the reply to a read, after which it is used again. */
+export function readBuffer(bytes: number): Buffer {
+  const idle = idleBuffers.pop();
+  return (idle && idle.length >= bytes ? idle : Buffer.allocUnsafeSlow(Math.max(bytes, WRITE_BYTES_MAX))).subarray(
+    0,
+    bytes,
+  );
+}
 
 /** Answers a mount's requests for as long as this thread lives. To any other the kernel has an answer of its own. */
 export function serveDevice(device: number, operations: Operations, onUnmounted: () => void): void {
@@ -29,7 +39,7 @@ export function serveDevice(device: number, operations: Operations, onUnmounted:
       // Nobody waits for it any more.
       if (!hasCode(error, 'ENOENT', 'ENODEV')) throw error;
     }
-    if (opcode === OPCODES.read && body.length > 0) freeBytes(body);
+    if (opcode === OPCODES.read && errno === 0) idleBuffers.push(Buffer.from(body.buffer));
   }
 
   async function answer(request: Request): Promise<void> {

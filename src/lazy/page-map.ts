@@ -78,9 +78,8 @@ export class PageMap {
   }
 
   lacks([first, end]: PageRange): boolean {
-    for (const [from, to] of bySpan([first, end])) {
-      if (Atomics.load(this.memory.missing, spanOf(from)) === 0) continue;
-      for (let page = from; page < to; page++) if (!this.has(page)) return true;
+    for (let page = first; page < end; page = wordEnd(page)) {
+      if (~Atomics.load(this.memory.bits, this.#wordOf(page)) & maskOf(page, end)) return true;
     }
     return false;
   }
@@ -137,20 +136,17 @@ export class PageMap {
   #load(recordFd: number): void {
     const { bits, firstWords, missing } = this.memory;
     readSync(recordFd, bits, 0, bits.byteLength, 0);
-    for (const span of missing.keys()) {
-      let present = 0;
+    for (const span of missing.keys())
       for (const word of bits.subarray(firstWords[span], firstWords[span + 1]))
-        for (let rest = word; rest !== 0; rest &= rest - 1) present++;
-      Atomics.sub(missing, span, present);
-    }
+        Atomics.sub(missing, span, countBits(word));
   }
 
   #set([first, end]: PageRange, isThere: boolean): void {
     const { bits, missing } = this.memory;
-    for (let page = first; page < end; page++) {
-      if (this.has(page) === isThere) continue;
-      Atomics.xor(bits, this.#wordOf(page), 1 << (page % WORD_BITS));
-      Atomics.add(missing, spanOf(page), isThere ? -1 : 1);
+    for (let page = first; page < end; page = wordEnd(page)) {
+      const [word, mask] = [this.#wordOf(page), maskOf(page, end)];
+      if (isThere) Atomics.sub(missing, spanOf(page), countBits(~Atomics.or(bits, word, mask) & mask));
+      else Atomics.add(missing, spanOf(page), countBits(Atomics.and(bits, word, ~mask) & mask));
     }
   }
 
@@ -168,6 +164,21 @@ export class PageMap {
       Atomics.notify(locks, lock);
     }
   }
+}
+
+function wordEnd(page: number): number {
+  return page - (page % WORD_BITS) + WORD_BITS;
+}
+
+/** The bits of the pages from `page` to `end`, as far as its word goes. */
+function maskOf(page: number, end: number): number {
+  return (-1 >>> (WORD_BITS - (Math.min(end, wordEnd(page)) - page))) << (page % WORD_BITS);
+}
+
+function countBits(word: number): number {
+  let count = 0;
+  for (let rest = word; rest !== 0; rest &= rest - 1) count++;
+  return count;
 }
 
 export function spanOf(page: number): number {

@@ -5,7 +5,7 @@ import { writeAll } from '../fuse/overlay.js';
 import { checked, type NativeFile, nativeIo, openNative } from '../io/native-io.js';
 import { PAGE_BYTES, pagesIn } from '../repository/format/layout.js';
 import type { Run } from '../repository/spans/span-plan.js';
-import { chunkOf, type PageMap, type PageRange, SPAN_PAGES, stretchesOf } from './page-map.js';
+import { CHUNK_PAGES, chunksOf, type PageMap, type PageRange, SPAN_PAGES, stretchesOf } from './page-map.js';
 import type { SpanRecord } from './span-table.js';
 import type { FetchTask } from './task.js';
 
@@ -54,7 +54,10 @@ export class SpanSink {
         const [start, end] = [(from - first) * PAGE_BYTES, Math.min(bytes, (to - first) * PAGE_BYTES)];
         writeAll(this.#file.fd, frame.subarray(inFrame + start, inFrame + end), this.#record.offset + inSpan + start);
         map.add([from, to]);
-        for (let page = from; page < to; page++) added.set(chunkOf(page), (added.get(chunkOf(page)) ?? 0) + 1);
+        for (const chunk of chunksOf([from, to])) {
+          const pages = Math.min(to, (chunk + 1) * CHUNK_PAGES) - Math.max(from, chunk * CHUNK_PAGES);
+          added.set(chunk, (added.get(chunk) ?? 0) + pages);
+        }
         this.#unsyncedBytes += end - start;
       }
     };

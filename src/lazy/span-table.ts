@@ -8,6 +8,8 @@ import { pagesIn, SPAN_BYTES, spanBytes } from '../repository/format/layout.js';
 import type { FileEntry, Layer } from '../repository/spans/file-list.js';
 import { type PageRange, SPAN_PAGES, sharedNumbers } from './page-map.js';
 
+const RECORDS_PER_WRITE = 128;
+
 /** A file of the backup that is not empty. */
 export interface LazyFile {
   readonly location: string;
@@ -33,6 +35,7 @@ export class SpanTable {
   readonly files: LazyFile[] = [];
   readonly #fd: number;
   readonly #offsets = [0];
+  readonly #unwritten: string[] = [];
 
   constructor(directory: string) {
     const path = encodePath(join(directory, 'spans'));
@@ -47,18 +50,24 @@ export class SpanTable {
     for (const span of spans.keys()) {
       const copies = copiesOfSpan(entry, span);
       const record: SpanRecord = { location, offset: span * SPAN_BYTES, bytes: spanBytes(size, span), copies };
-      const [text, at] = [Buffer.from(JSON.stringify(record)), this.#offsets.at(-1) as number];
-      writeAll(this.#fd, text, at);
-      this.#offsets.push(at + text.length);
+      const text = JSON.stringify(record);
+      this.#offsets.push((this.#offsets.at(-1) as number) + Buffer.byteLength(text));
+      if (this.#unwritten.push(text) === RECORDS_PER_WRITE) this.#write();
     }
   }
 
   share(): SharedSpanTable {
+    this.#write();
     return { fd: this.#fd, offsets: sharedNumbers(this.#offsets) };
   }
 
   close(): void {
     closeSync(this.#fd);
+  }
+
+  #write(): void {
+    const bytes = Buffer.from(this.#unwritten.splice(0).join(''));
+    writeAll(this.#fd, bytes, (this.#offsets.at(-1) as number) - bytes.length);
   }
 }
 

@@ -1,7 +1,7 @@
 // A cluster's files, as holes of their full sizes. Only its large directories get a mount, so the WAL, the settings, the
 // socket and the lock file are as fast and as safe as ever. `global` always does: its pg_control lies beneath under
 // another name, and so nothing can start or read the cluster without the mounts.
-import { closeSync, ftruncateSync, openSync } from 'node:fs';
+import { closeSync, fchmodSync, fchownSync, ftruncateSync, openSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileError } from '../../common/errors.js';
 import { linkStatus } from '../../common/live-files.js';
@@ -14,7 +14,7 @@ import { isSmallCatalog } from '../../postgres/file-classes.js';
 import { locationUntilFinished } from '../restore/cluster/finisher.js';
 import { locate, type RestoreDestination } from '../restore/target/destination.js';
 import { UNFINISHED_MARKER } from '../restore/target/unfinished-marker.js';
-import { type Attributes, applyAttributes } from '../restore/worker/file-writer.js';
+import type { Attributes } from '../restore/worker/file-writer.js';
 
 /** A smaller directory is fetched whole before the server starts. */
 const MOUNTED_BYTES_MIN = 4 * 2 ** 20;
@@ -49,7 +49,8 @@ export function makeHole(location: string, size: number, attributes: Attributes 
     const fd = openSync(encodePath(location), 'wx', 0o600);
     try {
       ftruncateSync(fd, size);
-      if (attributes) applyAttributes(fd, attributes);
+      if (attributes?.owner) fchownSync(fd, attributes.owner.uid, attributes.owner.gid);
+      if (attributes) fchmodSync(fd, attributes.mode);
     } finally {
       closeSync(fd);
     }

@@ -97,9 +97,10 @@ export async function layOut(
   const locations = { dir, tablespaces };
   const table = await files.tableOf(entries, locations, site.ownDir, (entry, location) => {
     job.signal.throwIfAborted();
-    builder.add(entry, attributesOf(entry));
+    const attributes = attributesOf(entry);
+    if (entry.type !== 'file') builder.add(entry, attributes);
     finisher.see(entry);
-    if (location !== null && entry.type === 'file') files.makeHole(location, entry.size, attributesOf(entry));
+    if (location !== null && entry.type === 'file') files.makeHole(location, entry.size, attributes);
   });
   const points = files.choosePoints(table.files, locations);
   const tree: LazyTree = new LazyTree(job, downloads, {

@@ -14,6 +14,7 @@ export const mountCommand: Command = {
   arguments: [{ name: 'DIR', help: 'an empty or new directory' }],
   options: [...SOURCE_OPTIONS, 'backup', ...ON_DEMAND_OPTIONS],
   defaults: { backup: 'latest' },
+  mounts: true,
   examples: ['mount /mnt/backup --repo s3://backups/main', 'mount /mnt/backup --backup 20261018T0230'],
   async run([dir = ''], settings, job, _note, _origins, announce) {
     widenThreadPool();

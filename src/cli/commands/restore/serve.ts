@@ -28,6 +28,7 @@ export const serveCommand: Command = {
     'keepArchiving',
     ...ON_DEMAND_OPTIONS,
   ],
+  mounts: true,
   examples: [
     "serve /pg/look --repo s3://backups/main --to-time '2026-10-18 14:05+00'",
     'serve /pg/look --before-xid 90412 --port 5544',
