@@ -21,6 +21,7 @@ export async function packDeb(installation: string, target: Architecture, output
     Maintainer: PACKAGE.maintainer,
     'Installed-Size': Number.parseInt(await run(['du', '-sk', root]), 10),
     Depends: `libc6 (>= ${OLDEST_GLIBC})`,
+    Recommends: 'fuse3',
     Section: 'database',
     Priority: 'optional',
     Description: `${summary}\n${description}`.replaceAll('\n', '\n '),

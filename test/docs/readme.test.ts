@@ -14,6 +14,11 @@ const NOT_RUN = [
   'npm run test:quick',
   'npm test',
 ];
+/** They stay in the foreground. The runbook's test runs both kinds. */
+const SERVE = [
+  "direct-backup serve /pg/look --to-time '10 minutes ago'",
+  'direct-backup serve /pg/data --fill --keep-archiving',
+];
 /** It would change the host. test/operations/setup/install covers `--install` under a private /etc. */
 const SETUP = 'sudo -E direct-backup setup /pg/data --repo s3://backups/main --keep-within 14d --install --restart';
 
@@ -22,7 +27,7 @@ const commands = commandsOf(readPage('README.md'));
 test('the commands that cannot be run here are the listed ones, and name scripts that exist', () => {
   const { scripts, version } = JSON.parse(readPage('package.json'));
   const notRun = commands.filter(({ output }) => output === undefined).map(({ text }) => text.replace(/ +#.*/, ''));
-  expect(notRun).toEqual([`sudo apt install ./direct-backup_${version}-1_amd64.deb`, ...NOT_RUN, SETUP]);
+  expect(notRun).toEqual([...SERVE, `sudo apt install ./direct-backup_${version}-1_amd64.deb`, ...NOT_RUN, SETUP]);
   for (const text of NOT_RUN) expect(scripts).toHaveProperty(/^npm (?:run )?([\w:]+)/.exec(text)[1]);
 });
 
