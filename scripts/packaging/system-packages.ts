@@ -47,6 +47,7 @@ License: ${PACKAGE.license}
 # Its libraries are private, and must not stand in for the host's.
 AutoReqProv: no
 Requires: /bin/sh, coreutils, findutils, grep, sed, glibc >= ${OLDEST_GLIBC}
+Recommends: fuse3
 
 %description
 ${description}

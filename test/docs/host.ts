@@ -34,12 +34,32 @@ export async function newHost(sockets: string, port: number) {
     PGUSER: SUPERUSER,
   };
 
-  async function shell(command: string, status = 0) {
+  function begin(command: string, status = 0) {
     const child = spawn('sh', ['-c', command], { uid: SERVER_OWNER.uid, gid: SERVER_OWNER.gid, cwd: root, env });
     child.stdin.end();
-    const outcome = await outcomeOf(child);
-    expect(outcome.status, `${command}\n${outcome.stdout}${outcome.stderr}`).toBe(status);
-    return outcome.stdout;
+    const ended = outcomeOf(child).then((outcome) => {
+      expect(outcome.status, `${command}\n${outcome.stdout}${outcome.stderr}`).toBe(status);
+      return outcome.stdout;
+    });
+    return { child, ended };
+  }
+
+  const shell = (command: string, status = 0) => begin(command, status).ended;
+
+  /** Leaves a command running once it has said `words`, and returns how to interrupt it. */
+  async function inAnotherShell(command: string, words: string) {
+    const { child, ended } = begin(command);
+    const interrupt = () => {
+      child.kill('SIGINT');
+      return ended;
+    };
+    cleanUpLater(interrupt);
+    const said = new Promise((resolve) => {
+      for (const stream of [child.stdout, child.stderr])
+        stream.on('data', (text) => String(text).includes(words) && resolve(text));
+    });
+    await Promise.race([said, ended]);
+    return interrupt;
   }
 
   async function crash() {
@@ -53,6 +73,7 @@ export async function newHost(sockets: string, port: number) {
     root,
     port,
     shell,
+    inAnotherShell,
     crash,
     sql: async (text: string) => (await shell(`psql -qAtc "${text}"`)).trim(),
     /** Starts a new cluster in /pg/data. */

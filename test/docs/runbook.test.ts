@@ -3,6 +3,7 @@ import { readdir, readFile, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test, vi } from 'vitest';
 import { readSeal } from '../../src/postgres/config/seal.js';
+import { freePort } from '../support/servers/processes.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { type Host, newHost, substitute } from './host.js';
@@ -35,7 +36,7 @@ test('the runbook gets a table back, rewinds the cluster, rebuilds its standby a
   await primary.sql('DELETE FROM orders');
   await archive(primary);
 
-  await follow(primary, 'Get a table back', beforeMistake);
+  await follow(primary, 'Get a table back', { ...beforeMistake, 5433: String(await freePort()) });
   expect(await readFile(join(primary.root, 'orders.sql'), 'utf8')).toContain('FROM stdin;\n1\n2\n\\.');
   expect(await ordersOn(primary)).toBe('');
 
@@ -56,6 +57,14 @@ test('the runbook gets a table back, rewinds the cluster, rebuilds its standby a
   expect(await ordersOn(replacement)).toBe('1,2,3');
   expect(await replacement.sql('SHOW archive_mode')).toBe('on');
   expect(await readSeal(join(standby.root, 'data'))).toBeNull();
+
+  await order(replacement, 4);
+  await archive(replacement);
+  await replacement.crash();
+  const hurried = await anotherHost();
+  await follow(hurried, 'Back in service at once');
+  expect(await ordersOn(hurried)).toBe('1,2,3,4');
+  expect(await hurried.sql('SHOW archive_mode')).toBe('on');
   storiesTold++;
 });
 
@@ -115,10 +124,15 @@ async function archivingSite() {
   async function follow(host: Host, section: string, examples = {}) {
     const replacements = { ...examples, '/pg/': `${host.root}/`, 's3://backups/main': repo, 'sleep 1': 'sleep 0.1' };
     const prelude = commandsIn('Before you start');
+    const script = (text: string) => substitute([...prelude, text].join('\n'), replacements);
+    let interrupt = async () => '';
     for (const text of commandsIn(section)) {
-      const status = Number(/# exits (\d+)/.exec(text)?.[1] ?? 0);
-      await host.shell(substitute([...prelude, text].join('\n'), replacements), status);
+      if (text.startsWith('pg_ctl start')) await interrupt();
+      if (text.startsWith('direct-backup serve'))
+        interrupt = await host.inAnotherShell(script(`exec ${text}`), text.includes('--fill') ? 'has ended' : 'psql');
+      else await host.shell(script(text), Number(/# exits (\d+)/.exec(text)?.[1] ?? 0));
     }
+    await interrupt();
   }
   return { primary, anotherHost, follow, shared, firstBackup };
 }
