@@ -7,7 +7,7 @@ import { readControlFile } from '../../src/postgres/control-file.js';
 import { openStorage } from '../../src/storage/open.js';
 import { newPath, valueIn } from '../operations/push/scenario.js';
 import { archived, note, notesIn } from '../recovery/story.js';
-import { POSTGRES_VERSIONS, SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { OLDEST_VERSIONS, POSTGRES_VERSIONS, SAMPLED_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { tempDir } from '../support/temp.js';
 import { beginStory, programsOf, type Story } from './story.js';
 
@@ -93,7 +93,7 @@ describe.each(SAMPLED_VERSIONS)('a restore of PostgreSQL %i', (version) => {
   });
 });
 
-describe.each(SAMPLED_VERSIONS)('on PostgreSQL %i', (version) => {
+describe.each(OLDEST_VERSIONS)('on PostgreSQL %i', (version) => {
   test('the end is unknown while one of the repositories is down', async () => {
     const { cluster, repo, backUp, ship, restoreTo, notesAt } = await beginStory(version);
     await note(cluster, 'a');
