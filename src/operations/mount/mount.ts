@@ -16,6 +16,7 @@ import { makeHole } from '../serve/cluster-files.js';
 import { checkCacheLimit, contact, limitCache, openBackup, startDownloads } from '../serve/fetching.js';
 import { Interrupt } from '../serve/interrupt.js';
 import type { OnDemandOptions } from '../serve/options.js';
+import { releaseEarlierPins } from '../serve/pins.js';
 import { Site } from '../serve/site.js';
 
 /** Which backup `mount` shows, and where. */
@@ -49,6 +50,7 @@ export async function mount(options: MountOptions): Promise<MountResult> {
   const keepUp = async (job: Job): Promise<MountResult> => {
     requireFuse();
     const site = await Site.open(job, options.dir);
+    await releaseEarlierPins(job, null, site);
     const { dir } = site;
     if (site.state || listNames(dir)?.some((name) => name !== 'lost+found'))
       throw usageError(`cannot mount a backup on ${dir}: it is not empty`, 'choose an empty or a new directory');

@@ -12,7 +12,7 @@ import type { PlannedRestore } from './prepare.js';
 export async function checkHost(
   job: Job,
   { summary, destination: { dir }, keepArchiving }: PlannedRestore,
-  standby = false,
+  { standby = false, isServed = false }: { readonly standby?: boolean | undefined; readonly isServed?: boolean },
 ): Promise<{ now: string | null; onceAdopted: string | null } | null> {
   const sealed = !keepArchiving;
   if (sealed && (await readSeal(dir))?.holdsSubscriptions) {
@@ -28,7 +28,7 @@ export async function checkHost(
   // Advice must not fail a restore that is done.
   const lacked = await lackedServerConfig(real).catch(() => null);
   // A sealed standby is meant to archive too, once it is promoted.
-  if (lacked && (!sealed || (standby && now))) {
+  if (lacked && !isServed && (!sealed || (standby && now))) {
     job.warn(
       `this host lacks the original's ${externalConfigFile(summary)}, and with another the server WILL NOT ARCHIVE or run ` +
         `as that did; to put it back, run \`${adoptCommandFor(dir)}\``,

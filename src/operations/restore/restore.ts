@@ -98,7 +98,7 @@ export function restore(options: RestoreOptions, scratch?: Scratch): Promise<Res
       ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
     );
     const sealed = postgres !== null && !plan.keepArchiving;
-    const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options.standby) : null;
+    const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options) : null;
     return {
       id,
       source: source.id,

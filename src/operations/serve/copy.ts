@@ -16,7 +16,7 @@ import { makeWorkDirectory, replayIn, requirePlannedEnd } from '../restore/recov
 import { contact } from './fetching.js';
 import { layOut, planServe } from './lay-out.js';
 import type { ServeOptions } from './options.js';
-import { releasePins } from './pins.js';
+import { releaseEarlierPins } from './pins.js';
 import type { Running } from './running.js';
 import type { Site } from './site.js';
 
@@ -24,10 +24,10 @@ export async function startCopy(job: Job, site: Site, options: ServeOptions): Pr
   const { dir } = site;
   const { port = PORT } = options;
   const repositories = await contact(job, options);
+  await releaseEarlierPins(job, repositories, site);
   const plan = await planServe(job, repositories, site, options);
   const { summary, recovery, programs } = plan;
   const { tree, owner, isolation, config } = await layOut({ job, reading: job }, site, plan, options, () => null);
-  await releasePins(job, repositories, site);
 
   await rm(encodePath(join(dir, AUTO_FILE)), { force: true });
   borrowForQueries(isolation, config.settings);
@@ -46,12 +46,14 @@ export async function startCopy(job: Job, site: Site, options: ServeOptions): Pr
   const timeline = replays ? newestTimeline(dir) : (newTimeline ?? recovery.report.timeline);
   if (replays) await requirePlannedEnd(dir, recovery.replay, timeline);
 
+  const postmaster = server.postmaster as PostmasterProcess;
   const backup = { id: summary.id, source: summary.source.id, reachesTime, timeline };
   return {
     about: { host: socketDir, port, ...backup, fill: false, resumed: false, sealed: true },
-    postmaster: server.postmaster as PostmasterProcess,
+    postmaster,
     tree,
-    begin: () => {},
+    // Whatever started it again would not know how it is sealed.
+    begin: () => void postmaster.ended.then(() => tree.disconnect()).catch(job.fail),
     // Nothing of it is kept, and the job's end makes it quit.
     stop: () => tree.disconnect(),
   };

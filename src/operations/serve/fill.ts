@@ -9,8 +9,9 @@ import type { Job } from '../../job/job.js';
 import { startSubJobs } from '../../job/sub-jobs.js';
 import { LazyTree } from '../../lazy/lazy-tree.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
-import { readSeal } from '../../postgres/config/seal.js';
+import { adoptCommandFor, readSeal } from '../../postgres/config/seal.js';
 import type { Programs } from '../../server/programs.js';
+import { lackedServerConfig } from '../adopt/put-back.js';
 import { checkHost } from '../restore/check-host.js';
 import { recoverSupervised } from '../restore/recovery/supervised.js';
 import { requireFreeSpace } from '../restore/target/space.js';
@@ -19,7 +20,7 @@ import { contact, openBackup, startDownloads } from './fetching.js';
 import { layOut, planServe, requirePrograms } from './lay-out.js';
 import type { ServeOptions } from './options.js';
 import { refuseLiveOriginal, serverEnded, startOwnServer } from './own-server.js';
-import { pinBackup, releasePins } from './pins.js';
+import { pinBackup, releaseEarlierPins, releasePins } from './pins.js';
 import type { Running } from './running.js';
 import { outlastServers, type Site } from './site.js';
 import type { Fill, State } from './state.js';
@@ -42,6 +43,7 @@ export async function startFill(job: Job, site: Site, options: ServeOptions): Pr
   const { dir } = site;
   const [reading] = startSubJobs(job, 1) as [Job];
   const repositories = await contact(reading, options);
+  await releaseEarlierPins(job, repositories, site);
   const plan = await planServe(reading, repositories, site, options);
   const { summary, stored, recovery, programs } = plan;
   await requireFreeSpace(plan.destination, stored, job.warn);
@@ -70,7 +72,7 @@ export async function startFill(job: Job, site: Site, options: ServeOptions): Pr
     timeline = recovered.timeline;
   }
   await builder.makeOtherLinks();
-  await checkHost(job, plan);
+  await checkHost(job, plan, { isServed: true });
   await tree.sync((site.state as State).places.map(({ location }) => location));
   const backup = { source: summary.source.id, backup: summary.id, version: programs.version, formerDir: summary.dir };
   const { reachesTime } = recovery.report;
@@ -147,6 +149,7 @@ async function run(
   if (filling) job.aftermath = aftermathOf(dir);
   await refuseLiveOriginal(dir, await settingsOnDisk(dir), formerDir);
   const sealed = (await readSeal(dir))?.hasOwnWal ?? false;
+  if (!sealed) await warnOfLackedConfig(job, dir, 'once the download has ended and this command has stopped');
   const { postmaster, host, port } = await startOwnServer(job, dir, programs, options);
   let finishing: Promise<void> | undefined;
   return {
@@ -161,7 +164,11 @@ async function run(
       if (!(await postmaster.stop('SIGINT'))) throw serverEnded('did not shut down', postmaster, 'see its log');
       // `pg_ctl restart` would take our options from it.
       await rm(encodePath(join(dir, 'postmaster.opts')), { force: true });
-      if (!filling || filling.tree.missingBytes === 0) return finishing;
+      if (!filling || filling.tree.missingBytes === 0) {
+        await finishing;
+        if (!sealed) await warnOfLackedConfig(job, dir, 'before you start it');
+        return;
+      }
       await filling.tree.sync();
       throw new BackupError('ABORTED', 'the server has shut down before the download ended', {
         hint: 'nothing is lost',
@@ -193,9 +200,17 @@ async function finish(job: Job, site: Site, { tree, reading, pinning, download }
 function fillingOf(job: Job, parts: Omit<Filling, 'download'>): Filling {
   let downloading: Promise<void> | undefined;
   const download = (): Promise<void> => (downloading ??= parts.tree.fill());
+  // Under a cap there is no idle network, and the start would wait for the download.
+  if (job.caps.readBytes) return { ...parts, download };
   const timer = setTimeout(() => download().catch(job.fail), HEAD_START_MS);
   job.defer(() => clearTimeout(timer));
   return { ...parts, download };
+}
+
+async function warnOfLackedConfig(job: Job, dir: string, when: string): Promise<void> {
+  const lacked = await lackedServerConfig(dir).catch(() => null);
+  if (lacked)
+    job.warn(`this host lacks the original's ${lacked}; to put it back, run \`${adoptCommandFor(dir)}\` ${when}`);
 }
 
 function openRecord(job: Job, { ownDir }: Site, flags: number): number {

@@ -11,6 +11,8 @@ import { PostmasterProcess } from '../../server/postmaster.js';
 import type { Programs } from '../../server/programs.js';
 import { findLiveOriginal } from '../restore/cluster/live-original.js';
 import type { ServeOptions } from './options.js';
+import { throughRestarts } from './restarts.js';
+import type { WatchedServer } from './running.js';
 
 const POLL_MS = 10;
 const LINES_SHOWN = 4;
@@ -21,7 +23,7 @@ export async function startOwnServer(
   dir: string,
   programs: Programs,
   { port, onLog }: ServeOptions,
-): Promise<{ postmaster: PostmasterProcess; host: string; port: number }> {
+): Promise<{ postmaster: WatchedServer; host: string; port: number }> {
   const { uid, gid } = linkStatus(dir) ?? {};
   const owner = process.geteuid?.() === 0 ? { uid: Number(uid), gid: Number(gid) } : null;
   // To the files, the end of this process is a power cut.
@@ -38,7 +40,7 @@ export async function startOwnServer(
   while ((await within(POLL_MS, ended)) !== 'ended') {
     const said = await readPostmaster(dir);
     if (said?.pid === postmaster.pid && said?.isReady)
-      return { postmaster, host: said.host ?? '', port: said.port ?? 0 };
+      return { postmaster: throughRestarts(dir, postmaster, job.signal), host: said.host ?? '', port: said.port ?? 0 };
   }
   throw serverEnded(
     "did not start with the original's configuration",
@@ -47,7 +49,7 @@ export async function startOwnServer(
   );
 }
 
-export function serverEnded(how: string, { complaints }: PostmasterProcess, hint: string): BackupError {
+export function serverEnded(how: string, { complaints }: WatchedServer, hint: string): BackupError {
   const said = complaints.slice(-LINES_SHOWN).join(' ') || 'it gave no reason';
   return new BackupError('POSTGRES_FAILED', `the server ${how}: ${said}`, { hint });
 }

@@ -8,6 +8,7 @@ import { listMarks, markName, setMark } from '../../repository/records/marks.js'
 import type { ListedBackup } from '../../repository/repository.js';
 import { requirePinInTime } from '../pin/pin.js';
 import type { Site } from './site.js';
+import type { State } from './state.js';
 
 const RELEASE_TIMEOUT_MS = 5000;
 
@@ -41,9 +42,21 @@ export async function pinBackup(job: Job, stored: MirroredBackup, backup: Listed
   await pinning;
 }
 
-/** It works after an abort too. */
 export async function releasePins(job: Job, repositories: Repositories | null, site: Site): Promise<void> {
   const pins = site.state?.pins ?? [];
+  await unpin(job, repositories, pins);
+  if (pins.length > 0) await site.update({ pins: [] });
+}
+
+/** Those of a fill that was killed before it had anything to keep. Only `site` still knows of them. */
+export async function releaseEarlierPins(job: Job, repositories: Repositories | null, site: Site): Promise<void> {
+  const pins = site.earlierPins;
+  site.earlierPins = [];
+  await unpin(job, repositories, pins);
+}
+
+/** It works after an abort too, and warns of each that stays. */
+async function unpin(job: Job, repositories: Repositories | null, pins: State['pins']): Promise<void> {
   for (const { url, source, backup } of pins) {
     const { storage } = repositories?.opened.find(({ repository }) => repository.storage.url === url)?.repository ?? {};
     const release = async (signal: AbortSignal): Promise<boolean> => {
@@ -55,5 +68,4 @@ export async function releasePins(job: Job, repositories: Repositories | null, s
         `backup ${backup} stays pinned in ${url}, and need not be; run \`direct-backup unpin ${backup}\` where that may delete`,
       );
   }
-  if (pins.length > 0) await site.update({ pins: [] });
 }

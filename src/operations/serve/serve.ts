@@ -15,6 +15,7 @@ import { resumeFill, startFill } from './fill.js';
 import { Interrupt } from './interrupt.js';
 import { checkServeOptions, type ServedServer, type ServeOptions } from './options.js';
 import { serverEnded } from './own-server.js';
+import { releaseEarlierPins } from './pins.js';
 import type { Running } from './running.js';
 import { Site } from './site.js';
 
@@ -34,6 +35,7 @@ export async function serve(options: ServeOptions): Promise<ServeResult> {
   const keepUp = async (job: Job): Promise<ServeResult> => {
     requireFuse();
     const site = await Site.open(job, options.dir);
+    job.defer(() => releaseEarlierPins(job, null, site));
     const running = await (site.state ? resumeFill : options.fill ? startFill : startCopy)(job, site, options);
     const users = await likelySuperusers(site.dir).catch((): string[] => []);
     const user = users.includes('postgres') ? 'postgres' : (users[0] ?? null);

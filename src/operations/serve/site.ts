@@ -14,6 +14,8 @@ import { accountName } from '../../linux/accounts.js';
 import { tryLock } from '../../linux/file-lock.js';
 import { CONTROL_FILE_PATH } from '../../postgres/control-file.js';
 import { SERVE_DIRECTORY } from '../../postgres/file-classes.js';
+import { serverProcesses } from '../../postgres/running-servers.js';
+import { signalAll } from '../../throttle/duty-cycle.js';
 import { outlastServer } from '../restore/delta/inspect.js';
 import { type Place, readState, type State, writeState } from './state.js';
 
@@ -25,8 +27,8 @@ export class Site {
   readonly ownDir: string;
   /** Null until it is claimed, unless there is a fill to resume. */
   state: State | null = null;
-  /** What a killed job left pinned. */
-  #earlierPins: State['pins'] = [];
+  /** What a killed job left pinned, and is not yet released. */
+  earlierPins: State['pins'] = [];
   #lock: FileHandle | undefined;
   readonly #writes = pLimit(1);
 
@@ -55,7 +57,7 @@ export class Site {
     await chmod(encodePath(this.ownDir), 0o755);
     await this.#takeLock();
     if (await readState(this.ownDir)) throw inUse(this.dir);
-    this.state = { id: randomUUID(), phase, places, pins: this.#earlierPins };
+    this.state = { id: randomUUID(), phase, places, pins: [] };
     await this.update({});
     for (const { location } of places.slice(1)) {
       await writeFile(markIn(location), this.state.id, { flag: 'wx' }).catch((error: unknown) => {
@@ -93,6 +95,8 @@ export class Site {
     if (!state) return this.#release(() => rm(encodePath(this.ownDir), WHOLE));
     const [{ location: formerDir }] = state.places as [Place];
     if (formerDir !== dir) {
+      // A base backup of a served cluster is an ordinary one.
+      if (linkStatus(join(dir, CONTROL_FILE_PATH))) return this.#release(async () => {});
       throw new BackupError('TARGET_NOT_EMPTY', `${dir} was moved or copied from ${formerDir} while that was served`, {
         hint: 'move it back and run the command on that, or choose an empty directory',
       });
@@ -106,7 +110,7 @@ export class Site {
       await this.#release(async () => {});
     } else {
       job.warn(`${dir} holds what a killed ${state.phase === 'mount' ? 'mount' : 'serve'} left, which is removed`);
-      this.#earlierPins = state.pins;
+      this.earlierPins = state.pins;
       await this.#release(() => this.#clear(state));
     }
   }
@@ -150,8 +154,18 @@ export class Site {
   }
 }
 
-/** No server may see the holes beneath the mounts, so they stay until the last of its processes has gone. */
+/** To every server process in `dir`, or to one of them. */
+export function signalServers(dir: string, signal: NodeJS.Signals, only?: number): void {
+  const pids = serverProcesses().flatMap((one) => (one.dir === dir && one.pid === (only ?? one.pid) ? one.pid : []));
+  signalAll(pids, signal);
+}
+
+/**
+ * For when the mounts no longer answer, so that a server on them is of no use, whoever started it. None may see the
+ * holes beneath, so they stay until the last of its processes has gone.
+ */
 export async function outlastServers(dir: string): Promise<void> {
+  if (ownMountPoints().some((point) => isWithin(point, dir))) signalServers(dir, 'SIGQUIT');
   if (await outlastServer(dir)) return;
   throw new BackupError('TARGET_IN_USE', `a PostgreSQL server is still running in ${dir}`, {
     hint: 'stop it, and run the command again',

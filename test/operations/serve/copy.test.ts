@@ -1,11 +1,12 @@
 import { existsSync, mkdirSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
-import { beforeAll, describe, expect, test } from 'vitest';
-import { prune, push, type ServedServer, serve } from '../../../src/index.js';
+import { beforeAll, describe, expect, test, vi } from 'vitest';
+import { list, prune, push, type ServedServer, serve } from '../../../src/index.js';
+import { serverProcesses } from '../../../src/postgres/running-servers.js';
 import { notesIn } from '../../recovery/story.js';
 import { beginStory, programsOf, type Story, waitingIn } from '../../server/story.js';
-import { runCli } from '../../support/cli.js';
+import { runCli, spawnCli } from '../../support/cli.js';
 import { DEFAULT_VERSION, SAMPLED_VERSIONS } from '../../support/cluster.js';
 import { MemoryStorage } from '../../support/memory-storage.js';
 import { PostgresServer } from '../../support/servers/postgres-server.js';
@@ -102,6 +103,25 @@ describe('of one backup', () => {
     );
     await other.server.run('pg_ctl', ['stop', '-D', other.ready.dir]);
     expect([(await other.outcome).status, (await one.end('SIGINT')).status]).toEqual([0, 0]);
+  });
+
+  test('a copy that is restarted ends, and leaves nothing', async () => {
+    const dir = await newPath();
+    const { server, outcome } = await startServing(dir, args);
+    await server.run('pg_ctl', ['restart', '-D', dir, '-l', `${dir}/restart.log`]).catch(() => {});
+    expect(await outcome).toMatchObject({ status: 0, stderr: expect.not.stringContaining('warning') });
+    expect([existsSync(dir), serverProcesses().filter((one) => one.dir.startsWith(dir))]).toEqual([false, []]);
+  });
+
+  test("a fill that was killed before its target leaves no pin, even if the next command's plan fails", async () => {
+    const dir = await newPath();
+    const isPinned = async () => (await list({ repo: story.repo })).backups.some((one) => one.pinned);
+    const child = spawnCli(['serve', dir, '--fill', '--max-read-rate', '100kB/s', ...args]);
+    await vi.waitFor(async () => expect(await isPinned()).toBe(true), { timeout: 60_000 });
+    child.kill('SIGKILL');
+    await child.outcome;
+    expect((await runCli(['serve', dir, '--fill', '--backup', '1999', ...args])).stderr).toContain('1999');
+    expect([await isPinned(), existsSync(dir)]).toEqual([false, false]);
   });
 
   test('a damaged page is an error for its reader alone, until it is mended, and a killed copy is cleared away', async () => {

@@ -37,6 +37,9 @@ test('a fill replaces the original, keeps its commits and its backup through a k
   expect(await valueIn(first.server, "current_setting('work_mem') || current_setting('fsync')")).toBe('7MBon');
   await first.server.sql("INSERT INTO notes (note) VALUES ('checkpointed'); CHECKPOINT");
   await first.server.sql("INSERT INTO notes (note) VALUES ('acknowledged')");
+  const restart = ({ server }: typeof first) =>
+    server.run('pg_ctl', ['restart', '-D', dir, '-l', `${dir}/restart.log`]);
+  await restart(first);
   await first.end('SIGKILL');
 
   expect(await pinned()).toEqual([id]);
@@ -51,7 +54,9 @@ test('a fill replaces the original, keeps its commits and its backup through a k
   renameSync(`${moved}.unmounted`, moved);
 
   const second = await startServing(dir, args);
-  await second.server.sql("INSERT INTO notes (note) VALUES ('resumed')");
+  await restart(second);
+  // Longer than it waits for a server to come back.
+  await second.server.sql("SELECT pg_sleep(3.5); INSERT INTO notes (note) VALUES ('resumed'); CHECKPOINT");
   const interrupted = await second.end('SIGINT');
   expect([interrupted.status, mountsIn(dir)]).toEqual([130, []]);
   expect(interrupted.stderr).toContain('the same command resumes it');
