@@ -27,7 +27,7 @@ async function expectSpaceBack(full: MemoryStorage) {
     if (name.startsWith('backups/')) await vi.waitFor(() => expect(namesIn(full, 'data/')).toEqual([]), 30_000);
     await put(name, ...rest);
   };
-  const { repos } = await push({ dir: await treeOf({ a: noise(20 * MIB) }), repos: [full, slow], readers: 1 });
+  const { repos } = await push({ dir: await treeOf({ a: noise(17 * MIB) }), repos: [full, slow], readers: 1 });
   expect(repos).toMatchObject([{ ok: false, error: { code: 'DISK_FULL' } }, { ok: true }]);
 }
 

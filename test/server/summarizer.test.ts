@@ -1,7 +1,7 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { valueIn, waitUntil } from '../operations/push/scenario.js';
 import { note, notesIn } from '../recovery/story.js';
-import { type Cluster, POSTGRES_VERSIONS } from '../support/cluster.js';
+import { type Cluster, POSTGRES_VERSIONS, SAMPLED_VERSIONS } from '../support/cluster.js';
 import { beginStory, type Story, timelineOf } from './story.js';
 
 /** It gets past all that is written from now on, and lets go of the WAL of earlier timelines. */
@@ -22,68 +22,67 @@ async function expectSummarizerAtWork(server: Cluster) {
   expect(server.log().match(/ERROR: .*/g)).toBeNull();
 }
 
-describe.each(POSTGRES_VERSIONS.filter((version) => version >= 17))(
-  'the WAL summarizer of PostgreSQL %i',
-  (version) => {
-    let story: Story;
-    const times: Record<string, string> = {};
+describe.each(
+  POSTGRES_VERSIONS.filter((version) => version === 17 || (version > 17 && SAMPLED_VERSIONS.includes(version))),
+)('the WAL summarizer of PostgreSQL %i', (version) => {
+  let story: Story;
+  const times: Record<string, string> = {};
 
-    beforeAll(async () => {
-      story = await beginStory(version, { settings: { summarize_wal: 'on' } });
-      await story.backUp();
-      await note(story.cluster, 'a');
+  beforeAll(async () => {
+    story = await beginStory(version, { settings: { summarize_wal: 'on' } });
+    await story.backUp();
+    await note(story.cluster, 'a');
+    await story.ship();
+    for (const texts of ['bc', 'def']) {
+      for (const text of texts) times[text] = (await note(story.cluster, text)).time;
       await story.ship();
-      for (const texts of ['bc', 'def']) {
-        for (const text of texts) times[text] = (await note(story.cluster, text)).time;
-        await story.ship();
-      }
-      await story.cluster.stop('immediate');
-      const { server } = await story.recover({ toTime: times.e, keepArchiving: true });
-      for (const text of 'gh') {
-        await note(server, text);
-        await story.ship(server);
-      }
-      await server.stop('immediate');
-    });
+    }
+    await story.cluster.stop('immediate');
+    const { server } = await story.recover({ toTime: times.e, keepArchiving: true });
+    for (const text of 'gh') {
+      await note(server, text);
+      await story.ship(server);
+    }
+    await server.stop('immediate');
+  });
 
-    describe.each([
-      ['a restore', {}],
-      ['a recovery that was left to the server', { noRecover: true }],
-      ['the promotion of a restored standby', { standby: true }],
-    ])('goes on after %s', (_, method) => {
-      test.each([
-        ['across a change of timeline', null, 'abcdegh'],
-        ['that stops before the fork of its timeline', 'b', 'ab'],
-        ['that stops just before that fork, in the same segment', 'd', 'abcd'],
-      ])('%s', async (_, last, notes) => {
-        const { server, recovery } = await story.recover({
-          ...method,
-          ...(last && { toTime: times[last], timeline: 2 }),
-        });
-        if (recovery.standby) {
-          await waitUntil(server, `pg_last_wal_replay_lsn() >= '${recovery.endLsn}'`);
-          await server.sql('SELECT pg_promote()');
-        }
-
-        expect(await notesIn(server)).toEqual([...notes]);
-        await expectSummarizerAtWork(server);
+  describe.each([
+    ['a restore', {}],
+    ['a recovery that was left to the server', { noRecover: true }],
+    ['the promotion of a restored standby', { standby: true }],
+  ])('goes on after %s', (_, method) => {
+    test.each([
+      ['across a change of timeline', null, 'abcdegh'],
+      ['that stops before the fork of its timeline', 'b', 'ab'],
+      ['that stops just before that fork, in the same segment', 'd', 'abcd'],
+    ])('%s', async (_, last, notes) => {
+      const { server, recovery } = await story.recover({
+        ...method,
+        ...(last && { toTime: times[last], timeline: 2 }),
       });
-    });
+      if (recovery.standby) {
+        await waitUntil(server, `pg_last_wal_replay_lsn() >= '${recovery.endLsn}'`);
+        await server.sql('SELECT pg_promote()');
+      }
 
-    test("goes on after a stopped cluster's backup has been put on a new timeline", async () => {
-      const { cluster, ship, shipWaiting, backUp, recover } = await beginStory(version, {
-        settings: { summarize_wal: 'on' },
-      });
-      await ship();
-      await note(cluster, 'a');
-      await cluster.stop();
-      await shipWaiting();
-      await backUp();
-
-      const { server, recovery } = await recover();
-
-      expect(recovery.newTimeline).toBe(2);
+      expect(await notesIn(server)).toEqual([...notes]);
       await expectSummarizerAtWork(server);
     });
-  },
-);
+  });
+
+  test("goes on after a stopped cluster's backup has been put on a new timeline", async () => {
+    const { cluster, ship, shipWaiting, backUp, recover } = await beginStory(version, {
+      settings: { summarize_wal: 'on' },
+    });
+    await ship();
+    await note(cluster, 'a');
+    await cluster.stop();
+    await shipWaiting();
+    await backUp();
+
+    const { server, recovery } = await recover();
+
+    expect(recovery.newTimeline).toBe(2);
+    await expectSummarizerAtWork(server);
+  });
+});

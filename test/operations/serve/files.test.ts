@@ -8,7 +8,7 @@ import { Dice } from '../../support/dice.js';
 import { SEEDS, sized } from '../../support/soak.js';
 import { MIB, noise } from '../../support/trees.js';
 import { newPath } from '../push/scenario.js';
-import { spoil, startServing } from './scenario.js';
+import { mountsIn, spoil, startServing } from './scenario.js';
 
 const PAGE = 8192;
 const SIZES = {
@@ -51,7 +51,9 @@ class Files {
   pathOf = (name: string) => join(this.dir, 'other', name);
 
   with(name: string, work: (fd: number) => void) {
-    const fd = fs.openSync(this.pathOf(name), DIRECT | fs.constants.O_CREAT);
+    // A fill that had ended before its kill is resumed without mounts, and the disk refuses unaligned direct reads.
+    const flags = mountsIn(this.dir).length > 0 ? DIRECT : fs.constants.O_RDWR;
+    const fd = fs.openSync(this.pathOf(name), flags | fs.constants.O_CREAT);
     try {
       work(fd);
     } finally {

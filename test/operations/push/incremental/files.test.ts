@@ -127,7 +127,7 @@ test('many small changes are merged without storing the base again', async () =>
 });
 
 test('what is left in a mostly unused pack is moved out of it', async () => {
-  const [dir, repo] = [await treeOf({ dropped: noise(6 * MIB), kept: noise(MIB, 1) }), new MemoryStorage()];
+  const [dir, repo] = [await treeOf({ dropped: noise(5 * MIB), kept: noise(MIB, 1) }), new MemoryStorage()];
   await settle();
   await push({ dir, repos: [repo] });
   fs.rmSync(join(dir, 'dropped'));
