@@ -4,6 +4,7 @@ import * as fs from 'node:fs';
 import { constants as osConstants } from 'node:os';
 import { promisify } from 'node:util';
 import { decodePath, encodePath } from '../common/paths.js';
+import { writeAll } from '../io/write-all.js';
 import { bytesBeneath, type Covered } from './beneath.js';
 import { nativeFuse, succeeded } from './native.js';
 import { type Node, Nodes } from './nodes.js';
@@ -283,8 +284,4 @@ export class Overlay implements Operations {
     }
     return entries;
   }
-}
-
-export function writeAll(fd: number, data: Uint8Array, offset: number): void {
-  for (let done = 0; done < data.length; ) done += fs.writeSync(fd, data, done, data.length - done, offset + done);
 }

@@ -2,7 +2,7 @@
 // of its span among all the backup's, times SPAN_PAGES, plus its place there. So the pages of a file follow each other.
 import { fdatasync, readSync } from 'node:fs';
 import { promisify } from 'node:util';
-import { writeAll } from '../fuse/overlay.js';
+import { writeAll } from '../io/write-all.js';
 import { PAGE_BYTES, pagesIn, SPAN_BYTES } from '../repository/format/layout.js';
 
 export const SPAN_PAGES = SPAN_BYTES / PAGE_BYTES;
@@ -28,12 +28,6 @@ export interface PageMapMemory {
   readonly writes: Int32Array;
   /** The record: a file that outlasts this process. Null if nothing need. */
   readonly recordFd: number | null;
-}
-
-/** The bits of some spans at one moment. */
-interface Snapshot {
-  readonly firstWord: number;
-  readonly words: Int32Array;
 }
 
 export class PageMap {
@@ -108,7 +102,7 @@ export class PageMap {
     const [firstWord = 0, endWord = 0] = [firstWords[spanOf(first)], firstWords[spanOf(end - 1) + 1]];
     const words = bits.slice(firstWord, endWord);
     await sync();
-    this.#merge({ firstWord, words });
+    this.#merge(firstWord, words);
   }
 
   /** Makes durable what any thread has noted. */
@@ -120,7 +114,7 @@ export class PageMap {
     this.#writesSynced = count;
   }
 
-  #merge({ firstWord, words }: Snapshot): void {
+  #merge(firstWord: number, words: Int32Array): void {
     const { recordFd, writes } = this.memory;
     if (recordFd === null) return;
     this.#holding(LOCKS, () => {

@@ -1,8 +1,8 @@
 import { constants } from 'node:fs';
 import { fileError, hasCode } from '../common/errors.js';
 import { beneath } from '../fuse/beneath.js';
-import { writeAll } from '../fuse/overlay.js';
 import { checked, type NativeFile, nativeIo, openNative } from '../io/native-io.js';
+import { writeAll } from '../io/write-all.js';
 import { PAGE_BYTES, pagesIn } from '../repository/format/layout.js';
 import type { Run } from '../repository/spans/span-plan.js';
 import { CHUNK_PAGES, chunksOf, type PageMap, type PageRange, SPAN_PAGES, stretchesOf } from './page-map.js';

@@ -2,7 +2,7 @@
 import { closeSync, openSync, readSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { encodePath } from '../common/paths.js';
-import { writeAll } from '../fuse/overlay.js';
+import { writeAll } from '../io/write-all.js';
 import { copiesOfSpan, type MirroredEntry } from '../mirrors/file-list.js';
 import { pagesIn, SPAN_BYTES, spanBytes } from '../repository/format/layout.js';
 import type { FileEntry, Layer } from '../repository/spans/file-list.js';

@@ -129,7 +129,7 @@ export class Site {
     return this.#release(async () => {
       if (!state || state.phase === 'filling') return;
       // It waits for a server that would not quit.
-      if (ownMountPoints().some((point) => isWithin(point, this.dir))) return;
+      if (hasMounts(this.dir)) return;
       if (state.phase !== 'filled') return this.#clear(state);
       for (const { location } of state.places.slice(1)) await rm(markIn(location), { force: true });
       await rm(encodePath(this.ownDir), WHOLE);
@@ -165,11 +165,15 @@ export function signalServers(dir: string, signal: NodeJS.Signals, only?: number
  * holes beneath, so they stay until the last of its processes has gone.
  */
 export async function outlastServers(dir: string): Promise<void> {
-  if (ownMountPoints().some((point) => isWithin(point, dir))) signalServers(dir, 'SIGQUIT');
+  if (hasMounts(dir)) signalServers(dir, 'SIGQUIT');
   if (await outlastServer(dir)) return;
   throw new BackupError('TARGET_IN_USE', `a PostgreSQL server is still running in ${dir}`, {
     hint: 'stop it, and run the command again',
   });
+}
+
+function hasMounts(dir: string): boolean {
+  return ownMountPoints().some((point) => isWithin(point, dir));
 }
 
 async function unmountIfAbandoned(dir: string): Promise<void> {
