@@ -65,18 +65,20 @@ export class MirroredBackup {
     if (file.size > (this.summary.postgres?.walSegmentSize ?? 0))
       throw new DamageError(this.#name, `its file list has ${JSON.stringify(file.path)} with ${file.size} bytes`);
     const content = Buffer.alloc(file.size);
-    for (const span of file.spans.keys()) {
-      const offset = span * SPAN_BYTES;
-      await this.repositories.failover.first(
-        this.holders.filter((number) => file.copies[number]),
-        (number) => {
-          const reader = new BackupReader(this.#manifests.get(number) as Manifest, this.#fetcherOf(number));
-          const copy = { size: file.size, spans: file.copies[number] ?? [] };
-          return reader.read(copy, offset, SPAN_BYTES, content.subarray(offset));
-        },
-      );
-    }
+    for (const span of file.spans.keys()) await this.readSpan(file, span, content.subarray(span * SPAN_BYTES));
     return content;
+  }
+
+  /** One span of a file, checked. It is put at the start of `target`, if given. */
+  readSpan(file: MirroredEntry & { readonly size: number }, span: number, target?: Buffer): Promise<Buffer> {
+    return this.repositories.failover.first(
+      this.holders.filter((number) => file.copies[number]),
+      (number) => {
+        const reader = new BackupReader(this.#manifests.get(number) as Manifest, this.#fetcherOf(number));
+        const copy = { size: file.size, spans: file.copies[number] ?? [] };
+        return reader.read(copy, span * SPAN_BYTES, SPAN_BYTES, target);
+      },
+    );
   }
 
   /** Fails unless every span has all its packs in some repository. It goes by listings, and reads no data. */

@@ -2,46 +2,29 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { encodePath } from '../common/paths.js';
+import { INFOMASK, tuplesOn } from './heap-page.js';
+import { parseRelationMap, RELATION_MAP_NAME } from './relation-map.js';
 
-const RELATION_MAP = { path: 'global/pg_filenode.map', countAt: 4, pairsAt: 8, pairBytes: 8 };
-const PAGE = { lowerAt: 12, sizeAt: 18, itemsAt: 24, itemBytes: 4 };
-const ITEM_NORMAL = 1;
-const TUPLE = { infomaskAt: 20, headerBytesAt: 22, xmaxLockOnly: 0x0080, xmaxCommitted: 0x0400 };
+const PAGE_SIZE_AT = 18;
 
 /**
  * The columns of each row that is not known to be deleted, and null for a page that a running server has added for a
  * row and not written yet. Throws if the files are unreadable or malformed.
  */
 export async function readSharedCatalog(dir: string, oid: number): Promise<(Buffer | null)[]> {
-  const read = (path: string): Promise<Buffer> => readFile(encodePath(join(dir, path)));
-  return [...rowsIn(await read(`global/${fileNumberIn(await read(RELATION_MAP.path), oid)}`))];
-}
-
-/** VACUUM FULL gives a shared catalog another file. */
-function fileNumberIn(map: Buffer, oid: number): number {
-  for (let pair = 0; pair < map.readUInt32LE(RELATION_MAP.countAt); pair++) {
-    const at = RELATION_MAP.pairsAt + pair * RELATION_MAP.pairBytes;
-    if (map.readUInt32LE(at) === oid) return map.readUInt32LE(at + 4);
-  }
-  return oid;
+  const read = (name: string): Promise<Buffer> => readFile(encodePath(join(dir, 'global', name)));
+  // VACUUM FULL gives a shared catalog another file.
+  return [...rowsIn(await read(String(parseRelationMap(await read(RELATION_MAP_NAME)).get(oid) ?? oid)))];
 }
 
 function* rowsIn(heap: Buffer): Generator<Buffer | null> {
+  const { xmaxCommitted, xmaxLockOnly } = INFOMASK;
   for (let start = 0; start < heap.length; ) {
-    const pageBytes = heap.readUInt16LE(start + PAGE.sizeAt) & 0xff00;
+    const pageBytes = heap.readUInt16LE(start + PAGE_SIZE_AT) & 0xff00;
     if (pageBytes === 0) return yield null;
-    const page = heap.subarray(start, start + pageBytes);
-    for (let at = PAGE.itemsAt; at < page.readUInt16LE(PAGE.lowerAt); at += PAGE.itemBytes) {
-      const item = page.readUInt32LE(at);
-      const tuple = page.subarray(item & 0x7fff);
-      if (((item >>> 15) & 3) === ITEM_NORMAL && !isDeleted(tuple))
-        yield tuple.subarray(tuple.readUInt8(TUPLE.headerBytesAt), item >>> 17);
-    }
+    if (start + pageBytes > heap.length) throw new RangeError('the file ends within a page');
+    for (const { infomask, columns } of tuplesOn(heap.subarray(start, start + pageBytes)).values())
+      if ((infomask & (xmaxCommitted | xmaxLockOnly)) !== xmaxCommitted) yield columns;
     start += pageBytes;
   }
-}
-
-function isDeleted(tuple: Buffer): boolean {
-  const infomask = tuple.readUInt16LE(TUPLE.infomaskAt);
-  return (infomask & (TUPLE.xmaxCommitted | TUPLE.xmaxLockOnly)) === TUPLE.xmaxCommitted;
 }

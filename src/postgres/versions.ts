@@ -30,6 +30,10 @@ export interface VersionFacts {
   readonly overwritesRecordFlag: number;
   /** The record type of XLOG_DBASE_DROP. */
   readonly dropDatabaseType: number;
+  /** That of XLOG_DBASE_CREATE_WAL_LOG, if a new database's pages can be logged. */
+  readonly logDatabaseType: number | null;
+  /** The offset of `relkind` in a row of pg_class. */
+  readonly relationKindAt: number;
   /** The bits of a page image's `bimg_info` that say it is compressed. */
   readonly compressedImageBits: number;
   /** The size of xl_xact_stats_item, in a commit or an abort. */
@@ -77,6 +81,8 @@ const V13: VersionFacts = {
   walMagic: 0xd106,
   overwritesRecordFlag: 0x8,
   dropDatabaseType: 0x0410,
+  logDatabaseType: null,
+  relationKindAt: 115,
   compressedImageBits: 0x02,
   droppedStatisticBytes: 0,
   backupFunctions: {
@@ -114,6 +120,7 @@ const V15: VersionFacts = {
   ...V14,
   walMagic: 0xd110,
   dropDatabaseType: 0x0420,
+  logDatabaseType: 0x0410,
   compressedImageBits: 0x1c,
   droppedStatisticBytes: 12,
   backupFunctions: {
@@ -140,6 +147,7 @@ const V18: VersionFacts = {
   ...V17,
   control: { ...V17.control, version: 1800, crcAt: 292 },
   walMagic: 0xd118,
+  relationKindAt: 119,
   droppedStatisticBytes: 16,
   hasOriginsLimit: true,
 };

@@ -15,7 +15,7 @@ import { type CarriedWal, WalPath } from './wal-path.js';
 
 /** So that the searches from two backups miss nothing that lies across the end of the later one. */
 const OVERLAP_SEGMENTS = PARENT_SEGMENTS_MAX + 1;
-const WAL_FAULTS = ['WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED'];
+export const WAL_FAULTS = ['WAL_MISSING', 'WAL_INVALID', 'OBJECT_DAMAGED'];
 
 export interface Search extends ReplayGoal {
   readonly lineage: Lineage;
@@ -31,6 +31,9 @@ export interface Search extends ReplayGoal {
   faultOf?(backup: ClusterBackup): Promise<string | null>;
   warn(warning: string): void;
 }
+
+/** What it takes to lay out the WAL that follows a backup. */
+export type PathSearch = Pick<Search, 'history' | 'target' | 'lineage' | 'isOfOtherCopy' | 'carriedBy'>;
 
 type Success = Attempt & { readonly stop: Stop };
 
@@ -124,8 +127,8 @@ async function tryBackup(search: Search, backup: ClusterBackup, searched?: Attem
   return { ...failed('ran out'), stop };
 }
 
-async function layPath(
-  search: Search,
+export async function layPath(
+  search: PathSearch,
   backup: ClusterBackup,
   untilLsn: bigint | undefined,
 ): Promise<Pick<Attempt, 'walPath' | 'isForeign'>> {
@@ -164,7 +167,7 @@ function boundAfter(searched: ClusterBackup, { cluster }: ClusterBackup): bigint
 }
 
 /** No segment that begins after this can matter, so a recent target costs no more in a long archive than in a short one. */
-function boundOf(search: Search, { cluster }: ClusterBackup): bigint | undefined {
+export function boundOf(search: PathSearch, { cluster }: ClusterBackup): bigint | undefined {
   const { history, lineage, target } = search;
   if (target.kind === 'backup-end') return parseLsn(cluster.stopLsn);
   const isPast = ({ cluster: later }: ClusterBackup): boolean =>

@@ -127,17 +127,41 @@ export function mainDataAt(read: ReadRecord): number {
   return lengthId === 254 ? at + 5 : Number.NaN;
 }
 
-/** Whether a commit or an abort takes this subtransaction with it. */
-export function endsSubtransaction(read: ReadRecord, xid: number): boolean {
+/** What a commit or an abort says beside its time and its xid. */
+export interface TransactionEnd {
+  readonly isCommit: boolean;
+  /** Those that it takes with it, as far as the record is at hand. */
+  readonly subtransactions: readonly number[];
+  /** It tells other sessions to forget what they know of a catalog. Only a commit does. */
+  readonly changesCatalogs: boolean;
+  /** Null only if it changes no catalog. */
+  readonly database: number | null;
+}
+
+export function transactionEndOf(read: ReadRecord): TransactionEnd {
+  const info = read(RECORD_HEADER.infoAt, 1);
+  const type = recordType(TRANSACTION_MANAGER, info);
   const flagsAt = mainDataAt(read) + 8;
-  const flags = read(RECORD_HEADER.infoAt, 1) & TRANSACTION_HAS_INFO ? read(flagsAt, 4) : 0;
+  const flags = info & TRANSACTION_HAS_INFO ? read(flagsAt, 4) : 0;
   const countAt = flagsAt + 4 + (flags & HAS_DATABASE ? 8 : 0);
   const count = flags & HAS_SUBTRANSACTIONS ? read(countAt, 4) : 0;
+  const subtransactions: number[] = [];
   for (let i = 1; i <= count; i++) {
-    const its = read(countAt + 4 * i, 4);
-    if (its === xid || Number.isNaN(its)) return its === xid;
+    const xid = read(countAt + 4 * i, 4);
+    if (Number.isNaN(xid)) break;
+    subtransactions.push(xid);
   }
-  return false;
+  return {
+    isCommit: type === COMMIT || type === COMMIT_PREPARED,
+    subtransactions,
+    changesCatalogs: (flags & HAS_INVALIDATIONS) !== 0,
+    database: flags & HAS_DATABASE ? read(flagsAt + 4, 4) : null,
+  };
+}
+
+/** Whether a commit or an abort takes this subtransaction with it. */
+export function endsSubtransaction(read: ReadRecord, xid: number): boolean {
+  return transactionEndOf(read).subtransactions.includes(xid);
 }
 
 /** The header's xid is that of the session which finished the transaction. The one that recovery compares comes last. */

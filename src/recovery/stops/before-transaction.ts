@@ -1,11 +1,11 @@
 // Nearly all of a transaction takes effect with its commit. DROP DATABASE and DROP TABLESPACE remove their files before
 // that, and the first marks its database as invalid earlier still, perhaps before it has a transaction id.
 import { factsOf, type VersionFacts } from '../../postgres/versions.js';
+import { HEAP_MANAGER } from '../../postgres/wal/heap-record.js';
 import { mainDataAt, RECORD_HEADER, TRANSACTION_HAS_INFO } from '../../postgres/wal/record.js';
 import type { WalRecord } from '../../postgres/wal/record-list.js';
 import type { PathRecord, WalPath } from '../wal-path.js';
 
-const HEAP_MANAGER = 0x0a;
 const HEAP_IN_PLACE = 0x0a70;
 const DROP_TABLESPACE = 0x0510;
 /** In a commit's flags. Only those few commands, and the ones that create what they drop, set it. */
