@@ -29,8 +29,8 @@ export function readArchiver(session: Session): Promise<ArchiverState> {
     FROM pg_stat_archiver`);
 }
 
-/** Gives the archiver a segment. A switch does nothing in an empty one, so a commit is written first. */
-export async function switchSegment(session: Session): Promise<void> {
+/** Gives the archiver a segment, and returns its name. A switch does nothing in an empty one, so a commit is written first. */
+export async function switchSegment(session: Session): Promise<string> {
   await session.query('SELECT pg_current_xact_id()');
-  await session.query('SELECT pg_switch_wal()');
+  return (await session.queryRow<{ name: string }>('SELECT pg_walfile_name(pg_switch_wal()) AS name')).name;
 }

@@ -22,13 +22,16 @@ export interface ConnectOptions {
   readonly dir: string;
   readonly postmaster: Postmaster;
   readonly dbname?: string | undefined;
+  /** The database that `dbname` names is meant for something else, and may be gone. */
+  readonly inAnyDatabase?: boolean;
   readonly signal: AbortSignal;
   readonly warn: (warning: string) => void;
 }
 
 /** Connects to the server that runs on `dir`. What the user has not said is taken from the directory. */
 export async function connect(options: ConnectOptions): Promise<Session> {
-  const settings = parseConninfo(options.dbname ?? '', process.env);
+  const { dbname, ...others } = parseConninfo(options.dbname ?? '', process.env);
+  const settings = dbname === undefined || options.inAnyDatabase ? others : { ...others, dbname };
   const { dir, postmaster } = options;
   // Whatever the user has said: without these, nothing shows that the server which answers is this directory's.
   if (postmaster.pid === null || postmaster.port === null) {

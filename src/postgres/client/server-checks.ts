@@ -20,12 +20,12 @@ export interface CheckedServer {
   readonly needsSlot: boolean;
 }
 
-/** Refuses, before anything is changed, a server that is not this directory's or that cannot be backed up. */
-export async function checkServer(
+/** Refuses a server that is not this directory's. */
+export async function identifyServer(
   session: Session,
   cluster: DataDirectory,
   postmaster: Postmaster,
-): Promise<CheckedServer> {
+): Promise<ServerFacts> {
   const server = await session.queryRow<ServerFacts>(`
     SELECT system_identifier::text AS "systemId", pg_is_in_recovery() AS "isStandby",
       current_setting('port')::int AS port, current_setting('wal_level') AS "walLevel",
@@ -34,6 +34,16 @@ export async function checkServer(
     FROM pg_control_system()`);
   const difference = differenceBetween(server, cluster, postmaster);
   if (difference) throw wrongServer(cluster.dir, difference);
+  return server;
+}
+
+/** Refuses, before anything is changed, a server that is not this directory's or that cannot be backed up. */
+export async function checkServer(
+  session: Session,
+  cluster: DataDirectory,
+  postmaster: Postmaster,
+): Promise<CheckedServer> {
+  const server = await identifyServer(session, cluster, postmaster);
   if (server.walLevel === 'minimal') {
     throw new BackupError('POSTGRES_SETTING', 'cannot back up a running server whose wal_level is minimal', {
       hint: 'set wal_level = replica and restart, or stop the server first; earlier backups cannot be recovered past a spell at minimal',
