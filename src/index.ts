@@ -19,7 +19,9 @@ export {
   doctor,
   drill,
   type ExportOptions,
+  type ExtractOptions,
   exportBackup,
+  extract,
   type ForgetOptions,
   forget,
   type InitOptions,
@@ -74,6 +76,7 @@ export type { DoctorCheck, Finding } from './operations/doctor/finding.js';
 export type { AmcheckOutcome, QueryOutcome } from './operations/drill/checks.js';
 export type { DrillResult } from './operations/drill/drill.js';
 export type { ExportResult } from './operations/export/export.js';
+export type { ExtractResult } from './operations/extract/extract.js';
 export type { ForgetResult } from './operations/forget/forget.js';
 export type { InitResult } from './operations/init/init.js';
 export type { KeyAddResult, KeyInfo, KeyListResult, KeyRemoveResult } from './operations/key/key.js';

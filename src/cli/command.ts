@@ -18,8 +18,10 @@ export interface Command {
    * fields of the first, for a result that is still true without the others.
    */
   readonly inEachRepository?: 'alone' | 'beside the first';
-  /** It writes data to standard output, so its result goes to standard error. */
-  readonly streams?: true;
+  /** With these arguments it writes data to standard output, so its result goes to standard error. */
+  readonly streams?: (args: readonly string[]) => boolean;
+  /** What follows `--` is for another program. */
+  readonly passesOn?: true;
   /** It stays, and answers the kernel in JavaScript, which therefore needs V8's optimiser from the start. */
   readonly mounts?: true;
   /** For a command that PostgreSQL runs, and whose exit code it acts on. */
@@ -66,6 +68,8 @@ export interface Origins {
   /** From the flags and the environment. */
   readonly given: Settings;
   readonly files: readonly TomlFile[];
+  /** The arguments after `--`, for a command that `passesOn`. */
+  readonly passedOn: readonly string[];
   /** Every command, since the files may have a section for each. */
   readonly commands: readonly Command[];
 }

@@ -10,12 +10,13 @@ import { withWalGSettings } from './options/wal-g.js';
 /** The library checks what one call writes to, but `init` takes a call for each repository and the others only foresee. */
 const PLAIN_CHECKED_COMMANDS = ['init', 'doctor', 'setup'];
 /** They take a live cluster's directory, which may have got its source's name from the cluster that it replaced. */
-const NAME_INHERITING_COMMANDS = ['push', 'status', 'doctor', 'setup'];
+const NAME_INHERITING_COMMANDS = ['push', 'status', 'doctor', 'setup', 'events', 'extract'];
 
 /** A command line that has been parsed. */
 export interface Invocation {
   readonly command: Command;
   readonly args: readonly string[];
+  readonly passedOn: readonly string[];
   readonly flags: Flags;
   /** From the flags and the environment, with the options that every command takes. */
   readonly given: Settings;
@@ -34,13 +35,13 @@ export interface ProcessContext {
 
 /** Adds the configuration files to a command line, and runs it. */
 export async function invoke(
-  { command, args, flags, given, env }: Invocation,
+  { command, args, passedOn, flags, given, env }: Invocation,
   { configPaths = [], onOutputMode, announce = () => {} }: ProcessContext,
   job: JobOptions,
   note: (text: string) => void,
 ): Promise<Outcome> {
   const files = readConfigFiles(given.config, configPaths);
-  const origins = { flags, given, files, commands: COMMANDS };
+  const origins = { flags, given, passedOn, files, commands: COMMANDS };
   // wal-push starts for every segment, so the parser is loaded only when there is something to parse.
   const { settings: all, repositories = [] }: Configured =
     files.length > 0 ? (await import('./config/apply-config.js')).applyConfig(command, origins) : { settings: given };

@@ -16,7 +16,7 @@ const HELP_WORDS = ['-h', '--help', '-V', '--version'];
 const args = process.argv.slice(2);
 const command = intendedCommand(args);
 const exitCodes: ExitCodes = command?.serverExitCodes ?? EXIT;
-const streams = command?.streams && args[0] !== 'help' && !args.some((arg) => HELP_WORDS.includes(arg));
+const streams = command?.streams?.(args) && args[0] !== 'help' && !args.some((arg) => HELP_WORDS.includes(arg));
 const { stderr, env } = process;
 const reporter = new Reporter(readOutputMode(args, env), streams ? { stdout: stderr, stderr, env } : process);
 const job = new AbortController();

@@ -9,6 +9,8 @@ import * as copying from '../operations/copy/copy.js';
 import * as examining from '../operations/doctor/doctor.js';
 import * as drilling from '../operations/drill/drill.js';
 import * as exporting from '../operations/export/export.js';
+import * as extracting from '../operations/extract/extract.js';
+import type * as ownExtract from '../operations/extract/options.js';
 import * as forgetting from '../operations/forget/forget.js';
 import * as creating from '../operations/init/init.js';
 import * as keys from '../operations/key/key.js';
@@ -35,6 +37,7 @@ import { checkedOptions, type WithRepositories } from './checked-options.js';
 export type PushOptions = WithRepositories<ownPush.PushOptions>;
 export type PushIfRoleOptions = WithRepositories<ownPush.PushIfRoleOptions>;
 export type RestoreOptions = WithRepositories<restoring.RestoreOptions>;
+export type ExtractOptions = WithRepositories<ownExtract.ExtractOptions>;
 export type ServeOptions = WithRepositories<ownServe.ServeOptions>;
 export type MountOptions = WithRepositories<mounting.MountOptions>;
 export type ListOptions = WithRepositories<listing.ListOptions>;
@@ -71,6 +74,11 @@ export async function push(options: PushIfRoleOptions): Promise<PushResult | Pus
 /** Restores a backup, checking every byte, and recovers it to its target, durably. If it rejects, PostgreSQL will not start from what is left. */
 export async function restore(options: RestoreOptions): Promise<restoring.RestoreResult> {
   return restoring.restore(checkedOptions('restore', options));
+}
+
+/** Gets tables, schemas or a database back as they were at a target, and fetches nothing else. If it rejects, a file at `output` and the database of `into` are as they were. */
+export async function extract(options: ExtractOptions): Promise<extracting.ExtractResult> {
+  return extracting.extract(checkedOptions('extract', options));
 }
 
 /**

@@ -18,7 +18,7 @@ export type WithRepositories<Options, Input = RepositoryInput> = Omit<Options, '
   RepositoryOptions<Input>;
 
 /** Those that take several repositories as `repo`. */
-const FAILS_OVER: readonly CallName[] = ['restore', 'serve', 'mount', 'status', 'walFetch'];
+const FAILS_OVER: readonly CallName[] = ['restore', 'extract', 'serve', 'mount', 'status', 'walFetch'];
 
 /** The options as the operation takes them: only its own, with the repositories under its name for them. */
 export function checkedOptions<Options>(call: CallName, options: unknown): Options {

@@ -10,6 +10,7 @@ import type { CopyOptions } from '../operations/copy/copy.js';
 import type { DoctorOptions } from '../operations/doctor/doctor.js';
 import type { DrillOptions } from '../operations/drill/drill.js';
 import type { ExportOptions } from '../operations/export/export.js';
+import type { ExtractOptions } from '../operations/extract/options.js';
 import type { ForgetOptions } from '../operations/forget/forget.js';
 import type { InitOptions } from '../operations/init/init.js';
 import type { KeyAddOptions, KeyListOptions, KeyRemoveOptions } from '../operations/key/key.js';
@@ -102,6 +103,27 @@ export const OPTION_NAMES = {
   doctor: namesOf<DoctorOptions>()([...JOB, ...OF_CLUSTER, 'dbname', 'timeout']),
   drill: namesOf<DrillOptions>()([...RECOVERY, 'query', 'database', 'scratch']),
   exportBackup: namesOf<ExportOptions>()([...IN_SOURCE, ...WORKERS, ...THROTTLING, 'backup', 'output']),
+  extract: namesOf<ExtractOptions>()([
+    ...IN_SOURCE,
+    ...TUNING,
+    ...TARGETS,
+    'pace',
+    'timeout',
+    'maxReadRate',
+    'maxReadIops',
+    'backup',
+    'timeline',
+    'allowGap',
+    'pgBin',
+    'dir',
+    'dbname',
+    'table',
+    'schema',
+    'output',
+    'dumpArguments',
+    'into',
+    'scratch',
+  ]),
   forget: namesOf<ForgetOptions>()([...IN_SOURCE, 'backup', 'timeline', 'dryRun']),
   init: namesOf<InitOptions>()(IN_REPOSITORY),
   keyAdd: namesOf<KeyAddOptions>()([...IN_REPOSITORY, 'newKeyFile', 'newPassphrase', 'label']),
@@ -126,6 +148,7 @@ export const OPTION_NAMES = {
   restore: namesOf<RestoreOptions>()([
     ...RECOVERY,
     'dir',
+    'database',
     'standby',
     'noRecover',
     'tablespaceMap',

@@ -10,6 +10,8 @@ import { checkPacks, listPacks } from '../repository/stored-packs.js';
 import { copiesOfSpan, type MirroredEntry, readMirroredList } from './file-list.js';
 import type { Repositories } from './first-answer.js';
 
+const PIECE_BYTES = SPAN_BYTES / 16;
+
 type ListName = 'tree' | 'closing';
 
 /** One backup, in all the repositories that have a sound manifest of it. */
@@ -65,18 +67,27 @@ export class MirroredBackup {
     if (file.size > (this.summary.postgres?.walSegmentSize ?? 0))
       throw new DamageError(this.#name, `its file list has ${JSON.stringify(file.path)} with ${file.size} bytes`);
     const content = Buffer.alloc(file.size);
-    for (const span of file.spans.keys()) {
-      const offset = span * SPAN_BYTES;
-      await this.repositories.failover.first(
-        this.holders.filter((number) => file.copies[number]),
-        (number) => {
-          const reader = new BackupReader(this.#manifests.get(number) as Manifest, this.#fetcherOf(number));
-          const copy = { size: file.size, spans: file.copies[number] ?? [] };
-          return reader.read(copy, offset, SPAN_BYTES, content.subarray(offset));
-        },
-      );
-    }
+    for (const span of file.spans.keys())
+      await this.#readInto(file, span * SPAN_BYTES, content.subarray(span * SPAN_BYTES));
     return content;
+  }
+
+  /** A file of any size, checked, in pieces of whole pages. */
+  async *pieces(file: MirroredEntry & { readonly size: number }): AsyncGenerator<Buffer> {
+    for (let offset = 0; offset < file.size; offset += PIECE_BYTES)
+      yield await this.#readInto(file, offset, Buffer.alloc(Math.min(PIECE_BYTES, file.size - offset)));
+  }
+
+  /** At most one span's bytes. */
+  #readInto(file: MirroredEntry & { readonly size: number }, offset: number, target: Buffer): Promise<Buffer> {
+    return this.repositories.failover.first(
+      this.holders.filter((number) => file.copies[number]),
+      (number) => {
+        const reader = new BackupReader(this.#manifests.get(number) as Manifest, this.#fetcherOf(number));
+        const copy = { size: file.size, spans: file.copies[number] ?? [] };
+        return reader.read(copy, offset, Math.min(SPAN_BYTES, target.length), target);
+      },
+    );
   }
 
   /** Fails unless every span has all its packs in some repository. It goes by listings, and reads no data. */

@@ -42,7 +42,7 @@ const TABLESPACE_PATH = /^pg_tblspc\/([1-9]\d*)$/;
 const RELATION_NAME = /^([1-9]\d*)(?:_(fsm|vm|init))?(?:\.([1-9]\d*))?$/;
 const TEMPORARY_RELATION_NAME = /^t\d+_\d+(_(fsm|vm|init))?(\.\d+)?$/;
 const BLOCKS_PER_FORK_MAX = 2 ** 32;
-const FIRST_USER_OID = 16_384;
+export const FIRST_USER_OID = 16_384;
 const SMALL_CATALOG_BYTES_MAX = 2 * 2 ** 20;
 
 /** Which of a directory's names belong in a backup. WAL files never do: they are chosen by position. */
@@ -81,6 +81,18 @@ export function firstBlockOf(path: string, blocksPerSegment: number): number | n
   if (!relation || (directory !== 'global' && !DATABASE_DIRECTORY.test(directory))) return null;
   const firstBlock = Number(relation[3] ?? 0) * blocksPerSegment;
   return firstBlock < BLOCKS_PER_FORK_MAX ? firstBlock : null;
+}
+
+/** The database in whose directory a file lies, and the relation's file number if it has one. Null elsewhere. */
+export function databaseFileOf(path: string): { readonly database: number; readonly filenode: number | null } | null {
+  const slash = path.lastIndexOf('/');
+  const directory = path.slice(0, Math.max(slash, 0));
+  if (!DATABASE_DIRECTORY.test(directory)) return null;
+  const number = RELATION_NAME.exec(path.slice(slash + 1))?.[1];
+  return {
+    database: Number(directory.slice(directory.lastIndexOf('/') + 1)),
+    filenode: number ? Number(number) : null,
+  };
 }
 
 /** Whether a file, given by any path, is among the small ones that each database begins with. */

@@ -17,8 +17,8 @@ export async function readSharedCatalog(dir: string, oid: number): Promise<(Buff
   return [...rowsIn(await read(`global/${fileNumberIn(await read(RELATION_MAP.path), oid)}`))];
 }
 
-/** VACUUM FULL gives a shared catalog another file. */
-function fileNumberIn(map: Buffer, oid: number): number {
+/** VACUUM FULL gives a mapped catalog another file. */
+export function fileNumberIn(map: Buffer, oid: number): number {
   for (let pair = 0; pair < map.readUInt32LE(RELATION_MAP.countAt); pair++) {
     const at = RELATION_MAP.pairsAt + pair * RELATION_MAP.pairBytes;
     if (map.readUInt32LE(at) === oid) return map.readUInt32LE(at + 4);
@@ -26,7 +26,7 @@ function fileNumberIn(map: Buffer, oid: number): number {
   return oid;
 }
 
-function* rowsIn(heap: Buffer): Generator<Buffer | null> {
+export function* rowsIn(heap: Buffer): Generator<Buffer | null> {
   for (let start = 0; start < heap.length; ) {
     const pageBytes = heap.readUInt16LE(start + PAGE.sizeAt) & 0xff00;
     if (pageBytes === 0) return yield null;

@@ -34,6 +34,8 @@ export interface VersionFacts {
   readonly compressedImageBits: number;
   /** The size of xl_xact_stats_item, in a commit or an abort. */
   readonly droppedStatisticBytes: number;
+  /** Where `reltoastrelid` is in a row of pg_class. */
+  readonly classToastAt: number;
   /** Always the non-exclusive form, and stop never waits for the archiver, since that wait has no bound. */
   readonly backupFunctions: { readonly start: string; readonly stop: string; readonly signatures: readonly string[] };
   /** Of `backup_manifest`. The second names the system. */
@@ -79,6 +81,7 @@ const V13: VersionFacts = {
   dropDatabaseType: 0x0410,
   compressedImageBits: 0x02,
   droppedStatisticBytes: 0,
+  classToastAt: 108,
   backupFunctions: {
     start: 'pg_start_backup($1, $2, false)',
     stop: 'pg_stop_backup(false, false)',
@@ -141,6 +144,7 @@ const V18: VersionFacts = {
   control: { ...V17.control, version: 1800, crcAt: 292 },
   walMagic: 0xd118,
   droppedStatisticBytes: 16,
+  classToastAt: 112,
   hasOriginsLimit: true,
 };
 

@@ -21,6 +21,8 @@ export interface ServerContext {
   readonly socketDir: string;
   /** Whether the socket lets in whoever can reach it, or nobody. */
   readonly admits: boolean;
+  /** Hears each line of its log. */
+  readonly onLog?: ((line: string) => void) | undefined;
 }
 
 /** PostgreSQL on a restored cluster, cut off from all that the original was tied to. It ends with the job. */
@@ -49,11 +51,11 @@ export class SupervisedServer {
     more: Readonly<Record<string, string>> = {},
     answer: (request: string) => Promise<string> = async () => '',
   ): Promise<void> {
-    const { programs, owner } = this.context;
+    const { programs, owner, onLog } = this.context;
     for (;;) {
       const args = await this.#configure(more);
       this.#job.signal.throwIfAborted();
-      const postmaster = new PostmasterProcess(join(programs.dir, 'postgres'), args, owner, { answer });
+      const postmaster = new PostmasterProcess(join(programs.dir, 'postgres'), args, owner, { answer, onLog });
       this.#postmaster = postmaster;
       if (await postmaster.ready) return;
       this.#job.signal.throwIfAborted();
@@ -73,9 +75,16 @@ export class SupervisedServer {
   }
 
   /** Runs SQL while it is stopped, which takes no role and no right to log in. Each line is a statement. */
-  async runAlone(failure: string, input: string): Promise<void> {
+  async runAlone(
+    failure: string,
+    input: string,
+    {
+      database = 'template1',
+      settings = {},
+    }: { readonly database?: string; readonly settings?: Readonly<Record<string, string>> } = {},
+  ): Promise<void> {
     const { programs, owner } = this.context;
-    const args = ['--single', ...(await this.#configure({ exit_on_error: 'on' })), 'template1'];
+    const args = ['--single', ...(await this.#configure({ ...settings, exit_on_error: 'on' })), '--', database];
     const { signal } = this.#job;
     const { ok, output } = await runProgram(join(programs.dir, 'postgres'), args, { owner, signal, input });
     if (!ok) throw new ServerFailure(failure, output);

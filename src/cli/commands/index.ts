@@ -19,6 +19,7 @@ import { pinCommand, unpinCommand } from './repository/pin.js';
 import { pruneCommand } from './repository/prune.js';
 import { adoptCommand } from './restore/adopt.js';
 import { exportCommand } from './restore/export.js';
+import { extractCommand } from './restore/extract.js';
 import { mountCommand } from './restore/mount.js';
 import { patroniBootstrapCommand } from './restore/patroni-bootstrap.js';
 import { restoreCommand } from './restore/restore.js';
@@ -29,6 +30,7 @@ import { walFetchCommand } from './restore/wal-fetch.js';
 export const COMMANDS: readonly Command[] = [
   pushCommand,
   restoreCommand,
+  extractCommand,
   serveCommand,
   mountCommand,
   adoptCommand,

@@ -28,6 +28,8 @@ export function parseCommandLine(
 ): Request {
   const { version } = createRequire(import.meta.url)(packagePath('package.json')) as { version: string };
   const [node, arch] = [process.versions.node, process.arch];
+  const ownCount = intendedCommand(args)?.passesOn && args.includes('--') ? args.indexOf('--') : args.length;
+  const passedOn = args.slice(ownCount + 1);
   let printed = '';
   let request: Request | undefined;
   let commandName: string | undefined;
@@ -52,12 +54,12 @@ export function parseCommandLine(
       if (!flags.release) checkEnvironment(command.name, command.options, flags, env);
       const given = resolveSettings([...COMMON_OPTIONS, ...command.options], flags, env);
       const typed = parser.args.map((text, index) => parseFrom(command.arguments[index]?.name ?? '', text, parseText));
-      request = (job, note) => invoke({ command, args: typed, flags, given, env }, context, job, note);
+      request = (job, note) => invoke({ command, args: typed, passedOn, flags, given, env }, context, job, note);
     });
   }
 
   try {
-    program.parse(args, { from: 'user' });
+    program.parse(args.slice(0, ownCount), { from: 'user' });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     if (error.exitCode !== 0) throw explain(error, args, commandName);

@@ -163,6 +163,13 @@ export const OPTIONS = {
     help: "keep the cluster's WAL in this directory, and make pg_wal a link to it",
     default: 'DIR/pg_wal',
   },
+  database: runTexts(
+    'NAME',
+    'restore only this database, beside postgres and the templates, and drop the others; once for each',
+  ),
+  table: runTexts('NAME', 'a table, written as in SQL, with its partitions; * and ? are wildcards; once for each'),
+  schema: runTexts('NAME', 'a schema, with all that is in it; once for each'),
+  into: runText('CONNINFO', 'load the rows into new tables in a new schema of this live database'),
   keepArchiving: runSwitch('the cluster replaces the original, so leave its archiving and its subscriptions on'),
   fill: runSwitch("keep the directory: run with the original's configuration, and download the rest meanwhile"),
   port: {
@@ -290,7 +297,7 @@ export const OPTIONS = {
     value: 'PATH',
     parse: parseText,
     flagOnly: true,
-    help: 'write the files into this directory',
+    help: "where to write: setup's directory, or extract's dump",
     default: 'print them',
   },
   install: runSwitch('as root: show what would change, ask, and then install it all'),
@@ -436,4 +443,9 @@ function runSwitch(help: string): OptionSpec<boolean> {
 /** Text that belongs to one run. */
 function runText(value: string, help: string): OptionSpec<string> {
   return { value, parse: parseText, flagOnly: true, help };
+}
+
+/** The same, as often as it is given. */
+function runTexts(value: string, help: string): OptionSpec<string> & { repeats: true } {
+  return { ...runText(value, help), repeats: true };
 }

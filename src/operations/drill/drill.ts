@@ -3,6 +3,7 @@ import { hasCode, messageOf, toBackupError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, type Restraint, runJob } from '../../job/job.js';
 import { Pacer } from '../../job/pacer.js';
+import { factsOf } from '../../postgres/versions.js';
 import type { RecoveryOptions } from '../../recovery/target.js';
 import type { KeyOptions, RepositoryInput } from '../../repository/input.js';
 import { openRepository } from '../../repository/open.js';
@@ -14,10 +15,11 @@ import { isolate, type Original } from '../../server/isolation.js';
 import type { Tuning } from '../../workers/memory-plan.js';
 import type { Recovery } from '../restore/recovery/setup.js';
 import { restore } from '../restore/restore.js';
-import { type AmcheckOutcome, openForChecks, type QueryOutcome, runAmcheck, runQueries } from './checks.js';
-import { blame, DrillFailure, LARGER_DISK_HINT, unavailable } from './failure.js';
-import { type DrillContext, prepareDrill } from './prepare.js';
-import { Workspace } from './workspace.js';
+import { prepareScratch, type ScratchContext } from '../scratch/prepare.js';
+import { openScratch } from '../scratch/server.js';
+import { LARGER_DISK_HINT, Workspace } from '../scratch/workspace.js';
+import { type AmcheckOutcome, type QueryOutcome, runAmcheck, runQueries } from './checks.js';
+import { blame, DRILL, DrillFailure, unavailable } from './failure.js';
 
 /** Which backup `drill` restores, where, and what it asks of the server. */
 export interface DrillOptions extends JobOptions, KeyOptions, Restraint, Tuning, Omit<RecoveryOptions, 'standby'> {
@@ -53,7 +55,7 @@ type PartialResult = { -readonly [Name in Exclude<keyof DrillResult, KnownAtEnd>
 type KnownAtEnd = 'startedAt' | 'finishedAt' | 'ok' | 'host' | 'problem' | 'recorded' | 'warnings';
 
 interface RestoredCopy {
-  context: DrillContext;
+  context: ScratchContext;
   original: Original;
 }
 
@@ -91,11 +93,11 @@ export function drill(options: DrillOptions = {}): Promise<DrillResult> {
 }
 
 async function restoreAndCheck(job: Job, options: DrillOptions, partial: PartialResult): Promise<void> {
-  const workspace = await Workspace.open(job, options.scratch);
+  const workspace = await Workspace.open(job, DRILL, options.scratch);
   const { context, original } = await restoreInto(job, workspace, options, partial);
   // It finds the server that makes the checks by itself.
   await new Pacer(job, { ...options, finishWithin: undefined }).watch([workspace.root]);
-  const server = await openForChecks(job, context, isolate(original, context.programs, true));
+  const server = await openScratch(job, context, isolate(original, context.programs, true));
 
   const amcheck = await runAmcheck(job, server);
   partial.amcheck = amcheck.outcome;
@@ -129,13 +131,19 @@ async function restoreInto(
       keepArchiving: false,
       delta: false,
       dryRun: false,
+      database: undefined,
     },
     {
+      urgency: 'can wait',
       async place(summary, replay) {
         partial.backup = summary.id;
         partial.source = summary.source.id;
         partial.bytesTotal = summary.bytesTotal;
-        restored.context = await prepareDrill(job, workspace, summary, replay, options.pgBin);
+        restored.context = await prepareScratch(job, workspace, summary, replay, {
+          pgBin: options.pgBin,
+          programs: (version) => (factsOf(version).hasHeapCheck ? ['pg_amcheck'] : []),
+          bytes: summary.bytesTotal,
+        });
         return { tablespaceMap: restored.context.tablespaceMap, pgBin: restored.context.programs.dir };
       },
       onRestored({ target, timeline, segments, reachesTime }, original) {
@@ -152,9 +160,7 @@ async function restoreInto(
 }
 
 function problemOf(thrown: unknown, options: DrillOptions): string {
-  // The hint of a restore that failed is for someone who wants to resume it.
-  const cause = thrown instanceof ServerFailure ? thrown : (thrown as Error | undefined)?.cause;
-  const judged = cause instanceof ServerFailure ? blame(cause) : thrown;
+  const judged = thrown instanceof ServerFailure ? blame(thrown) : thrown;
   if (judged instanceof DrillFailure) return judged.message;
   const error = toBackupError(judged);
   const isUnguided = GUIDANCE.every((name) => options[name] === undefined);

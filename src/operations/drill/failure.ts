@@ -1,7 +1,8 @@
 import { BackupError } from '../../common/errors.js';
 import type { ServerFailure } from '../../server/failure.js';
+import { LARGER_DISK_HINT, type Purpose } from '../scratch/workspace.js';
 
-export const LARGER_DISK_HINT = 'choose a larger disk with --scratch';
+export const DRILL: Purpose = { command: 'drill', unavailable };
 
 /** The drill was held, and the backup did not pass. */
 export class DrillFailure extends Error {}

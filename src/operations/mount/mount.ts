@@ -12,7 +12,7 @@ import { SpanTable } from '../../lazy/span-table.js';
 import type { MirroredBackup } from '../../mirrors/backup.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
 import { SERVE_DIRECTORY } from '../../postgres/file-classes.js';
-import { makeHole } from '../serve/cluster-files.js';
+import { makeHole } from '../restore/target/hole.js';
 import { checkCacheLimit, contact, limitCache, openBackup, startDownloads } from '../serve/fetching.js';
 import { Interrupt } from '../serve/interrupt.js';
 import type { OnDemandOptions } from '../serve/options.js';

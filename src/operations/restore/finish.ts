@@ -15,17 +15,18 @@ export async function finishRestore(
   markers: DestinationLock,
 ): Promise<number | undefined> {
   const { tree, finisher } = output;
-  const { recovery, scratch, destination } = plan;
+  const { recovery, scratch, destination, holes, databases } = plan;
   if (!finisher || !recovery) return void (await tree.finish(job.signal, () => markers.release(async () => {})));
 
   const { owner } = output.attributesOf(plan.root);
-  const { autoText, settings, warnings } = await finisher.writeOwnFiles();
+  const { method, replay } = recovery;
+  const programs = method.kind === 'supervised' ? method.programs : databases?.programs;
+  const { autoText, settings, warnings } = await finisher.writeOwnFiles(programs !== undefined);
   // Nobody will start a scratch cluster with its own settings.
   if (!scratch) for (const warning of warnings) job.warn(warning);
-  const { method, replay } = recovery;
   const original = { settings, control: replay.walPath.carried.control, limits: replay.limits };
   scratch?.onRestored(recovery.report, original);
-  if (method.kind !== 'supervised') {
+  if (!programs) {
     await tree.finish(job.signal, () => markers.release(() => finisher.makeStartable()));
     // The trial is another process, whose memory must fit beside ours.
     await plan.workers.close();
@@ -35,12 +36,14 @@ export async function finishRestore(
 
   await tree.finish(job.signal, () => finisher.makeStartable(), true);
   await plan.workers.close();
-  const { programs } = method;
   const isolation = isolate(original, programs, scratch !== undefined);
   const options = { ...recovery, dataDir: destination.dir, owner, programs, isolation };
   const { timeline, moreSettings } = await recoverSupervised(job, {
     ...options,
     archiveMode: settings.get('archive_mode'),
+    replays: method.kind === 'supervised',
+    holes,
+    afterwards: databases?.dropOthers,
   });
   await tree.makeOtherLinks();
   await markers.release(() => finisher.unlock(autoText + moreSettings));

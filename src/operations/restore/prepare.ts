@@ -2,7 +2,7 @@ import { hasCode, usageError } from '../../common/errors.js';
 import type { JobOptions } from '../../common/progress.js';
 import type { IoChoice } from '../../io/direct-file.js';
 import type { Job, Restraint } from '../../job/job.js';
-import { Pacer } from '../../job/pacer.js';
+import { Pacer, type Urgency } from '../../job/pacer.js';
 import type { MirroredBackup } from '../../mirrors/backup.js';
 import type { MirroredEntry } from '../../mirrors/file-list.js';
 import { Repositories } from '../../mirrors/first-answer.js';
@@ -21,6 +21,8 @@ import { WorkerPool } from '../../workers/pool.js';
 import { readNotes, sourceNameIn } from './cluster/original.js';
 import { checkReplayUnderPatroni } from './cluster/under-patroni.js';
 import { planDelta } from './delta/plan.js';
+import type { DatabaseChoice } from './partial/databases.js';
+import type { Holes } from './partial/holes.js';
 import { chooseMethod, type Method, type MethodOptions } from './recovery/method.js';
 import { type Recovery, type RecoverySetup, setUpRecovery } from './recovery/setup.js';
 import { attributePolicy } from './target/attributes.js';
@@ -53,8 +55,11 @@ export interface PrepareOptions extends JobOptions, KeyOptions, Restraint, Tunin
 
 /** For a restore that is thrown away afterwards, such as a drill's. */
 export interface Scratch {
+  readonly urgency: Urgency;
   /** Hears what was chosen before anything is written, and may refuse it. */
   place(summary: Summary, replay: Replay | null): Promise<Required<Pick<PrepareOptions, 'tablespaceMap' | 'pgBin'>>>;
+  /** Makes holes of the files that are not needed. */
+  choose?(plan: PlannedRestore): Promise<Holes>;
   /** Hears that every file is written, and what the original's configuration was. */
   onRestored(recovery: Recovery, original: Original): void;
 }
@@ -63,6 +68,10 @@ export interface Scratch {
 export interface RestorePlan extends PlannedRestore {
   readonly workers: RestoreWorkers;
   readonly scratch: Scratch | undefined;
+  /** Null if every file is restored. */
+  readonly holes: Holes | null;
+  /** Null if every database is kept. */
+  readonly databases: DatabaseChoice | null;
 }
 
 /** Which backup goes where, and how it is recovered, in whatever way its files are fetched. */
@@ -82,14 +91,19 @@ export interface PlannedRestore {
 }
 
 /** Finds the backup and checks every place that it will go to. Changes nothing. */
-export async function prepareRestore(job: Job, options: PrepareOptions, scratch?: Scratch): Promise<RestorePlan> {
+export async function prepareRestore(
+  job: Job,
+  options: PrepareOptions,
+  scratch: Scratch | undefined,
+  databases: DatabaseChoice | null,
+): Promise<RestorePlan> {
   if (!options.dir) throw usageError('no directory was given', 'name the one to restore into');
   if (options.discardWal && !options.delta) {
     throw usageError('--discard-wal means nothing without --delta', 'give both, or neither');
   }
   const inputs = [options.repo].flat();
   const { readers, mergeBuffers } = planRestoreWorkers(tuningWith(options, inputs), 0, Math.max(1, inputs.length));
-  const pacer = new Pacer(job, options, scratch ? 'can wait' : 'emergency');
+  const pacer = new Pacer(job, options, scratch?.urgency ?? 'emergency');
   const repositories = await Repositories.open(job, options.repo, options);
   const { opened, failover } = repositories;
   await repositories.contact();
@@ -104,9 +118,10 @@ export async function prepareRestore(job: Job, options: PrepareOptions, scratch?
   });
   const plan = await planRestore(job, repositories, options, scratch?.place);
   await pacer.watch(directoriesOf(plan.destination));
+  const holes = (await (databases?.choose(job, plan.stored, plan.recovery) ?? scratch?.choose?.(plan))) ?? null;
   // A plain directory gets its holes back, so its size says little about the space that it needs.
-  if (plan.summary.postgres) await requireFreeSpace(plan.destination, plan.stored, job.warn);
-  return { ...plan, workers, scratch };
+  if (plan.summary.postgres) await requireFreeSpace(plan.destination, holes?.rest ?? plan.stored, job.warn);
+  return { ...plan, workers, scratch, holes, databases };
 }
 
 export async function planRestore(

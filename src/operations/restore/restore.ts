@@ -14,6 +14,8 @@ import { clearWalDirectory } from './cluster/wal-directory.js';
 import { Sweep } from './delta/sweep.js';
 import { finishRestore } from './finish.js';
 import { beginOutput, type OpenDestination } from './output.js';
+import { DatabaseChoice } from './partial/databases.js';
+import type { Holes } from './partial/holes.js';
 import { type PrepareOptions, prepareRestore, type RestorePlan, type Scratch } from './prepare.js';
 import type { Recovery } from './recovery/setup.js';
 import { attributePolicy } from './target/attributes.js';
@@ -25,7 +27,10 @@ import { awaitSignOfLife, UNFINISHED_MARKER } from './target/unfinished-marker.j
 import { type PlacedFile, writeFiles } from './write-files.js';
 
 /** Which backup `restore` writes, where to, and how far it is to recover. */
-export interface RestoreOptions extends PrepareOptions, LockOptions {}
+export interface RestoreOptions extends PrepareOptions, LockOptions {
+  /** Restore only these databases, by their names at the target, with `postgres` and the two templates. */
+  readonly database?: string | readonly string[] | undefined;
+}
 
 /** The backup that `restore` wrote. */
 export interface RestoreResult {
@@ -44,6 +49,8 @@ export interface RestoreResult {
   readonly tablespaces: readonly Tablespace[];
   /** Where pg_wal links to. Null if it is a directory. */
   readonly walDir: string | null;
+  /** The names of those that `database` left out, as they were at the target. A dry run does not know them. */
+  readonly droppedDatabases: readonly string[];
   readonly dryRun: boolean;
   /** The cluster is at its target and shut down cleanly, so the server has nothing to replay. */
   readonly recovered: boolean;
@@ -72,54 +79,76 @@ type Totals = Pick<RestoreResult, 'files' | 'bytesTotal' | 'bytesWritten' | 'io'
   readonly newTimeline?: number | undefined;
 };
 
-/** `scratch` is a drill's, which can settle where things go only once it knows the backup. */
-export function restore(options: RestoreOptions, scratch?: Scratch): Promise<RestoreResult> {
-  return runJob(options, async (job) => {
-    const { dryRun = false } = options;
-    const lock = new JobLock(options);
-    job.defer(() => lock.release());
-    // A mistyped target should not show only after hours of waiting.
-    checkTarget(options);
-    if (!dryRun && options.dir) await lock.take(job);
-    if (!dryRun && options.dir && options.delta) await awaitSignOfLife(job, options.dir, lock.waitMs);
-    // Made before the workers, so that it is given up only when they have stopped.
-    const markers = new DestinationLock(job);
-    const plan = await prepareRestore(job, options, scratch);
-    const { id, source, files, bytesTotal, postgres } = plan.summary;
-    job.bytesTotal = bytesTotal;
-    const { bytesFrom, newTimeline, ...totals }: Totals = dryRun
-      ? { files, bytesTotal, bytesWritten: 0, bytesFrom: [], io: { mode: bestMode(plan.io) } }
-      : await carryOut(job, plan, markers, lock);
-    const { dir, walDir, delta } = plan.destination;
-    const report = plan.recovery?.report;
-    const recovered = !dryRun && !options.noRecover && report?.leftToServer === null;
-    // Replay may have dropped some.
-    const tablespaces = plan.destination.tablespaces.filter(
-      ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
-    );
-    const sealed = postgres !== null && !plan.keepArchiving;
-    const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options) : null;
-    return {
-      id,
-      source: source.id,
-      dir,
-      ...totals,
-      seconds: lock.secondsAtWork(job),
-      postgres,
-      tablespaces,
-      walDir: walDir ?? delta?.cluster?.linkedWal ?? null,
-      dryRun,
-      recovered,
-      recovery: report ? { ...report, newTimeline: newTimeline ?? report.newTimeline } : null,
-      sealed,
-      adoptCommand: sealed ? adoptCommandFor(dir) : null,
-      originalConfigFile: externalConfigFile(plan.summary),
-      debianCluster: debian?.now ?? null,
-      debianClusterOnceAdopted: debian?.onceAdopted ?? null,
-      repos: plan.repositories.describeUse(bytesFrom),
-      warnings: job.warnings,
-    };
-  });
+/** `scratch` can settle where things go only once it knows the backup. */
+export async function restore(options: RestoreOptions, scratch?: Scratch): Promise<RestoreResult> {
+  const databases = await DatabaseChoice.of(options);
+  const startedAtMs = performance.now();
+  for (let { delta } = options; ; delta = true) {
+    const attempt = (job: Job): Promise<RestoreResult> =>
+      restoreOnce(job, { ...options, delta }, scratch, databases).finally(() => {
+        // Nobody resumes what is thrown away.
+        if (scratch) job.aftermath = undefined;
+      });
+    try {
+      return await runJob(options, attempt, { startedAtMs });
+    } catch (error) {
+      if (!databases?.hasGrown || options.signal?.aborted) throw error;
+    }
+  }
+}
+
+async function restoreOnce(
+  job: Job,
+  options: RestoreOptions,
+  scratch: Scratch | undefined,
+  databases: DatabaseChoice | null,
+): Promise<RestoreResult> {
+  const { dryRun = false } = options;
+  const lock = new JobLock(options);
+  job.defer(() => lock.release());
+  // A mistyped target should not show only after hours of waiting.
+  checkTarget(options);
+  if (!dryRun && options.dir) await lock.take(job);
+  if (!dryRun && options.dir && options.delta) await awaitSignOfLife(job, options.dir, lock.waitMs);
+  // Made before the workers, so that it is given up only when they have stopped.
+  const markers = new DestinationLock(job);
+  const plan = await prepareRestore(job, options, scratch, databases);
+  const { id, source, postgres } = plan.summary;
+  const { files, bytesTotal } = (plan.holes?.rest ?? plan).summary;
+  job.bytesTotal = bytesTotal;
+  const { bytesFrom, newTimeline, ...totals }: Totals = dryRun
+    ? { files, bytesTotal, bytesWritten: 0, bytesFrom: [], io: { mode: bestMode(plan.io) } }
+    : await carryOut(job, plan, markers, lock);
+  const { dir, walDir, delta } = plan.destination;
+  const report = plan.recovery?.report;
+  const recovered = !dryRun && !options.noRecover && report?.leftToServer === null;
+  // Replay may have dropped some.
+  const tablespaces = plan.destination.tablespaces.filter(
+    ({ oid }) => !recovered || linkStatus(`${dir}/pg_tblspc/${oid}`),
+  );
+  const sealed = postgres !== null && !plan.keepArchiving;
+  const debian = postgres && !dryRun && !scratch ? await checkHost(job, plan, options) : null;
+  return {
+    id,
+    source: source.id,
+    dir,
+    ...totals,
+    seconds: lock.secondsAtWork(job),
+    postgres,
+    tablespaces,
+    walDir: walDir ?? delta?.cluster?.linkedWal ?? null,
+    droppedDatabases: databases?.dropped ?? [],
+    dryRun,
+    recovered,
+    recovery: report ? { ...report, newTimeline: newTimeline ?? report.newTimeline } : null,
+    sealed,
+    adoptCommand: sealed ? adoptCommandFor(dir) : null,
+    originalConfigFile: externalConfigFile(plan.summary),
+    debianCluster: debian?.now ?? null,
+    debianClusterOnceAdopted: debian?.onceAdopted ?? null,
+    repos: plan.repositories.describeUse(bytesFrom),
+    warnings: job.warnings,
+  };
 }
 
 async function carryOut(job: Job, plan: RestorePlan, markers: DestinationLock, lock: JobLock): Promise<Totals> {
@@ -169,13 +198,14 @@ async function copyFiles(job: Job, plan: RestorePlan, output: OpenDestination): 
     bytesFrom[repository] = (bytesFrom[repository] ?? 0) + bytes;
   };
   let mode = bestMode(io);
-  for await (const file of writeFiles(placeEntries(entries, output), workers, options, onSpan)) {
+  for await (const file of writeFiles(placeEntries(entries, output, plan.holes), workers, options, onSpan)) {
     totals.files++;
     totals.bytesTotal += file.entry.size;
     totals.bytesWritten += file.bytesWritten;
     mode = worseMode(mode, file.mode);
     await output.finisher?.note(file);
   }
+  plan.holes?.markDatabases();
   await bulk.finish();
   const warning = fallbackWarning(destination.dir, io, mode);
   if (warning) job.warn(warning);
@@ -186,6 +216,7 @@ async function copyFiles(job: Job, plan: RestorePlan, output: OpenDestination): 
 async function* placeEntries(
   entries: AsyncIterable<MirroredEntry>,
   { tree, attributesOf, finisher }: OpenDestination,
+  holes: Holes | null,
 ): AsyncGenerator<PlacedFile> {
   for await (const entry of entries) {
     let attributes = attributesOf(entry);
@@ -193,6 +224,7 @@ async function* placeEntries(
     finisher?.see(entry);
     // A marker in the backup was about some other restore.
     if (entry.type !== 'file' || entry.path === UNFINISHED_MARKER) continue;
+    if (holes?.standsIn(entry, location, attributes)) continue;
     if (entry.spans.length > 1 && (attributes.mode & OWNER_READ_WRITE) !== OWNER_READ_WRITE) {
       // The worker with the next span must still be able to open it.
       tree.setLater(location, attributes);

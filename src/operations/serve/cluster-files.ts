@@ -1,11 +1,9 @@
 // A cluster's files, as holes of their full sizes. Only its large directories get a mount, so the WAL, the settings, the
 // socket and the lock file are as fast and as safe as ever. `global` always does: its pg_control lies beneath under
 // another name, and so nothing can start or read the cluster without the mounts.
-import { closeSync, fchmodSync, fchownSync, ftruncateSync, openSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { fileError } from '../../common/errors.js';
 import { linkStatus } from '../../common/live-files.js';
-import { encodePath, isWithin } from '../../common/paths.js';
+import { isWithin } from '../../common/paths.js';
 import type { Appearance } from '../../lazy/lazy-backing.js';
 import { type LazyFile, SpanTable } from '../../lazy/span-table.js';
 import type { MirroredEntry } from '../../mirrors/file-list.js';
@@ -14,7 +12,6 @@ import { isSmallCatalog } from '../../postgres/file-classes.js';
 import { locationUntilFinished } from '../restore/cluster/finisher.js';
 import { locate, type RestoreDestination } from '../restore/target/destination.js';
 import { UNFINISHED_MARKER } from '../restore/target/unfinished-marker.js';
-import type { Attributes } from '../restore/worker/file-writer.js';
 
 /** A smaller directory is fetched whole before the server starts. */
 const MOUNTED_BYTES_MIN = 4 * 2 ** 20;
@@ -42,21 +39,6 @@ export async function tableOf(
     throw error;
   }
   return table;
-}
-
-export function makeHole(location: string, size: number, attributes: Attributes | null): void {
-  try {
-    const fd = openSync(encodePath(location), 'wx', 0o600);
-    try {
-      ftruncateSync(fd, size);
-      if (attributes?.owner) fchownSync(fd, attributes.owner.uid, attributes.owner.gid);
-      if (attributes) fchmodSync(fd, attributes.mode);
-    } finally {
-      closeSync(fd);
-    }
-  } catch (error) {
-    throw fileError(error, `write ${location}`);
-  }
 }
 
 export function choosePoints(files: readonly LazyFile[], { dir, tablespaces }: Locations): string[] {

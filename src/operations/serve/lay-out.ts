@@ -16,6 +16,7 @@ import { type PlannedRestore, planRestore } from '../restore/prepare.js';
 import type { RecoverySetup } from '../restore/recovery/setup.js';
 import { attributePolicy } from '../restore/target/attributes.js';
 import { directoriesOf } from '../restore/target/destination.js';
+import { makeHole } from '../restore/target/hole.js';
 import { TreeBuilder } from '../restore/target/tree-builder.js';
 import * as files from './cluster-files.js';
 import { limitCache, startDownloads } from './fetching.js';
@@ -100,7 +101,7 @@ export async function layOut(
     const attributes = attributesOf(entry);
     if (entry.type !== 'file') builder.add(entry, attributes);
     finisher.see(entry);
-    if (location !== null && entry.type === 'file') files.makeHole(location, entry.size, attributes);
+    if (location !== null && entry.type === 'file') makeHole(location, entry.size, attributes);
   });
   const points = files.choosePoints(table.files, locations);
   const tree: LazyTree = new LazyTree(job, downloads, {

@@ -54,6 +54,12 @@ export function parseConninfo(text: string, env: NodeJS.ProcessEnv): Conninfo {
   return settings;
 }
 
+export function formatConninfo(settings: Conninfo): string {
+  return Object.entries(settings)
+    .map(([keyword, value]) => `${keyword}='${value.replace(/['\\]/g, '\\$&')}'`)
+    .join(' ');
+}
+
 type Pair = readonly [keyword: string, value: string | undefined];
 
 function pairsOf(text: string): Pair[] {

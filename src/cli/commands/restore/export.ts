@@ -12,7 +12,7 @@ export const exportCommand: Command = {
     'too, goes to standard error.',
   arguments: [{ name: 'ID', optional: true, help: 'an id, a unique prefix of one, or latest, which is the default' }],
   options: [...SOURCE_OPTIONS, 'io', 'readers', 'maxMemory', ...THROTTLE_OPTIONS],
-  streams: true,
+  streams: () => true,
   examples: ['export --repo s3://backups/main | tar x -C /pg/copy', 'export 20261018T0230 > backup.tar'],
   async run([id], settings, job) {
     const repo = onlyRepository(settings.repo);

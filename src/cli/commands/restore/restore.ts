@@ -13,6 +13,8 @@ import { targetTime } from '../../options/time/parse-time.js';
 import { shellWord } from '../../output/escape.js';
 import { formatBytes, formatCount, formatDuration, formatTable, formatTime } from '../../output/format.js';
 
+const DATABASES_SHOWN = 10;
+
 type Recovery = NonNullable<RestoreResult['recovery']>;
 
 export const restoreCommand: Command = {
@@ -30,6 +32,7 @@ export const restoreCommand: Command = {
     ...SOURCE_OPTIONS,
     'backup',
     ...RECOVERY_OPTIONS,
+    'database',
     'standby',
     'noRecover',
     'pgBin',
@@ -47,6 +50,7 @@ export const restoreCommand: Command = {
     'restore /pg/restored --repo s3://backups/main',
     "restore /pg/restored --to-time '2026-10-18 02:30:00+08' --dry-run",
     'restore /pg/restored --before-xid 90412',
+    'restore /pg/shop --database shop',
     'restore /pg/data --delta --standby',
     'restore /pg/restored --repo /mnt/backups --repo s3://backups/main',
     'restore /pg/restored --backup latest --to-backup-end --tablespace-map /mnt/fast=/mnt/spare',
@@ -90,6 +94,7 @@ function describeRestore(result: RestoreResult, { delta }: Settings): string[] {
     `Restored backup ${id} into ${dir}`,
     `  ${formatBytes(bytesTotal)} in ${formatCount(files, 'file')}, checked and ${written} in ${formatDuration(seconds)}`,
     ...describeRepositories(result),
+    ...describeDropped(result),
     ...tablespaces.map(({ oid, location }) => `  tablespace ${oid} is in ${location}`),
     ...(result.walDir ? [`  the WAL is in ${result.walDir}`] : []),
   ];
@@ -130,6 +135,11 @@ function describeSeal({ adoptCommand, originalConfigFile, recovery, dryRun }: Re
     : `It ${is} a sealed copy, with no archiving and no subscriptions. If it replaces the original:`;
   const config = `Run that before you start it, and it also puts back the configuration that was in ${dirname(originalConfigFile ?? '')}.`;
   return ['', text, `  ${adoptCommand}`, ...(originalConfigFile ? [config] : [])];
+}
+
+function describeDropped({ droppedDatabases: names }: RestoreResult): string[] {
+  const shown = names.length > DATABASES_SHOWN ? formatCount(names.length, 'database') : names.join(', ');
+  return names.length > 0 ? [`  without ${shown}`] : [];
 }
 
 function describeRepositories({ repos }: RestoreResult): string[] {

@@ -71,8 +71,8 @@ export class ClusterFinisher {
     else this.#heldBack.set(path, line);
   }
 
-  /** Call when every file is written. */
-  async writeOwnFiles(): Promise<ClusterSettings> {
+  /** Call when every file is written. With `isLocked`, only a supervised server can start until `unlock`. */
+  async writeOwnFiles(isLocked = this.#options.recovery.method.kind === 'supervised'): Promise<ClusterSettings> {
     const { dir, recovery, keepArchiving, noteTaker } = this.#options;
     const { method, replay, server } = recovery;
     for await (const file of recoveryFiles(recovery, keepArchiving)) await this.#write(file);
@@ -87,7 +87,7 @@ export class ClusterFinisher {
       recovery: server ? (current) => server.settings(current, hasInPlace) : undefined,
     });
     for (const file of planned.files) await this.#write(file);
-    if (method.kind === 'supervised') await this.#write({ path: AUTO_FILE, content: Buffer.from(REPLAY_LOCK) });
+    if (isLocked) await this.#write({ path: AUTO_FILE, content: Buffer.from(REPLAY_LOCK) });
     else if (method.kind !== 'server') {
       const autoText = await this.#withoutNeedlessHold(planned.autoText);
       if (autoText !== planned.autoText) await this.#write({ path: AUTO_FILE, content: encodePath(autoText) });

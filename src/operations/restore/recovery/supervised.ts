@@ -19,6 +19,7 @@ import { type Isolation, PREPARED_LIMIT } from '../../../server/isolation.js';
 import { type ServerContext, SupervisedServer } from '../../../server/supervised-server.js';
 import { undoRedirect } from '../../../server/tablespace-redirect.js';
 import { type FeedOptions, WalFeed } from '../../../server/wal-feed.js';
+import type { Holes } from '../partial/holes.js';
 
 /** They describe the backup, which the directory no longer is. */
 const OUTDATED = ['backup_label.old', 'backup_manifest', REPLAY_DIRECTORY];
@@ -27,6 +28,13 @@ interface SupervisedOptions extends FeedOptions, Pick<ServerContext, 'programs' 
   readonly isolation: Isolation;
   /** As the cluster will have it when the user starts it. */
   readonly archiveMode: string | undefined;
+  /** False for a cluster that is at its target already. */
+  readonly replays?: boolean;
+  readonly holes?: Holes | null;
+  /** Is given the server once it has stopped at the target, and the settings under which it may write. */
+  readonly afterwards?:
+    | ((server: SupervisedServer, settings: Readonly<Record<string, string>>) => Promise<void>)
+    | undefined;
 }
 
 /** Takes a restored directory to its target, and leaves nothing of that behind but the lock. */
@@ -34,17 +42,20 @@ export async function recoverSupervised(
   job: Job,
   options: SupervisedOptions,
 ): Promise<{ timeline: number; moreSettings: string }> {
-  const { dataDir, owner, programs, replay, edits, isolation, archiveMode } = options;
+  const { dataDir, owner, programs, replay, edits, isolation, archiveMode, replays = true, holes } = options;
   const workDir = await makeWorkDirectory(dataDir, owner);
-  const context = { programs, dataDir, workDir, owner, socketDir: REPLAY_DIRECTORY, admits: false };
+  const context = { programs, dataDir, workDir, owner, socketDir: REPLAY_DIRECTORY, admits: false, onLog: holes?.hear };
   const server = new SupervisedServer(job, context, isolation);
   const planned = isolation.settings.get(PREPARED_LIMIT);
   // What the archive lacks then stays in pg_wal, marked for the archiver of the next start.
-  await replayIn(job, server, options, { archive_mode: isOff(archiveMode ?? 'off') ? 'off' : 'on' });
+  const archiving = { archive_mode: isOff(archiveMode ?? 'off') ? 'off' : 'on' };
+  if (replays) await replayIn(job, server, options, { ...archiving, ...holes?.settings });
+  else await server.start('it does not start', archiving);
   job.enter('finishing');
   await server.stop();
   const { state, timeline } = await readControlFile(dataDir);
-  await requirePlannedEnd(dataDir, replay, timeline, state === 'shut down' ? null : state);
+  if (replays) await requirePlannedEnd(dataDir, replay, timeline, state === 'shut down' ? null : state);
+  await options.afterwards?.(server, archiving);
   await undoRedirect(dataDir, replay.backup.cluster.walSegmentSize, edits);
   await tidyWal(dataDir, timeline);
   for (const name of OUTDATED) await rm(encodePath(join(dataDir, name)), { recursive: true, force: true });

@@ -2,20 +2,29 @@ import { randomBytes } from 'node:crypto';
 import { chmod, chown, lstat, mkdir, readdir, rm } from 'node:fs/promises';
 import { uptime } from 'node:os';
 import { join, resolve } from 'node:path';
-import { fileError, messageOf } from '../../common/errors.js';
+import { type BackupError, fileError, messageOf } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
 import { isProcessGone, ownProcessMark } from '../../linux/process-mark.js';
 import { takesSocket } from '../../server/isolation.js';
 import type { Account } from '../../server/programs.js';
-import { unavailable } from './failure.js';
 import { hasLeft, showPresence } from './presence.js';
 
 const SHORT_PARENT = '/tmp';
-const NAME = /^direct-backup-drill-[0-9a-f]{8}-(.+)$/;
+const NAME = /^direct-backup-(?:drill|extract)-[0-9a-f]{8}-(.+)$/;
 const REMOVAL = { recursive: true, force: true, maxRetries: 5 } as const;
 
-/** The directories of one drill. They are named after this process, so that a later drill can tell if they are abandoned. */
+export const LARGER_DISK_HINT = 'choose a larger disk with --scratch';
+
+/** The command that a cluster is restored for and then thrown away. */
+export interface Purpose {
+  readonly command: 'drill' | 'extract';
+  /** Its error for a host that lacks something. */
+  unavailable(why: string, hint: string): BackupError;
+}
+
+/** The directories of such a cluster. They are named after this process, so that a later one can tell if they are abandoned. */
 export class Workspace {
+  readonly purpose: Purpose;
   readonly root: string;
   readonly dataDir: string;
   readonly socketDir: string;
@@ -24,19 +33,20 @@ export class Workspace {
   readonly #job: Job;
   readonly #socketRoot: string;
 
-  /** Removes what killed drills have left. Makes nothing yet. */
-  static async open(job: Job, scratch = process.env.TMPDIR || '/var/tmp'): Promise<Workspace> {
+  /** Removes what killed jobs have left. Makes nothing yet. */
+  static async open(job: Job, purpose: Purpose, scratch = process.env.TMPDIR || '/var/tmp'): Promise<Workspace> {
     const parent = resolve(scratch);
     await sweep(job, parent).catch((error: unknown) => {
-      throw unavailable(fileError(error, `use ${parent}`).message, 'name a directory with --scratch');
+      throw purpose.unavailable(fileError(error, `use ${parent}`).message, 'name a directory with --scratch');
     });
-    await sweep(job, SHORT_PARENT).catch(() => {}); // Few drills need it, and those fail later.
-    return new Workspace(job, parent);
+    await sweep(job, SHORT_PARENT).catch(() => {}); // Few jobs need it, and those fail later.
+    return new Workspace(job, purpose, parent);
   }
 
-  private constructor(job: Job, parent: string) {
-    const name = `direct-backup-drill-${randomBytes(4).toString('hex')}-${ownProcessMark() ?? 'unknown'}`;
+  private constructor(job: Job, purpose: Purpose, parent: string) {
+    const name = `direct-backup-${purpose.command}-${randomBytes(4).toString('hex')}-${ownProcessMark() ?? 'unknown'}`;
     this.#job = job;
+    this.purpose = purpose;
     this.root = join(parent, name);
     this.dataDir = join(this.root, 'data');
     this.#socketRoot = takesSocket(join(this.root, 's')) ? this.root : join(SHORT_PARENT, name);
@@ -48,7 +58,7 @@ export class Workspace {
     this.owner = owner;
     for (const root of new Set([this.root, this.#socketRoot])) {
       await mkdir(root, { mode: 0o700 }).catch((error: unknown) => {
-        throw unavailable(fileError(error, `make ${root}`).message, 'choose another place with --scratch');
+        throw this.purpose.unavailable(fileError(error, `make ${root}`).message, 'choose another place with --scratch');
       });
       this.#job.defer(() => rm(root, REMOVAL));
       const presence = await showPresence(root);
@@ -72,11 +82,11 @@ async function sweep(job: Job, parent: string): Promise<void> {
     if (!isProcessGone(mark) && !(await hasLeft(path))) {
       // A mark says nothing of an earlier boot, and the directory may be another host's.
       if (stats.mtimeMs < Date.now() - uptime() * 1000)
-        job.warn(`${path} is from a drill that began before this host started; unless another host runs it, remove it`);
+        job.warn(`${path} is from a job that began before this host started; unless another host runs it, remove it`);
       continue;
     }
     await rm(path, REMOVAL).catch((error: unknown) =>
-      job.warn(`could not remove ${path}, which an earlier drill left: ${messageOf(error)}`),
+      job.warn(`could not remove ${path}, which an earlier job left: ${messageOf(error)}`),
     );
   }
 }

@@ -1,4 +1,4 @@
-// A locked file in a drill's directory. It shows the drill's end to other containers, which cannot see its process.
+// A locked file in a workspace. It shows the end of its job to other containers, which cannot see its process.
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { tryLock } from '../../linux/file-lock.js';
@@ -14,7 +14,7 @@ export async function showPresence(root: string): Promise<FileHandle> {
   return file;
 }
 
-/** True only for a drill that ran under this kernel, since a lock need not reach another host. */
+/** True only for a job that ran under this kernel, since a lock need not reach another host. */
 export async function hasLeft(root: string): Promise<boolean> {
   const file = await open(join(root, NAME), constants.O_RDWR | constants.O_NOFOLLOW).catch(() => null);
   if (!file) return false;
