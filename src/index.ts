@@ -18,8 +18,12 @@ export {
   type DrillOptions,
   doctor,
   drill,
+  type EventsOptions,
   type ExportOptions,
+  type ExtractOptions,
+  events,
   exportBackup,
+  extract,
   type ForgetOptions,
   forget,
   type InitOptions,
@@ -73,7 +77,10 @@ export type { DoctorResult } from './operations/doctor/doctor.js';
 export type { DoctorCheck, Finding } from './operations/doctor/finding.js';
 export type { AmcheckOutcome, QueryOutcome } from './operations/drill/checks.js';
 export type { DrillResult } from './operations/drill/drill.js';
+export type { ArchivedEvent } from './operations/events/event.js';
+export type { EventsResult } from './operations/events/events.js';
 export type { ExportResult } from './operations/export/export.js';
+export type { ExtractResult } from './operations/extract/extract.js';
 export type { ForgetResult } from './operations/forget/forget.js';
 export type { InitResult } from './operations/init/init.js';
 export type { KeyAddResult, KeyInfo, KeyListResult, KeyRemoveResult } from './operations/key/key.js';

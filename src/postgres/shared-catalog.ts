@@ -17,7 +17,7 @@ export async function readSharedCatalog(dir: string, oid: number): Promise<(Buff
   return [...rowsIn(await read(String(parseRelationMap(await read(RELATION_MAP_NAME)).get(oid) ?? oid)))];
 }
 
-function* rowsIn(heap: Buffer): Generator<Buffer | null> {
+export function* rowsIn(heap: Buffer): Generator<Buffer | null> {
   const { xmaxCommitted, xmaxLockOnly } = INFOMASK;
   for (let start = 0; start < heap.length; ) {
     const pageBytes = heap.readUInt16LE(start + PAGE_SIZE_AT) & 0xff00;

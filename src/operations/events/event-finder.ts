@@ -1,6 +1,7 @@
 import { formatTimestamp } from '../../common/time.js';
 import { PG_DATABASE } from '../../postgres/catalog-rows.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
+import { formatName } from '../../postgres/sql-names.js';
 import { factsOf, type VersionFacts } from '../../postgres/versions.js';
 import { HEAP_MANAGER, rowEffectOf } from '../../postgres/wal/heap-record.js';
 import { formatLsn } from '../../postgres/wal/lsn.js';
@@ -10,8 +11,8 @@ import type { BackupFiles } from './catalogs/backup-files.js';
 import { Catalogs } from './catalogs/catalogs.js';
 import { SHARED } from './catalogs/database.js';
 import type { ArchivedEvent } from './event.js';
-import { describeTable, type Filter } from './filter.js';
-import { lossesOf } from './losses.js';
+import type { Filter } from './filter.js';
+import { type Loss, lossesOf } from './losses.js';
 import { OpenTransactions, type RowHistory, type Tally } from './open-transactions.js';
 import type { RecordReader } from './read-records.js';
 
@@ -62,7 +63,10 @@ export class EventFinder implements RecordReader {
       case MANAGER.database:
         return this.#takeDatabaseChange(record);
       case MANAGER.relationMap:
-        return this.#catalogs.setRelationMap(record.mainData().readUInt32LE(0), record.mainData().subarray(RELATION_MAP_AT));
+        return this.#catalogs.setRelationMap(
+          record.mainData().readUInt32LE(0),
+          record.mainData().subarray(RELATION_MAP_AT),
+        );
       case MANAGER.xlog:
         this.#takeMark(record, lsnOf());
     }
@@ -94,7 +98,13 @@ export class EventFinder implements RecordReader {
       this.#firstXid ??= record.mainData().readUInt32LE(this.#facts.control.checkpoint.nextXidAt);
     if (mark?.kind !== 'restore-point' || lsn < this.#fromLsn || !this.#filter.hasRestorePoint(mark.timeUs)) return;
     const nothing = { table: null, rows: null };
-    this.events.push({ ...placeOf(mark.timeUs, null, lsn), database: null, kind: 'restore-point', ...nothing, name: mark.name });
+    this.events.push({
+      ...placeOf(mark.timeUs, null, lsn),
+      database: null,
+      kind: 'restore-point',
+      ...nothing,
+      name: mark.name,
+    });
   }
 
   #takeTransactionEnd(record: RecordBody, lsnOf: () => bigint): Promise<void> | undefined {
@@ -135,7 +145,9 @@ export class EventFinder implements RecordReader {
     const place = placeOf(commit.timeUs, commit.xid, commit.lsn);
     const shared = await catalogs.rowsOf(SHARED);
     const nameOf = (database: number): string => shared.name(PG_DATABASE, database) ?? String(database);
-    for (const dropped of histories.filter(({ catalog, made, after }) => catalog === PG_DATABASE && !after && made.length === 0)) {
+    for (const dropped of histories.filter(
+      ({ catalog, made, after }) => catalog === PG_DATABASE && !after && made.length === 0,
+    )) {
       const database = nameOf(dropped.oid);
       if (!filter.hasDatabase(database)) continue;
       if (!filter.namesTables || filter.hasTable((await catalogs.rowsOf(dropped.oid)).userTables()))
@@ -158,4 +170,10 @@ export class EventFinder implements RecordReader {
 
 function placeOf(timeUs: number, xid: number | null, lsn: bigint): Pick<ArchivedEvent, 'time' | 'xid' | 'lsn'> {
   return { time: formatTimestamp(timeUs), xid, lsn: formatLsn(lsn) };
+}
+
+function describeTable(table: Loss['table']): string {
+  if (typeof table === 'number') return String(table);
+  const { schema, name } = table;
+  return typeof schema === 'number' ? `${schema}.${formatName(name)}` : formatName(schema, name);
 }

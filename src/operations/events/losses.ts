@@ -60,7 +60,8 @@ function groupByFile(versions: readonly Written[]): Map<number, Written[]> {
 function isTruncated(versions: readonly Relation[], written: ReadonlyMap<number, readonly Written[]>): boolean {
   return versions.slice(1).some(({ oid, file, tablespace }, index) => {
     const previous = versions[index] as Relation;
-    const isRewrite = written.get(file)?.some(({ rewrites }) => rewrites === oid);
+    // The new copy is born with its OID for a file number, and ends with the table's old file.
+    const isRewrite = written.get(file)?.some((copy) => copy.rewrites === oid && copy.oid === file);
     return file !== previous.file && tablespace === previous.tablespace && !isRewrite;
   });
 }

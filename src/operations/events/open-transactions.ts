@@ -77,7 +77,9 @@ export class OpenTransactions {
   takeHistories(xids: readonly number[]): RowHistory[] {
     const changes = xids.flatMap((xid) => this.#changes.get(xid) ?? []).sort((a, b) => a.order - b.order);
     this.forget(xids);
-    const ended = new Set(changes.flatMap(({ catalog, version, isMade }) => (isMade ? [] : `${catalog}/${version.place}`)));
+    const ended = new Set(
+      changes.flatMap(({ catalog, version, isMade }) => (isMade ? [] : `${catalog}/${version.place}`)),
+    );
     const histories = new Map<string, RowHistory>();
     for (const { catalog, version, isMade, order } of changes) {
       const oid = oidIn(version.columns);

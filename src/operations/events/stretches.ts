@@ -17,6 +17,7 @@ import type { CarriedWal, WalPath } from '../../recovery/wal-path.js';
 import { tryReaderLease } from '../../repository/leases/lease.js';
 import type { ListedBackup } from '../../repository/repository.js';
 import { ofSource, selectBackup } from '../../repository/select-backup.js';
+import type { Period } from './filter.js';
 
 /** A backup, and the WAL that follows it without a gap. */
 export interface Stretch {
@@ -30,11 +31,9 @@ export interface Stretch {
   readonly endUs: number;
 }
 
-interface Wanted {
+interface Wanted extends Period {
   readonly source: string | undefined;
   readonly timeline: number | undefined;
-  readonly sinceUs: number;
-  readonly untilUs: number;
 }
 
 /** The stretches of the history that a restore would follow. */
@@ -53,12 +52,23 @@ export class Stretches {
     const listed = await MirroredBackups.list(repositories, first);
     const history = await listed.historyOf(source, ({ id }, error) => job.warn(unusable(id, error)));
     if (!history)
-      throw usageError(`${source} has no usable backup of a cluster, and so no WAL to read`, 'choose a cluster with --source');
+      throw usageError(
+        `${source} has no usable backup of a cluster, and so no WAL to read`,
+        'choose a cluster with --source',
+      );
     repositories.hasListed = true;
 
-    const open = (backup: ListedBackup): Promise<MirroredBackup> => MirroredBackup.open(repositories, backup, listed.holdersOf(backup));
-    const carriedBy = async (backup: ListedBackup): Promise<CarriedWal> => (await ClosingFiles.of(await open(backup))).carriedWal();
-    const branch = await chooseHistory({ history, target: readTarget({ timeline }), timeline, carriedBy, warn: job.warn });
+    const open = (backup: ListedBackup): Promise<MirroredBackup> =>
+      MirroredBackup.open(repositories, backup, listed.holdersOf(backup));
+    const carriedBy = async (backup: ListedBackup): Promise<CarriedWal> =>
+      (await ClosingFiles.of(await open(backup))).carriedWal();
+    const branch = await chooseHistory({
+      history,
+      target: readTarget({ timeline }),
+      timeline,
+      carriedBy,
+      warn: job.warn,
+    });
     const lineage = history.timelines.lineage(branch.lineage.timeline);
     const target = readTarget({ toTime: Number.isFinite(untilUs) ? formatTimestamp(untilUs) : undefined });
     const isOfOtherCopy = !branch.hasArchive && history.timelines.numbers([]).includes(lineage.timeline);
@@ -140,7 +150,8 @@ export class Stretches {
       for (const index of walPath.segments.keys()) {
         const { firstCommitUs, lastCommitUs, lastActivityUs, restorePoints } = await walPath.digest(index);
         const commitUs = firstCommitUs ?? (lastCommitUs === null ? [] : 0);
-        if ([commitUs, restorePoints.map(({ timeUs }) => timeUs)].flat().some((timeUs) => timeUs <= untilUs)) segments = index + 1;
+        if ([commitUs, restorePoints.map(({ timeUs }) => timeUs)].flat().some((timeUs) => timeUs <= untilUs))
+          segments = index + 1;
         endUs = Math.max(endUs, lastActivityUs ?? 0);
       }
       const { endLsn } = (await walPath.last()).record;

@@ -32,7 +32,10 @@ export function rowEffectOf(record: RecordBody): 'delete' | 'update' | null {
 export function rowPlacesOf(record: RecordBody): { readonly ended?: RowPlace; readonly made?: RowPlace } {
   if (record.manager !== HEAP_MANAGER) return {};
   const [first, second] = record.blocks as [BlockReference, BlockReference];
-  const placeOn = (block: BlockReference, at: number): RowPlace => ({ block, item: record.mainData().readUInt16LE(at) });
+  const placeOn = (block: BlockReference, at: number): RowPlace => ({
+    block,
+    item: record.mainData().readUInt16LE(at),
+  });
   switch (record.info & OPERATION.bits) {
     case OPERATION.insert:
       return { made: placeOn(first, 0) };

@@ -19,7 +19,8 @@ export class BackupFiles {
   /** A catalog's file is named after its OID at first. */
   static async open(backup: MirroredBackup, catalogs: readonly number[]): Promise<BackupFiles> {
     const names = new Set([RELATION_MAP_NAME, ...catalogs.map(String)]);
-    const isUsual = (path: string): boolean => dirname(path) === 'pg_xact' || names.has(basename(path).replace(/\.\d+$/, ''));
+    const isUsual = (path: string): boolean =>
+      dirname(path) === 'pg_xact' || names.has(basename(path).replace(/\.\d+$/, ''));
     return new BackupFiles(backup, await filesWhere(backup, isUsual));
   }
 
@@ -52,8 +53,7 @@ export class BackupFiles {
     const path = `${directory}/${fileNumber}`;
     const files = this.#usual.has(path) ? this.#usual : await this.#filesIn(directory);
     for (let segment = 1, file = files.get(path); file; file = files.get(`${path}.${segment++}`)) {
-      for (const span of file.spans.keys()) {
-        const content = await this.#backup.readSpan(file, span);
+      for await (const content of this.#backup.pieces(file)) {
         for (let at = 0; at < content.length; at += pageBytes) yield content.subarray(at, at + pageBytes);
       }
     }
@@ -73,6 +73,7 @@ export class BackupFiles {
 
 async function filesWhere(backup: MirroredBackup, isWanted: (path: string) => boolean): Promise<Map<string, File>> {
   const files = new Map<string, File>();
-  for await (const entry of backup.entries()) if (entry.type === 'file' && isWanted(entry.path)) files.set(entry.path, entry);
+  for await (const entry of backup.entries())
+    if (entry.type === 'file' && isWanted(entry.path)) files.set(entry.path, entry);
   return files;
 }

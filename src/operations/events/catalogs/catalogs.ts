@@ -62,7 +62,8 @@ export class Catalogs {
     this.#databases.get(SHARED)?.commit(shared);
     for (const { catalog, made } of histories) {
       const rewritten = catalog === PG_CLASS && made[0] ? relationIn(made[0].row, this.#facts).rewrites : 0;
-      if (CATALOGS.includes(rewritten)) (rewritten === PG_DATABASE ? this.#databases.get(SHARED) : own)?.forgetOldFilesOf(rewritten);
+      if (CATALOGS.includes(rewritten))
+        (rewritten === PG_DATABASE ? this.#databases.get(SHARED) : own)?.forgetOldFilesOf(rewritten);
     }
     for (const dropped of shared) if (!dropped.after) this.#databases.delete(dropped.oid);
   }

@@ -51,7 +51,10 @@ export class CommitLog {
     if (bits & (1 << (xid & 7))) return 'committed';
     const number = Math.floor(xid / this.#xidsPerSegment);
     if (!this.#segments.has(number))
-      this.#segments.set(number, await this.#files.commitLogSegment(number.toString(16).toUpperCase().padStart(4, '0')));
+      this.#segments.set(
+        number,
+        await this.#files.commitLogSegment(number.toString(16).toUpperCase().padStart(4, '0')),
+      );
     const byte = this.#segments.get(number)?.[Math.floor((xid % this.#xidsPerSegment) / XIDS_PER_BYTE)] ?? 0;
     return OUTCOMES[(byte >> (2 * (xid % XIDS_PER_BYTE))) & 3] as Outcome;
   }

@@ -1,4 +1,13 @@
-import { nameIn, oidIn, PG_CLASS, PG_INHERITS, PG_NAMESPACE, parentIn, type Relation, relationIn } from '../../../postgres/catalog-rows.js';
+import {
+  nameIn,
+  oidIn,
+  PG_CLASS,
+  PG_INHERITS,
+  PG_NAMESPACE,
+  parentIn,
+  type Relation,
+  relationIn,
+} from '../../../postgres/catalog-rows.js';
 import type { VersionFacts } from '../../../postgres/versions.js';
 
 /** A table's name, as stored. The schema is its OID where pg_namespace lacks it. */
