@@ -14,10 +14,12 @@ const NOT_RUN = [
   'npm run test:quick',
   'npm test',
 ];
-/** They stay in the foreground. The runbook's test runs both kinds. */
-const SERVE = [
+/** They stay in the foreground, or need an archive. The runbook's test runs each kind. */
+const IN_RUNBOOK = [
   "direct-backup serve /pg/look --to-time '10 minutes ago'",
   'direct-backup serve /pg/data --fill --keep-archiving',
+  "direct-backup events /pg/data --since '3 hours ago'",
+  'direct-backup extract /pg/data --dbname shop --table orders --before-xid 90412 --output back.sql',
 ];
 /** It would change the host. test/operations/setup/install covers `--install` under a private /etc. */
 const SETUP = 'sudo -E direct-backup setup /pg/data --repo s3://backups/main --keep-within 14d --install --restart';
@@ -27,7 +29,7 @@ const commands = commandsOf(readPage('README.md'));
 test('the commands that cannot be run here are the listed ones, and name scripts that exist', () => {
   const { scripts, version } = JSON.parse(readPage('package.json'));
   const notRun = commands.filter(({ output }) => output === undefined).map(({ text }) => text.replace(/ +#.*/, ''));
-  expect(notRun).toEqual([...SERVE, `sudo apt install ./direct-backup_${version}-1_amd64.deb`, ...NOT_RUN, SETUP]);
+  expect(notRun).toEqual([...IN_RUNBOOK, `sudo apt install ./direct-backup_${version}-1_amd64.deb`, ...NOT_RUN, SETUP]);
   for (const text of NOT_RUN) expect(scripts).toHaveProperty(/^npm (?:run )?([\w:]+)/.exec(text)[1]);
 });
 

@@ -33,10 +33,9 @@ test('the runbook gets a table back, rewinds the cluster, rebuilds its standby a
   await standby.shell('pg_ctl start -D data -l server.log');
   await order(primary, 2);
   const beforeMistake = { [EXAMPLE_TIME]: await primary.sql('SELECT clock_timestamp()') };
-  await primary.sql('DELETE FROM orders');
-  await archive(primary);
+  const [xid] = (await primary.sql('WITH gone AS (DELETE FROM orders) SELECT pg_current_xact_id()')).split('\n');
 
-  await follow(primary, 'Get a table back', { ...beforeMistake, 5433: String(await freePort()) });
+  await follow(primary, 'Get a table back', { 90412: xid, shop: 'postgres' });
   expect(await readFile(join(primary.root, 'orders.sql'), 'utf8')).toContain('FROM stdin;\n1\n2\n\\.');
   expect(await ordersOn(primary)).toBe('');
 

@@ -1,5 +1,4 @@
 import { spawn } from 'node:child_process';
-import { join } from 'node:path';
 import type { ServedServer } from 'direct-backup';
 import { ensureMinio } from '../../../scripts/install.js';
 import { PostgresServer } from '../../../test/support/servers/postgres-server.js';
@@ -8,25 +7,18 @@ import { makeOwnedScratch, removeScratch } from '../../../test/support/servers/s
 import { copyContents, datasetCluster } from '../../datasets/dataset.js';
 import { MIB } from '../../report/units.js';
 import type { Suite, SuiteOptions } from '../../suite.js';
-import { dataFiles, totalBytes } from '../../support/files.js';
 import { evict } from '../../support/page-cache.js';
 import { sustainedRate } from '../../support/pgbench.js';
 import { measureCommand } from '../../support/process-tree.js';
-import { STORES, type Store, seenFromAfar } from '../../support/stores.js';
+import { STORES, seenFromAfar } from '../../support/stores.js';
 import { directBackupCommand } from '../push/contenders.js';
 import { pathOfCopy } from '../push/scale.js';
 import { COPIES } from '../push/scale-report.js';
+import { backUp, type Place } from '../restore/live-backup.js';
 import { type FirstQuery, presentServing, type ServingFigures, type ServingRound } from './report.js';
 
 const INDEXED_QUERY = 'SELECT total FROM orders WHERE id = 12345';
 const SCANNED = 'events';
-/** What a backup of an idle server leaves to replay is nothing at all, so a few updates follow it. */
-const UPDATES = 'UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid <= 2000';
-
-interface Place {
-  readonly store: Store & { distance: { readonly bytesSent: number } };
-  readonly workDir: string;
-}
 
 /** `serve` on the distant store, beside `restore` and an ordinary directory. */
 export const serve: Suite<ServingFigures> = { measure, present: presentServing };
@@ -63,24 +55,6 @@ async function measure({ scale, scratch, rounds }: SuiteOptions): Promise<Servin
     await far.close();
     await near.close();
   }
-}
-
-/** Of a running server, with a little WAL in the archive after it. Returns the cluster's size. */
-async function backUp(dir: string, place: Place): Promise<number> {
-  const settings = { autovacuum: 'off', archive_mode: 'on' };
-  const server = await PostgresServer.start(dir, { scratch: place.workDir, settings });
-  await measureCommand(directBackupCommand(place, ['push', dir, '--pace', 'off']));
-  await server.sql(UPDATES);
-  const [{ last = '' } = {}] = await server.sql('SELECT pg_walfile_name(pg_switch_wal()) AS last');
-  const waiting = await server.sql(
-    "SELECT left(name, 24) AS name FROM pg_ls_archive_statusdir() WHERE name ~ '^.{24}\\.ready' ORDER BY 1",
-  );
-  if (!waiting.some(({ name }) => name === last)) throw new Error(`${last} does not wait to be archived`);
-  for (const { name } of waiting)
-    await measureCommand(directBackupCommand(place, ['wal-push', join(dir, 'pg_wal', name)]));
-  await server.stop('immediate');
-  await server.remove();
-  return totalBytes(await dataFiles(dir)) / MIB;
 }
 
 async function measureCopies(small: Place, large: Place): Promise<Pick<ServingRound, 'small' | 'large' | 'scan'>> {

@@ -110,7 +110,11 @@ async function restoreNeeded(
     {
       urgency: 'emergency',
       async place(summary, replay) {
-        const wanted = { pgBin: options.pgBin, programs: () => ['pg_dump', 'psql'], bytes: 0 };
+        const wanted = {
+          pgBin: options.pgBin,
+          programs: () => (options.into === undefined ? ['psql', 'pg_dump'] : ['psql']),
+          bytes: 0,
+        };
         restored.context = await prepareScratch(job, workspace, summary, replay, wanted);
         return { tablespaceMap: restored.context.tablespaceMap, pgBin: restored.context.programs.dir };
       },

@@ -1,12 +1,12 @@
 // pg_dump on the recovered server.
 import { createWriteStream } from 'node:fs';
 import { chmod, mkdtemp, rename, rm, stat } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import type { Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { fileError, usageError } from '../../common/errors.js';
-import { resolveExisting, resolveGiven } from '../../common/paths.js';
+import { resolveExisting } from '../../common/paths.js';
 import { syncDirectory } from '../../io/whole-file.js';
 import type { Job } from '../../job/job.js';
 import { quoteName } from '../../postgres/sql-names.js';
@@ -35,7 +35,7 @@ export async function openOutput(job: Job, output: string | Writable): Promise<D
   if (existing && !existing.isFile())
     return { path: output, write: (run) => pipeline(run([]), createWriteStream(output), { signal: job.signal }) };
 
-  const { real: path } = await resolveExisting(await resolveGiven(output));
+  const { real: path } = await resolveExisting(resolve(output));
   const parent = dirname(path);
   const draftDir = await mkdtemp(join(parent, '.direct-backup-')).catch((error: unknown) =>
     Promise.reject(fileError(error, `write in ${parent}`)),
