@@ -3,7 +3,6 @@ import { readdir, readFile, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test, vi } from 'vitest';
 import { readSeal } from '../../src/postgres/config/seal.js';
-import { freePort } from '../support/servers/processes.js';
 import { makeOwnedScratch } from '../support/servers/scratch.js';
 import { tempDir } from '../support/temp.js';
 import { type Host, newHost, substitute } from './host.js';

@@ -28,7 +28,9 @@ export async function openOutput(job: Job, output: string | Writable): Promise<D
   if (typeof output !== 'string') {
     if (!output?.writable)
       throw usageError('there is no open stream to extract to', 'pass a path or a Writable as `output`');
-    return { path: null, write: (run) => pipeline(run([]), output, { signal: job.signal }) };
+    const isOurs = output !== process.stdout;
+    job.defer(() => isOurs && !output.writableEnded && output.destroy());
+    return { path: null, write: (run) => pipeline(run([]), output, { signal: job.signal, end: isOurs }) };
   }
   const existing = await stat(output).catch(() => null);
   if (existing?.isDirectory()) throw usageError(`--output ${output} is a directory`, 'give a new name inside it');
