@@ -9,6 +9,7 @@ import { repositories } from './mirrors/repositories.js';
 import { backpressure } from './operations/backpressure/backpressure.js';
 import { LOAD_NAMES } from './operations/backpressure/scenario.js';
 import { reads } from './operations/bench/reads.js';
+import { events } from './operations/events/events.js';
 import { extract } from './operations/extract/extract.js';
 import { compare } from './operations/push/compare.js';
 import { CONTENDERS, UNPACED_CONTENDER } from './operations/push/contenders.js';
@@ -41,6 +42,7 @@ const SUITES = new Map<string, Suite<unknown>>(
     recovery,
     distant,
     serve,
+    events,
     extract,
     old,
     incremental,

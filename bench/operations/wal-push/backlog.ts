@@ -36,12 +36,17 @@ export async function walBacklog(scratch: string): Promise<Backlog> {
     console.error(`Building the backlog of WAL in ${dir}, once (about 1 GiB)`);
     await rename(await buildBacklog(scratch), dir);
   }
-  const statuses = await readdir(join(dir, 'after/pg_wal/archive_status'));
-  const segments = statuses.flatMap((name) => /^(\w{24})\.ready$/.exec(name)?.[1] ?? []).sort();
+  const segments = await readySegments(join(dir, 'after'));
   if (segments.length <= FULL_SEGMENTS_MIN) {
     throw new Error(`${dir} holds only ${segments.length} segments: the data set must write more WAL`);
   }
   return { beforeDir: join(dir, 'before'), afterDir: join(dir, 'after'), segments };
+}
+
+/** Those of a cluster that wait for its archiver, oldest first. */
+export async function readySegments(dir: string): Promise<string[]> {
+  const statuses = await readdir(join(dir, 'pg_wal/archive_status'));
+  return statuses.flatMap((name) => /^(\w{24})\.ready$/.exec(name)?.[1] ?? []).sort();
 }
 
 async function buildBacklog(scratch: string): Promise<string> {

@@ -4,23 +4,19 @@ import { begin, commit, type Expected, filled, startScenario } from './scenario.
 
 export const MIN_ROWS = 100;
 
-// Between them, the majors have every method. 19's build has only PostgreSQL's own.
-const COMPRESSION: Record<number, string> = {
-  13: 'on',
-  14: 'off',
-  15: 'lz4',
-  16: 'zstd',
-  17: 'lz4',
-  18: 'zstd',
-  19: 'pglz',
-};
+// Between them, the majors have every method. A build that lacks one has PostgreSQL's own.
+const COMPRESSION: Record<number, string> = { 14: 'off', 15: 'lz4', 17: 'lz4', 18: 'zstd' };
 
 export async function playHistory(version: number) {
   const wal_level = version === 14 || version === 17 ? 'logical' : 'replica';
-  const settings = { wal_level, wal_compression: COMPRESSION[version] ?? 'on', max_prepared_transactions: 2 };
+  const settings = { wal_level, wal_compression: 'on', max_prepared_transactions: 2 };
   const scenario = await startScenario({ version, templates: true, settings });
   const { cluster } = scenario;
   const [main, other] = [await cluster.connect(), await cluster.connect()];
+  await main.query(
+    "SELECT set_config(name, $1, false) FROM pg_settings WHERE name = 'wal_compression' AND ($1 = 'off' OR $1 = ANY (enumvals))",
+    [COMPRESSION[version] ?? 'on'],
+  );
   const expected: Expected[] = [];
   type Listed = [kind: Expected['kind'], table: string, rows?: number];
   const note = (xid: number, listed: Listed[], database = 'postgres') =>

@@ -1,0 +1,60 @@
+import { expect, test } from 'vitest';
+import { events } from '../../../src/index.js';
+import { runCli } from '../../support/cli.js';
+import { archivingCluster } from '../wal-push/scenario.js';
+import { begin, brief, commit, filled, startScenario } from './scenario.js';
+
+const deleted = (xid: number, rows: number) => ({ xid, database: 'postgres', kind: 'delete', table: 'public.t', rows });
+
+test('a transaction that is open across a backup is counted from the backup before, and a gap is named and passed', async () => {
+  const { cluster, repo, push, archive, loseWal } = await startScenario();
+  const session = await cluster.connect();
+  await session.query(filled('t', 5000));
+  await push();
+  const long = await begin(session, 'DELETE FROM t WHERE id <= 900');
+  await push();
+  const [{ since }] = (await cluster.sql("SELECT clock_timestamp() + '1 ms' AS since, pg_sleep(0.01)")) as [{ since: Date }];
+  await session.query('DELETE FROM t WHERE id <= 1100; COMMIT');
+  await archive();
+  await commit(session, 'DELETE FROM t WHERE id <= 2500');
+  await loseWal();
+  await commit(session, 'UPDATE t SET note = 1 WHERE id = 5000');
+  await archive();
+
+  const stopped = await events({ repo, since });
+  expect(stopped.events.map(brief)).toEqual([deleted(long, 1100)]);
+  expect(stopped.warnings).toEqual([expect.stringMatching(/^nothing is listed after .*: the archive lacks segment/)]);
+
+  const { id } = await push();
+  const later = await commit(session, 'DELETE FROM t WHERE id <= 3700');
+  await archive();
+  const passed = await events({ repo, since });
+  expect(passed.events.map(brief)).toEqual([deleted(long, 1100), deleted(later, 1200)]);
+  expect(passed.warnings[0]).toMatch(new RegExp(`^nothing is listed between .* when backup ${id} ended: the archive lacks segment`));
+  await session.end();
+});
+
+test('work that a crash cut short is left out, and the latest WAL is fetched from a server whose names are hostile', async () => {
+  const { cluster, repo, command } = await archivingCluster();
+  await cluster.sql(`ALTER SYSTEM SET archive_command = '${command} wal-push --repo ${repo} %p'`);
+  const name = `"it's\x1b[2J"`;
+  await cluster.sql(filled(name, 2000));
+  await cluster.sql('SELECT pg_reload_conf()');
+  const options = { uid: cluster.owner.uid, env: { DIRECT_BACKUP_DBNAME: cluster.conninfo } };
+  expect(await runCli(['push', cluster.dir, '--repo', repo], options)).toMatchObject({ status: 0 });
+  await begin(await cluster.connect(), `DELETE FROM ${name}`);
+  await cluster.stop('immediate');
+  await cluster.start();
+  const session = await cluster.connect();
+  const xid = await commit(session, `TRUNCATE ${name}`);
+  await session.end();
+
+  const { stdout } = await runCli(['events', cluster.dir, '--repo', repo], options);
+  expect(stdout.split('\n').slice(1)).toEqual([
+    expect.stringContaining(`${xid}  postgres  TRUNCATE public."it's\\x1b[2J"`),
+    '',
+    `To get back what transaction ${xid} took:`,
+    `direct-backup extract ${cluster.dir} --repo ${repo} --dbname postgres --table $'public."it\\'s\\x1b[2J"' --before-xid ${xid} --output back.sql`,
+    '',
+  ]);
+});
