@@ -15,7 +15,7 @@ import * as forgetting from '../operations/forget/forget.js';
 import * as creating from '../operations/init/init.js';
 import * as keys from '../operations/key/key.js';
 import * as listing from '../operations/list/list.js';
-import * as mounting from '../operations/mount/mount.js';
+import type * as mounting from '../operations/mount/mount.js';
 import * as pinning from '../operations/pin/pin.js';
 import * as pruning from '../operations/prune/prune.js';
 import type * as ownPush from '../operations/push/options.js';
@@ -23,7 +23,7 @@ import * as pushing from '../operations/push/push.js';
 import type { PushResult, PushSkipped } from '../operations/push/result.js';
 import * as restoring from '../operations/restore/restore.js';
 import type * as ownServe from '../operations/serve/options.js';
-import * as serving from '../operations/serve/serve.js';
+import type * as serving from '../operations/serve/serve.js';
 import * as settingUp from '../operations/setup/setup.js';
 import type { SetupOptions as OwnSetupOptions } from '../operations/setup/setup-options.js';
 import type { StatusResult } from '../operations/status/report.js';
@@ -86,12 +86,15 @@ export async function extract(options: ExtractOptions): Promise<extracting.Extra
  * the server, and the call resolves. Only a `fill` that has not ended then rejects, with the code `ABORTED`.
  */
 export async function serve(options: ServeOptions): Promise<serving.ServeResult> {
-  return serving.serve(checkedOptions('serve', options));
+  const own = checkedOptions<ownServe.ServeOptions>('serve', options);
+  // Nothing of FUSE is loaded for the other calls.
+  return (await import('../operations/serve/serve.js')).serve(own);
 }
 
 /** Shows a backup's files, read-only and to this user alone, and tells `onReady`. From then on `signal` unmounts it, and the call resolves. */
 export async function mount(options: MountOptions): Promise<mounting.MountResult> {
-  return mounting.mount(checkedOptions('mount', options));
+  const own = checkedOptions<mounting.MountOptions>('mount', options);
+  return (await import('../operations/mount/mount.js')).mount(own);
 }
 
 /** Turns a sealed copy into the original. */

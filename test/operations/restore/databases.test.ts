@@ -12,18 +12,18 @@ test.for(SAMPLED_VERSIONS)('PostgreSQL %i has only the databases that were asked
   const { cluster, sql, backUp, ship, recover, restoreTo } = await openShop(version, { settings });
   const spare = await cluster.ownedDir();
   await cluster.sql(`CREATE TABLESPACE spare LOCATION '${spare}'`);
-  await cluster.sql('CREATE DATABASE "big\none" IS_TEMPLATE true');
-  await sqlIn(cluster, 'big\none', `${BALLAST}; CREATE TABLE placed TABLESPACE spare AS SELECT 1 AS id`);
+  await cluster.sql('CREATE DATABASE "big \\one" IS_TEMPLATE true');
+  await sqlIn(cluster, 'big \\one', `${BALLAST}; CREATE TABLE placed TABLESPACE spare AS SELECT 1 AS id`);
   await sqlIn(
     cluster,
-    'big\none',
+    'big \\one',
     "CREATE SUBSCRIPTION feed CONNECTION 'host=/none' PUBLICATION p WITH (connect = false)",
   );
   await sql('CREATE TABLE orders TABLESPACE spare AS SELECT generate_series(1, 1000) AS id');
   await backUp();
   await sqlIn(
     cluster,
-    'big\none',
+    'big \\one',
     'UPDATE ballast SET id = 0 WHERE id % 1000 = 0',
     "BEGIN; DELETE FROM placed; PREPARE TRANSACTION 'theirs'",
   );
@@ -37,7 +37,7 @@ test.for(SAMPLED_VERSIONS)('PostgreSQL %i has only the databases that were asked
     tablespaceMap: await elsewhere(),
   });
 
-  expect(droppedDatabases).toEqual(['big\none', 'later']);
+  expect(droppedDatabases).toEqual(['big \\one', 'later']);
   expect(bytesWritten).toBeLessThan(45 * MIB);
   expect(await namesIn(server)).toEqual(['postgres', 'shop', 'template0', 'template1']);
   expect(await sqlIn(server, 'shop', 'SELECT count(*) FROM orders')).toEqual([{ count: '10' }]);
