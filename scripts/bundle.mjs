@@ -17,6 +17,7 @@ const PROGRAMS = {
   'verify-worker': 'src/operations/verify/worker.ts',
   'transfer-thread': 'src/workers/transfer-thread.ts',
   'copy-worker': 'src/operations/copy/worker.ts',
+  'events-worker': 'src/operations/events/worker.ts',
   'export-worker': 'src/operations/export/worker.ts',
   'page-worker': 'src/lazy/worker.ts',
   'file-system-thread': 'src/lazy/file-system-thread.ts',

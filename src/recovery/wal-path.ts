@@ -28,6 +28,13 @@ export interface PathSegment extends RouteSegment {
   readonly isCarried: boolean;
 }
 
+/** An archived segment's object, with its size and the hash of its content. */
+export interface StoredSegment {
+  readonly object: string;
+  readonly bytes: number;
+  readonly hash: string;
+}
+
 /** A record, and the index of the path's segment in which it ends. */
 export interface PathRecord {
   readonly record: WalRecord;
@@ -86,6 +93,13 @@ export class WalPath {
     return segment.isCarried
       ? cutToRoute(await this.carried.read(segment.name), segment)
       : this.#timelines.contentOf(segment);
+  }
+
+  /** For a worker that is to read it. Null unless its `content` is that of an archived file as it is. */
+  async storedAs({ name, isCarried, standIn }: PathSegment): Promise<StoredSegment | null> {
+    const { findings, listing } = this.#timelines;
+    const file = !isCarried && !standIn && listing.fileIfListed(name);
+    return file ? { object: findings.archive.objectOf(name), bytes: file.bytes, hash: (await findings.info(name)).hash } : null;
   }
 
   walked(index: number): Promise<WalkedSegment> {

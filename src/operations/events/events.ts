@@ -74,7 +74,7 @@ async function eventsIn(job: Job, stretches: Stretches, stretch: Stretch, filter
   const fromLsn = parseLsn(stretch.backup.cluster.stopLsn);
   for (let from = stretch; ; ) {
     const finder = new EventFinder(await BackupFiles.open(from.stored, CATALOGS), from.backup.cluster, filter, fromLsn);
-    await readRecords(job, from.walPath, from.segments, finder);
+    await readRecords(job, from, finder);
     const earlier = finder.earlyXids.length > 0 && (await stretches.before(from));
     if (earlier) {
       from = earlier;

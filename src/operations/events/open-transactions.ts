@@ -43,7 +43,8 @@ export class OpenTransactions {
   countRow(xid: number, block: BlockReference, effect: 'delete' | 'update'): void {
     const { tablespace, database, file } = block;
     const first = this.#tallies.get(xid);
-    let [before, tally]: (Tally | undefined)[] = [undefined, first];
+    let before: Tally | undefined;
+    let tally = first;
     while (tally && (tally.file !== file || tally.tablespace !== tablespace)) {
       before = tally;
       tally = tally.next;

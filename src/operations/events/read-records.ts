@@ -1,14 +1,11 @@
-import { freeBytes } from '../../io/raw-bytes.js';
 import type { Job } from '../../job/job.js';
 import { factsOf } from '../../postgres/versions.js';
 import { parseLsn } from '../../postgres/wal/lsn.js';
 import { RECORD_HEADER } from '../../postgres/wal/record.js';
 import { RecordBody } from '../../postgres/wal/record-body.js';
-import { type WalkedSegment, WalRecordList, walkSegment } from '../../postgres/wal/record-list.js';
-import type { WalPath } from '../../recovery/wal-path.js';
-
-/** Enough requests at once to hide a distant store's latency. */
-const READ_AHEAD = { bytesMax: 64 * 2 ** 20, segmentsMax: 16 };
+import { type WalkedSegment, WalRecordList } from '../../postgres/wal/record-list.js';
+import { SegmentStream } from './segment-stream.js';
+import type { Stretch } from './stretches.js';
 
 export interface RecordReader {
   /** The resource managers whose records it gets. */
@@ -17,15 +14,16 @@ export interface RecordReader {
   take(record: RecordBody, lsnOf: () => bigint): Promise<void> | undefined;
 }
 
-/** Hands `reader` the records from the backup's start that end in the first `count` segments of a path, in order. */
-export async function readRecords(job: Job, walPath: WalPath, count: number, reader: RecordReader): Promise<void> {
+/** Hands `reader` the records of a stretch in order, from its backup's start. */
+export async function readRecords(job: Job, { stored, walPath, segments }: Stretch, reader: RecordReader): Promise<void> {
   const { version, pageSize, walSegmentSize } = walPath.backup;
   const startLsn = parseLsn(walPath.backup.startLsn);
   const body = new RecordBody(factsOf(version), pageSize);
   /** Those in which a record may have begun that has not ended, the nearest first. */
   let earlier: WalkedSegment[] = [];
-  job.bytesTotal += count * walSegmentSize;
-  for await (const segment of walkedSegments(walPath, count)) {
+  job.bytesTotal += segments * walSegmentSize;
+  const stream = new SegmentStream(job, stored.repositories, walPath);
+  for await (const segment of stream.read(segments)) {
     job.signal.throwIfAborted();
     const { starts, tail } = segment.walk;
     const list = await WalRecordList.of(segment, async (distance) => earlier[distance - 1] ?? null);
@@ -38,24 +36,12 @@ export async function readRecords(job: Job, walPath: WalPath, count: number, rea
     for (let wait = cursor.advance(); wait; wait = cursor.advance()) await wait;
 
     if (starts.length > 0 || tail) {
-      for (const { content } of earlier) freeBytes(content);
+      for (const done of earlier) stream.release(done);
       earlier = [];
     }
     earlier.unshift(segment);
     job.advance(walSegmentSize);
   }
-}
-
-async function* walkedSegments(walPath: WalPath, count: number): AsyncGenerator<WalkedSegment> {
-  const ahead = Math.min(READ_AHEAD.segmentsMax, Math.floor(READ_AHEAD.bytesMax / walPath.backup.walSegmentSize));
-  const window: Promise<WalkedSegment>[] = [];
-  for (const segment of walPath.segments.slice(0, count)) {
-    const walked = walPath.content(segment).then((content) => walkSegment(content, segment.startLsn));
-    walked.catch(() => {}); // It is awaited in its turn.
-    window.push(walked);
-    if (window.length >= ahead) yield* window.splice(0, 1);
-  }
-  while (window.length > 0) yield* window.splice(0, 1);
 }
 
 /** A place among the records that lie wholly in one segment. */

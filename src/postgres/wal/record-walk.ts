@@ -77,7 +77,9 @@ export class SegmentRecords {
     };
     if (this.#size === 0) return walk;
     const pageMask = this.#pageBytes - 1;
-    const linked: number[] = [];
+    // Pages that are never written to take no memory.
+    const linked = new Uint32Array(Math.ceil(this.#size / RECORD_HEADER.bytes));
+    let count = 0;
     let lastAt = -1;
     let at = this.#skipHead(walk);
     let isWhole = at === LEAVES_SEGMENT || this.#endsSwitch(walk.head);
@@ -100,7 +102,7 @@ export class SegmentRecords {
       // Records are aligned to 8 bytes, so a page boundary can only fall between the header's fields.
       const previousAt = at + RECORD_HEADER.previousAt + (pageLeft > RECORD_HEADER.previousAt ? 0 : PAGE_HEADER.bytes);
       if (lastAt >= 0 && !this.#pointsTo(previousAt, lastAt)) break;
-      linked.push(at);
+      linked[count++] = at;
       lastAt = at;
       const type = this.#typeAt(at);
       if (isDecodedType(type)) walk.decoded.push(at);
@@ -108,7 +110,7 @@ export class SegmentRecords {
       at = (end + 7) & ~7;
     }
 
-    const all = new Uint32Array(linked);
+    const all = linked.slice(0, count);
     const sound = addon<Calls>().countSoundRecords(this.#segment, this.#pageBytes, new Uint8Array(all.buffer));
     walk.starts = all.subarray(0, sound);
     if (sound < all.length) {
