@@ -99,7 +99,9 @@ export class WalPath {
   async storedAs({ name, isCarried, standIn }: PathSegment): Promise<StoredSegment | null> {
     const { findings, listing } = this.#timelines;
     const file = !isCarried && !standIn && listing.fileIfListed(name);
-    return file ? { object: findings.archive.objectOf(name), bytes: file.bytes, hash: (await findings.info(name)).hash } : null;
+    return file
+      ? { object: findings.archive.objectOf(name), bytes: file.bytes, hash: (await findings.info(name)).hash }
+      : null;
   }
 
   walked(index: number): Promise<WalkedSegment> {

@@ -21,7 +21,7 @@ const PROGRAMS = {
   'verify-worker': { pacesFetches: true },
   'copy-worker': { pacesFetches: true },
   'export-worker': { pacesFetches: true },
-  'events-worker': { pacesFetches: false },
+  'events-worker': { pacesFetches: true },
   'page-worker': { pacesFetches: false },
   'wal-worker': { pacesFetches: false },
 } as const;

@@ -35,12 +35,14 @@ function encodePglz(all: Sequence[]) {
     ...literals.map((byte) => [byte]),
     [((distance >> 4) & 0xf0) | Math.min(length - 3, 15), distance & 0xff, ...(length >= 18 ? [length - 18] : [])],
   ]);
-  const controlOf = (at: number) => items.slice(at, at + 8).reduce((bits, item, bit) => bits | (Number(item.length > 1) << bit), 0);
+  const controlOf = (at: number) =>
+    items.slice(at, at + 8).reduce((bits, item, bit) => bits | (Number(item.length > 1) << bit), 0);
   return Buffer.from(items.flatMap((item, at) => (at % 8 === 0 ? [controlOf(at), ...item] : item)));
 }
 
 function encodeLz4(all: Sequence[]) {
-  const rest = (count: number) => (count < 15 ? [] : [...Array(Math.floor((count - 15) / 255)).fill(255), (count - 15) % 255]);
+  const rest = (count: number) =>
+    count < 15 ? [] : [...Array(Math.floor((count - 15) / 255)).fill(255), (count - 15) % 255];
   const bytes = all.flatMap(({ literals, distance, length }) => [
     (Math.min(literals.length, 15) << 4) | Math.min(length - 4, 15),
     ...rest(literals.length),
@@ -60,7 +62,8 @@ describe.each([
       const [source, target] = [encode(all), Buffer.alloc(plain.length)];
       decompress(source, target);
       expect(target.equals(plain)).toBe(true);
-      for (const more of [-1, 1]) expect(() => decompress(source, Buffer.alloc(plain.length + more))).toThrow(RangeError);
+      for (const more of [-1, 1])
+        expect(() => decompress(source, Buffer.alloc(plain.length + more))).toThrow(RangeError);
     });
     fc.assert(property, RUNS);
   });

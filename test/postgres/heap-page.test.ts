@@ -3,7 +3,9 @@ import { expect, test } from 'vitest';
 import { tuplesOn } from '../../src/postgres/heap-page.js';
 
 const RUNS = { seed: 1, numRuns: 200 };
-const rows = fc.array(fc.option(fc.record({ xmin: fc.nat(), columns: fc.uint8Array({ maxLength: 100 }) })), { maxLength: 40 });
+const rows = fc.array(fc.option(fc.record({ xmin: fc.nat(), columns: fc.uint8Array({ maxLength: 100 }) })), {
+  maxLength: 40,
+});
 
 /** A null row is an item that has been pruned. */
 function pageOf(all: ({ xmin: number; columns: Uint8Array } | null)[]) {
@@ -29,10 +31,15 @@ test('each row of a page is found under its item number', () => {
 });
 
 test('a torn page gives no error', () => {
-  const property = fc.property(rows, fc.uint8Array({ maxLength: 200, size: 'max' }), fc.nat(8192), (all, noise, length) => {
-    const page = pageOf(all);
-    page.set(noise);
-    expect(() => tuplesOn(page.subarray(0, length))).not.toThrow();
-  });
+  const property = fc.property(
+    rows,
+    fc.uint8Array({ maxLength: 200, size: 'max' }),
+    fc.nat(8192),
+    (all, noise, length) => {
+      const page = pageOf(all);
+      page.set(noise);
+      expect(() => tuplesOn(page.subarray(0, length))).not.toThrow();
+    },
+  );
   fc.assert(property, RUNS);
 });

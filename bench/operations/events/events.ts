@@ -63,7 +63,9 @@ async function measure({ scratch, rounds }: SuiteOptions): Promise<EventsFigures
       const runs: Run[] = [];
       for (let round = 1; round <= rounds; round++) {
         await evict([workDir]);
-        const { wallSeconds, cpuSeconds, peakMemoryBytes } = await measureCommand(directBackupCommand(place, ['events']));
+        const { wallSeconds, cpuSeconds, peakMemoryBytes } = await measureCommand(
+          directBackupCommand(place, ['events']),
+        );
         runs.push({ wallSeconds, cpuSeconds, peakMemoryBytes });
       }
       figures.push({ workload, walBytes: segments.length * SEGMENT_BYTES, runs });
@@ -76,14 +78,27 @@ async function measure({ scratch, rounds }: SuiteOptions): Promise<EventsFigures
 }
 
 function present(report: Report<EventsFigures>): Presentation {
-  const rows = report.figures.map(({ workload, walBytes, runs }) => ({ workload, megabytes: walBytes / 1e6, ...medians(runs) }));
+  const rows = report.figures.map(({ workload, walBytes, runs }) => ({
+    workload,
+    megabytes: walBytes / 1e6,
+    ...medians(runs),
+  }));
   const verdicts = rows.map((row) => judge(`MB/s, ${row.workload}`, row.megabytes / row.wallSeconds, { atLeast: 200 }));
   const source = provenance(report, `events --rounds ${report.figures[0]?.runs.length}`);
   const speeds = table(
     ['WAL of', 'MB', 'wall s', 'CPU s', 'MB/s', 'peak MiB'],
     rows.map(({ workload, megabytes, wallSeconds, cpuSeconds, peakMemoryBytes }) => [
-      workload, megabytes, wallSeconds, cpuSeconds, megabytes / wallSeconds, peakMemoryBytes / MIB,
+      workload,
+      megabytes,
+      wallSeconds,
+      cpuSeconds,
+      megabytes / wallSeconds,
+      peakMemoryBytes / MIB,
     ]),
   );
-  return { details: paragraphs(source, speeds, verdictTable(verdicts)), regions: { events: paragraphs(speeds, source) }, verdicts };
+  return {
+    details: paragraphs(source, speeds, verdictTable(verdicts)),
+    regions: { events: paragraphs(speeds, source) },
+    verdicts,
+  };
 }

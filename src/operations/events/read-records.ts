@@ -15,7 +15,11 @@ export interface RecordReader {
 }
 
 /** Hands `reader` the records of a stretch in order, from its backup's start. */
-export async function readRecords(job: Job, { stored, walPath, segments }: Stretch, reader: RecordReader): Promise<void> {
+export async function readRecords(
+  job: Job,
+  { stored, walPath, segments }: Stretch,
+  reader: RecordReader,
+): Promise<void> {
   const { version, pageSize, walSegmentSize } = walPath.backup;
   const startLsn = parseLsn(walPath.backup.startLsn);
   const body = new RecordBody(factsOf(version), pageSize);

@@ -25,7 +25,12 @@ export class SegmentStream {
     this.#walPath = walPath;
     this.#repositories = repositories;
     const workers = Math.max(1, Math.min(WORKERS_MAX, usableVcpus() - 1));
-    this.#pool = new WorkerPool(job, { program: 'events-worker', workers, setup: null, repositories: repositories.opened });
+    this.#pool = new WorkerPool(job, {
+      program: 'events-worker',
+      workers,
+      setup: null,
+      repositories: repositories.opened,
+    });
   }
 
   /** The first `count`, in order. It can be called once. */

@@ -156,6 +156,9 @@ export class Stretches {
       }
       const { endLsn } = (await walPath.last()).record;
       walPath.forgetContents();
+      // An idle server logs no times, but a backup that ended on the path shows that it goes that far.
+      for (const { cluster } of this.#backups)
+        if (parseLsn(cluster.stopLsn) <= endLsn) endUs = Math.max(endUs, timestampOf(cluster.stopTime));
       return { backup, stored: await this.#open(backup), walPath, segments, endLsn, endUs };
     } catch (error) {
       if (!hasCode(error, ...WAL_FAULTS)) throw error;

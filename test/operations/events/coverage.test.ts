@@ -1,6 +1,9 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { events } from '../../../src/index.js';
+import { copy, events } from '../../../src/index.js';
 import { runCli } from '../../support/cli.js';
+import { tempDir } from '../../support/temp.js';
 import { archivingCluster } from '../wal-push/scenario.js';
 import { begin, brief, commit, filled, startScenario } from './scenario.js';
 
@@ -13,7 +16,9 @@ test('a transaction that is open across a backup is counted from the backup befo
   await push();
   const long = await begin(session, 'DELETE FROM t WHERE id <= 900');
   await push();
-  const [{ since }] = (await cluster.sql("SELECT clock_timestamp() + '1 ms' AS since, pg_sleep(0.01)")) as [{ since: Date }];
+  const [{ since }] = (await cluster.sql("SELECT clock_timestamp() + '1 ms' AS since, pg_sleep(0.01)")) as [
+    { since: Date },
+  ];
   await session.query('DELETE FROM t WHERE id <= 1100; COMMIT');
   await archive();
   await commit(session, 'DELETE FROM t WHERE id <= 2500');
@@ -30,7 +35,9 @@ test('a transaction that is open across a backup is counted from the backup befo
   await archive();
   const passed = await events({ repo, since });
   expect(passed.events.map(brief)).toEqual([deleted(long, 1100), deleted(later, 1200)]);
-  expect(passed.warnings[0]).toMatch(new RegExp(`^nothing is listed between .* when backup ${id} ended: the archive lacks segment`));
+  expect(passed.warnings[0]).toMatch(
+    new RegExp(`^nothing is listed between .* when backup ${id} ended: the archive lacks segment`),
+  );
   await session.end();
 });
 
@@ -57,4 +64,24 @@ test('work that a crash cut short is left out, and the latest WAL is fetched fro
     `direct-backup extract ${cluster.dir} --repo ${repo} --dbname postgres --table $'public."it\\'s\\x1b[2J"' --before-xid ${xid} --output back.sql`,
     '',
   ]);
+});
+
+test('it follows a promotion, and reads from a second repository what the first lacks', async () => {
+  const { cluster, repo, push, archive } = await startScenario({ settings: { max_prepared_transactions: 1 } });
+  await cluster.sql(filled('t', 3000));
+  await push();
+  const stale = join(await tempDir(), 'stale');
+  await copy({ repo, to: stale });
+  const session = await cluster.connect();
+  const xid = await begin(session, 'DELETE FROM t WHERE id <= 1000');
+  await session.query("PREPARE TRANSACTION 'across'");
+  await archive();
+  await cluster.stop();
+  await writeFile(join(cluster.dir, 'standby.signal'), '');
+  await cluster.start();
+  await cluster.sql('SELECT pg_promote()');
+  await cluster.sql("COMMIT PREPARED 'across'");
+  await archive();
+  expect((await events({ repo: [stale, repo] })).events.map(brief)).toEqual([deleted(xid, 1000)]);
+  expect((await events({ repo, timeline: 1 })).events).toEqual([]);
 });

@@ -22,9 +22,7 @@ export async function startScenario(options: { version?: number; templates?: boo
   const finishSegment = async () => {
     await cluster.sql('SELECT pg_switch_wal()');
     const statuses = await readdir(join(cluster.dir, 'pg_wal/archive_status'));
-    const names = statuses
-      .flatMap((name) => /^(\w{24})\.ready$/.exec(name)?.[1] ?? [])
-      .filter((name) => !passed.has(name));
+    const names = statuses.flatMap((name) => /^(.*)\.ready$/.exec(name)?.[1] ?? []).filter((name) => !passed.has(name));
     for (const name of names) passed.add(name);
     return names.sort();
   };
