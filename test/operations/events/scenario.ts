@@ -6,7 +6,6 @@ import { startCluster } from '../../support/cluster.js';
 import type { Settings } from '../../support/servers/postgres-server.js';
 import { tempDir } from '../../support/temp.js';
 
-export type Scenario = Awaited<ReturnType<typeof startScenario>>;
 export type Expected = Pick<ArchivedEvent, 'xid' | 'database' | 'kind' | 'table' | 'rows'>;
 
 /** A server that keeps its WAL until `archive` is called, which saves starting Node.js for each segment. */
