@@ -19,6 +19,8 @@ import type { RecordReader } from './read-records.js';
 // access/rmgrlist.h
 const MANAGER = { xlog: 0, transaction: 1, database: 4, relationMap: 7, heap2: 9 };
 const COPY_DATABASE = { type: 0x0400, templateAt: 8 };
+/** The `info` of a commit that has no subtransactions and changed no catalog, as nearly all. */
+const PLAIN_COMMIT = 0x00;
 const RELATION_MAP_AT = 12;
 
 /** A commit that is being looked at. */
@@ -28,8 +30,6 @@ interface Commit extends TransactionEnd {
   readonly lsn: bigint;
   readonly xids: readonly number[];
   readonly tallies: readonly Tally[];
-  /** It had its xid before the first record that was read. */
-  readonly isEarly: boolean;
 }
 
 /** Follows the WAL from a backup's start, and collects the events from `fromLsn` on, which is not before its end. */
@@ -59,7 +59,10 @@ export class EventFinder implements RecordReader {
     if (record.blockCount > 0) return this.#takePageChange(record);
     switch (record.manager) {
       case MANAGER.transaction:
-        return this.#takeTransactionEnd(record, lsnOf);
+        if (record.info !== PLAIN_COMMIT || this.#mayMatter(record.xid, this.#open.rowsOf(record.xid)))
+          return this.#takeTransactionEnd(record, lsnOf);
+        this.#open.forgetRows(record.xid);
+        break;
       case MANAGER.database:
         return this.#takeDatabaseChange(record);
       case MANAGER.relationMap:
@@ -117,12 +120,19 @@ export class EventFinder implements RecordReader {
       this.#open.forget(xids);
       return undefined;
     }
+    const rows = xids.reduce((sum, one) => sum + this.#open.rowsOf(one), 0);
     const tallies = this.#open.takeTallies(xids);
-    // Xids wrap around, and none that is open lags by more than half their range.
-    const isEarly = this.#firstXid !== undefined && ((xid - this.#firstXid) | 0) < 0;
-    const rows = tallies.reduce((sum, { deleted, updated }) => sum + deleted + updated, 0);
-    if (!end.changesCatalogs && !isEarly && rows < this.#filter.minRows) return undefined;
-    return this.#commit({ ...end, xid, timeUs, lsn: lsnOf(), xids, tallies, isEarly });
+    if (!end.changesCatalogs && !this.#mayMatter(xid, rows)) return undefined;
+    return this.#commit({ ...end, xid, timeUs, lsn: lsnOf(), xids, tallies });
+  }
+
+  #mayMatter(xid: number, rows: number): boolean {
+    return rows >= this.#filter.minRows || this.#isEarly(xid);
+  }
+
+  /** Whether it was given out before the first record that was read. No open xid lags by half the range at which they wrap. */
+  #isEarly(xid: number): boolean {
+    return this.#firstXid !== undefined && ((xid - this.#firstXid) | 0) < 0;
   }
 
   async #commit(commit: Commit): Promise<void> {
@@ -141,7 +151,8 @@ export class EventFinder implements RecordReader {
 
   async #list(commit: Commit, oid: number, histories: readonly RowHistory[]): Promise<void> {
     const [catalogs, filter] = [this.#catalogs, this.#filter];
-    const { tallies, isEarly } = commit;
+    const { tallies } = commit;
+    const isEarly = this.#isEarly(commit.xid);
     const place = placeOf(commit.timeUs, commit.xid, commit.lsn);
     const shared = await catalogs.rowsOf(SHARED);
     const nameOf = (database: number): string => shared.name(PG_DATABASE, database) ?? String(database);

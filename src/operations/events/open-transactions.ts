@@ -39,10 +39,13 @@ export class OpenTransactions {
   readonly #tallies = new Map<number, Tally>();
   readonly #changes = new Map<number, OrderedChange[]>();
   #order = 0;
+  /** The list of the xid that was last seen, which `#tallies` gets only when another comes between. */
+  #xid = 0;
+  #first: Tally | undefined;
 
   countRow(xid: number, block: BlockReference, effect: 'delete' | 'update'): void {
     const { tablespace, database, file } = block;
-    const first = this.#tallies.get(xid);
+    const first = this.#select(xid);
     let before: Tally | undefined;
     let tally = first;
     while (tally && (tally.file !== file || tally.tablespace !== tablespace)) {
@@ -53,7 +56,7 @@ export class OpenTransactions {
     tally ??= { tablespace, database, file, order: this.#order, deleted: 0, updated: 0, next: undefined };
     if (tally !== first) {
       tally.next = first;
-      this.#tallies.set(xid, tally);
+      this.#first = tally;
     }
     if (effect === 'delete') tally.deleted++;
     else tally.updated++;
@@ -66,11 +69,17 @@ export class OpenTransactions {
     this.#changes.set(xid, changes);
   }
 
+  rowsOf(xid: number): number {
+    let rows = 0;
+    for (let tally = this.#select(xid); tally; tally = tally.next) rows += tally.deleted + tally.updated;
+    return rows;
+  }
+
   takeTallies(xids: readonly number[]): Tally[] {
     const tallies: Tally[] = [];
     for (const xid of xids) {
-      for (let tally = this.#tallies.get(xid); tally; tally = tally.next) tallies.push(tally);
-      this.#tallies.delete(xid);
+      for (let tally = this.#select(xid); tally; tally = tally.next) tallies.push(tally);
+      this.forgetRows(xid);
     }
     return tallies;
   }
@@ -95,8 +104,22 @@ export class OpenTransactions {
 
   forget(xids: readonly number[]): void {
     for (const xid of xids) {
-      this.#tallies.delete(xid);
+      this.forgetRows(xid);
       this.#changes.delete(xid);
     }
+  }
+
+  forgetRows(xid: number): void {
+    if (xid === this.#xid) this.#first = undefined;
+    this.#tallies.delete(xid);
+  }
+
+  #select(xid: number): Tally | undefined {
+    if (xid !== this.#xid) {
+      if (this.#first) this.#tallies.set(this.#xid, this.#first);
+      this.#xid = xid;
+      this.#first = this.#tallies.get(xid);
+    }
+    return this.#first;
   }
 }

@@ -54,7 +54,10 @@ describe.each(POSTGRES_VERSIONS)('on PostgreSQL %i', (version) => {
     expect(listed).toMatchObject(dumped);
   });
 
-  describe.runIf(version === DEFAULT_VERSION)('narrowed', () => {
+  // The rest does not differ by version.
+  if (version !== DEFAULT_VERSION) return;
+
+  describe('narrowed', () => {
     test.each<[EventsOptions, string[]]>([
       [{ minRows: undefined, table: 'ORDERS' }, ['delete public.orders', 'update public.orders']],
       [
@@ -81,7 +84,7 @@ describe.each(POSTGRES_VERSIONS)('on PostgreSQL %i', (version) => {
     });
   });
 
-  test.runIf(version === DEFAULT_VERSION)('the last line gets back even a database that was dropped', async () => {
+  test('the last line gets back even a database that was dropped', async () => {
     const { repo } = history;
     const { stdout } = await runCli(['events', '--repo', repo, '--since', '1 hour ago']);
     const { xid } = all.events.at(-1) ?? {};
