@@ -79,11 +79,12 @@ export function ranOut(goal: ReplayGoal, attempt: Attempt): Promise<BackupError>
 
 async function unreachable(goal: ReplayGoal, why: string, attempt: Attempt | null): Promise<BackupError> {
   const { target, timeline } = goal;
-  const hints = [
-    ...(await nearest(goal, attempt)),
-    ...(target.kind === 'end' ? [] : ['--to-end replays all that is archived']),
-    'if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL',
-  ];
+  const hints = [...(await nearest(goal, attempt))];
+  // More WAL does not help a target that lies before every backup.
+  if (attempt || hints.length === 0) {
+    if (target.kind !== 'end') hints.push('--to-end replays all that is archived');
+    hints.push('if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL');
+  }
   const code = 'TARGET_UNREACHABLE';
   return new BackupError(code, `cannot recover to ${describeTarget(target)} on timeline ${timeline}: ${why}`, {
     hint: hints.join('; '),

@@ -5,7 +5,7 @@ import { basename, dirname, join, resolve } from 'node:path';
 import type { Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { fileError, usageError } from '../../common/errors.js';
+import { fileError, hasCode, usageError } from '../../common/errors.js';
 import { resolveExisting } from '../../common/paths.js';
 import { syncDirectory } from '../../io/whole-file.js';
 import type { Job } from '../../job/job.js';
@@ -13,7 +13,7 @@ import { quoteName } from '../../postgres/sql-names.js';
 import { guardReserve } from '../scratch/prepare.js';
 import type { Recovered } from './attempt.js';
 import { EXTRACT, type Request } from './options.js';
-import { selectSchemas } from './selection.js';
+import { nameOf, selectSchemas } from './selection.js';
 
 type Run = (more: readonly string[]) => AsyncIterable<Buffer>;
 
@@ -30,12 +30,18 @@ export async function openOutput(job: Job, output: string | Writable): Promise<D
       throw usageError('there is no open stream to extract to', 'pass a path or a Writable as `output`');
     const isOurs = output !== process.stdout;
     job.defer(() => isOurs && !output.writableEnded && output.destroy());
-    return { path: null, write: (run) => pipeline(run([]), output, { signal: job.signal, end: isOurs }) };
+    return {
+      path: null,
+      write: (run) => pipeline(run([]), output, { signal: job.signal, end: isOurs }).catch(explainPipe),
+    };
   }
   const existing = await stat(output).catch(() => null);
   if (existing?.isDirectory()) throw usageError(`--output ${output} is a directory`, 'give a new name inside it');
   if (existing && !existing.isFile())
-    return { path: output, write: (run) => pipeline(run([]), createWriteStream(output), { signal: job.signal }) };
+    return {
+      path: output,
+      write: (run) => pipeline(run([]), createWriteStream(output), { signal: job.signal }).catch(explainPipe),
+    };
 
   const { real: path } = await resolveExisting(resolve(output));
   const parent = dirname(path);
@@ -55,6 +61,14 @@ export async function openOutput(job: Job, output: string | Writable): Promise<D
   return { path, write };
 }
 
+function explainPipe(error: unknown): never {
+  if (!hasCode(error, 'EPIPE')) throw error;
+  throw EXTRACT.unavailable(
+    'the program that reads the dump ended before the dump did',
+    'see what it said, or use --output',
+  );
+}
+
 export function dump(
   job: Job,
   recovered: Recovered,
@@ -67,6 +81,8 @@ export function dump(
     request.tables.length > 0
       ? relations.map(({ schema, name }) => `--table=${quoteName(schema, name)}`)
       : selectSchemas(catalog, request).map((schema) => `--schema=${quoteName(schema)}`);
+  for (const view of request.tables.length > 0 ? relations.filter(({ kind }) => 'vm'.includes(kind)) : [])
+    job.warn(`${nameOf(view)} is a view, so the dump has its definition and NO ROWS; extract the tables that it reads`);
   // pg_dump takes its arguments to be in the encoding of the dump.
   const env = catalog.isConverted && /[^ -~]/.test(chosen.join('')) ? { PGCLIENTENCODING: catalog.encoding } : {};
   const onSaid = (text: string): void => text.split('\n').filter(Boolean).forEach(job.warn);

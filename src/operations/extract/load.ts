@@ -11,7 +11,7 @@ import { quoteName } from '../../postgres/sql-names.js';
 import type { Programs } from '../../server/programs.js';
 import type { Recovered } from './attempt.js';
 import { Client, ClientFailure } from './client.js';
-import type { Request } from './options.js';
+import { EXTRACT, type Request } from './options.js';
 import { nameOf, type Relation, withDescendants } from './selection.js';
 import { OWN_SEARCH_PATH } from './survey.js';
 
@@ -78,7 +78,12 @@ export async function reachLive(
       'isReadOnly', current_setting('transaction_read_only')::bool,
       'mayCreate', has_database_privilege(current_database(), 'CREATE'),
       'publishesAll', EXISTS (SELECT FROM pg_publication WHERE puballtables));`)
-    .catch(refused('cannot be reached', 'check its host, port, user and database, and put a password in ~/.pgpass'));
+    .catch(
+      refused(
+        'cannot be reached',
+        'create it first if it is gone; check its host, port and user, and put a password in ~/.pgpass',
+      ),
+    );
   if (live.isReadOnly) throw usageError(`the database ${live.name} of --into is read-only`, 'name one on the primary');
   if (!live.mayCreate) {
     throw new BackupError('POSTGRES_PRIVILEGE', `the role of --into may not create a schema in ${live.name}`, {
@@ -139,10 +144,15 @@ async function planTables(
         'isPlain', atttypid < ${FIRST_USER_OID} AND type !~ '^(reg|aclitem)') ORDER BY attnum) AS columns
       FROM pg_attribute, format_type(atttypid, atttypmod) AS type
       WHERE attrelid IN (SELECT unnest('{${tops.map(({ oid }) => oid)}}'::oid[])) AND attnum > 0 AND NOT attisdropped GROUP BY 1) AS t;`);
-  const isQualified = new Set(tops.map(({ name }) => name)).size < tops.length;
+  const shared = new Set(
+    tops
+      .map(({ name }) => name)
+      .sort()
+      .filter((name, index, all) => name === all[index + 1]),
+  );
   const names: string[] = [];
   return tops.map((relation) => {
-    names.push(unused(isQualified ? `${relation.schema}_${relation.name}` : relation.name, names));
+    names.push(unused(shared.has(relation.name) ? `${relation.schema}_${relation.name}` : relation.name, names));
     const leaves =
       relation.kind === 'p' ? [...withDescendants(catalog, [relation])].filter(({ kind }) => kind === 'r') : [relation];
     return { relation, name: names.at(-1) as string, columns: columns?.[relation.oid] ?? [], leaves };
@@ -176,7 +186,15 @@ async function* script(
     const copies = leaves.map(
       (leaf) => `COPY (SELECT ${list} FROM ONLY ${quoteName(leaf.schema, leaf.name)}) TO STDOUT;\n`,
     );
-    yield* client.script(SETTINGS + copies.join(''));
+    try {
+      yield* client.script(SETTINGS + copies.join(''));
+    } catch (error) {
+      if (!(error instanceof ClientFailure)) throw error;
+      throw EXTRACT.unavailable(
+        `the recovered ${nameOf(relation)} cannot be read: ${error.message}`,
+        'nothing was loaded; run it again',
+      );
+    }
     yield encodePath(`\\.\nANALYZE ${place};\n`);
   }
   for (const { relation } of tables) {

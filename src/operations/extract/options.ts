@@ -17,10 +17,10 @@ export const EXTRACT: Purpose = {
 
 // pg_dump takes any unique start of a long option, and short ones in a bunch.
 const OURS_TO_GIVE: readonly (readonly [argument: RegExp, ours: string])[] = [
-  [/^(-[aBbcCOsvx]*f|--file(=|$))/, '--output'],
+  [/^(-[aBbcCOsvx]*f|--fil?e?(=|$))/, '--output'],
   [/^(-[aBbcCOsvx]*t|--ta)/, '--table'],
   [/^(-[aBbcCOsvx]*n|--schema(=|$))/, '--schema'],
-  [/^(-[aBbcCOsvx]*[dhpU]|--(db|ho|po|username))/, '--dbname, which names the database in the backup'],
+  [/^(-[aBbcCOsvx]*[dhpU]|--(db|ho|po|usern))/, '--dbname, which names the database in the backup'],
 ];
 const PLANS_QUERIES = /^--(ins|col|att|rows)/;
 const DUMPS_LARGE_OBJECTS = /^(-[aBcCOsvx]*b|--(bl|la))/;
@@ -67,7 +67,7 @@ export function readRequest(options: ExtractOptions): Request {
     const [, ours] = OURS_TO_GIVE.find(([pattern]) => pattern.test(argument)) ?? [];
     if (ours)
       throw usageError(
-        `pg_dump cannot be given ${argument.replace(/(?<=^-\w|=).*/s, '')} here`,
+        `pg_dump cannot be given ${argument.replace(/(?<=^-[aBbcCOsvx]*[ftndhpU]|=).*/s, '')} here`,
         `before the --, use ${ours}`,
       );
   }

@@ -1,5 +1,5 @@
 // From what the user typed to relations. The same rules are applied to the backup's catalogs and to the server's.
-import { closest } from 'fastest-levenshtein';
+import { closest, distance } from 'fastest-levenshtein';
 import { BackupError, usageError } from '../../common/errors.js';
 import { shellWord } from '../../common/text.js';
 import { formatName, type NamePattern, parsePattern } from '../../postgres/sql-names.js';
@@ -76,7 +76,9 @@ export function checkSelection(
 ): void {
   const notFound = (what: string, { text }: NamePattern, known: readonly string[]): BackupError => {
     const folded = known.map((one) => one.toLowerCase().replaceAll('"', ''));
-    const meant = known[folded.indexOf(closest(text.toLowerCase().replaceAll('"', ''), folded))];
+    const typed = text.toLowerCase().replaceAll('"', '');
+    const nearest = closest(typed, folded) ?? '';
+    const meant = distance(typed, nearest) <= typed.length / 3 ? known[folded.indexOf(nearest)] : undefined;
     return new BackupError('TABLE_NOT_FOUND', `there is no ${what} ${text} ${where}`, {
       hint: `if it was dropped, choose an earlier target, which \`direct-backup events\` shows${meant ? `; the nearest name is ${shellWord(meant)}` : ''}`,
     });

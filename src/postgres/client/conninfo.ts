@@ -70,7 +70,7 @@ function pairsOf(text: string): Pair[] {
   if (text.slice(matchedLength).trim() !== '') {
     throw refusal(
       'it is not a list of keyword=value pairs',
-      "put values with spaces in single quotes: host=/tmp user='a b'",
+      "put values with spaces in single quotes: host=/tmp dbname='a b'",
     );
   }
   return matches.map(([, keyword = '', quoted, bare = '']) => [keyword, (quoted ?? bare).replace(/\\(.)/gs, '$1')]);

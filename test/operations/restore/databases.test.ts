@@ -38,6 +38,7 @@ test.for(SAMPLED_VERSIONS)('PostgreSQL %i has only the databases that were asked
   });
 
   expect(droppedDatabases).toEqual(['big \\one', 'later']);
+  expect(readdirSync(`${dir}/pg_wal`).filter((name) => name.length === 24).length).toBeLessThan(4);
   expect(bytesWritten).toBeLessThan(45 * MIB);
   expect(await namesIn(server)).toEqual(['postgres', 'shop', 'template0', 'template1']);
   expect(await sqlIn(server, 'shop', 'SELECT count(*) FROM orders')).toEqual([{ count: '10' }]);

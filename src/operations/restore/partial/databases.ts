@@ -141,7 +141,7 @@ export class DatabaseChoice {
 export function noSuchDatabase(name: string, known: readonly Named[]): BackupError {
   const names = [...new Set(known.map((one) => one.name))].filter((one) => one !== name && !/^template[01]$/.test(one));
   return new BackupError('DATABASE_NOT_FOUND', `there is no database ${JSON.stringify(name)} at the target`, {
-    hint: `check the name and the target; others are ${names.sort().slice(0, 20).join(', ') || 'none'}`,
+    hint: `if it was dropped, choose an earlier target, which \`direct-backup events\` shows; the backup or its WAL has ${names.sort().slice(0, 20).join(', ') || 'no other'}`,
   });
 }
 

@@ -29,8 +29,12 @@ interface Rest {
 
 export class Holes {
   readonly rest: Rest;
-  /** WAL without full-page images changes pages that are not there. `requireReplayed` makes up for the lost check. */
-  readonly settings = { ignore_invalid_pages: 'on' };
+  readonly settings = {
+    // WAL without full-page images changes pages that are not there. `requireReplayed` makes up for the lost check.
+    ignore_invalid_pages: 'on',
+    // A recycled segment would keep rows of what was left out.
+    wal_recycle: 'off',
+  };
   readonly #isNeeded: Need;
   /** The file numbers that were left out, by the database's OID in the backup. */
   readonly #filenodes = new Map<number, Set<number>>();
