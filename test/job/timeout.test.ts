@@ -4,6 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { copy, exportBackup, list, prune, push, restore, verify } from '../../src/index.js';
 import { runJob } from '../../src/job/job.js';
 import { expectRestores } from '../operations/push/incremental/story.js';
+import { atPack } from '../support/at-pack.js';
 import { runCli } from '../support/cli.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { tempDir } from '../support/temp.js';
@@ -28,12 +29,7 @@ function withinADay<Result>(start: (timeout: string) => Promise<Result>) {
 test('a push that timed out is resumed by the next', async () => {
   const dir = await treeOf(Object.fromEntries([0, 1, 2, 3, 4].map((i) => [`f${i}`, noise(16 * MIB, i)])));
   const repo = new MemoryStorage();
-  const put = repo.put.bind(repo);
-  let packs = 0;
-  repo.put = (name, ...rest) => {
-    if (name.startsWith('data/') && ++packs === 4) expire();
-    return put(name, ...rest);
-  };
+  atPack(repo, 4, () => expire());
   const { job, expire } = withinADay((timeout) => push({ dir, repos: [repo], readers: 1, timeout }));
   await expect(job).rejects.toMatchObject({ code: 'TIMEOUT', hint: expect.stringContaining('the next push goes on') });
   expect((await list({ repo })).backups).toEqual([]);

@@ -8,6 +8,7 @@ import { decodeObject } from '../../../src/repository/format/whole-object.js';
 import { expectRestores, namesIn, writePages } from '../../operations/push/incremental/story.js';
 import { newPath } from '../../operations/push/scenario.js';
 import { archivingCluster } from '../../operations/wal-push/scenario.js';
+import { atPack } from '../../support/at-pack.js';
 import { MemoryStorage } from '../../support/memory-storage.js';
 import { successOf } from '../../support/servers/processes.js';
 import { describeTree, MIB, noise, treeOf } from '../../support/trees.js';
@@ -138,12 +139,11 @@ test('no key and nonce are used twice across workers, a resumed run and two host
   expect(used.length).toBeGreaterThan(12);
   const controller = new AbortController();
   const put = repo.put.bind(repo);
-  let packs = 0;
   repo.put = (name, data, options) => {
     note(name, Buffer.from(data));
-    if (name.startsWith('data/') && ++packs === 5) controller.abort();
     return put(name, data, options);
   };
+  atPack(repo, 5, () => controller.abort());
   const options = { dir, repos: [repo], keyFile };
   await expect(push({ ...options, readers: 1, signal: controller.signal })).rejects.toMatchObject({ code: 'ABORTED' });
   writePages(dir, 'f0', [7], 'since');
