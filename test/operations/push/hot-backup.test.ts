@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { list, push, verify } from '../../../src/index.js';
-import { POSTGRES_VERSIONS, startCluster } from '../../support/cluster.js';
+import { POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster } from '../../support/cluster.js';
 import { s3Bucket } from '../../support/s3.js';
 import { expectSoundBank, newPath, openBank, restoreAndStart, transfersIn, underLoad, valueIn } from './scenario.js';
 
@@ -8,7 +8,9 @@ import { expectSoundBank, newPath, openBank, restoreAndStart, transfersIn, under
 const CHURN = { shared_buffers: '1MB' };
 
 test.each(POSTGRES_VERSIONS)('a backup of PostgreSQL %i under load, to S3, restores soundly', async (version) => {
-  const source = await startCluster({ version, templates: true, settings: CHURN });
+  // With every file that initdb makes: three times as many.
+  const isWhole = SAMPLED_VERSIONS.includes(version);
+  const source = await startCluster({ version, templates: isWhole, distinct: isWhole, settings: CHURN });
   const { url: repo } = await s3Bucket();
   await openBank(source);
 

@@ -36,6 +36,7 @@ export async function copyDataDirectory(dir: string, options: InitOptions, cache
   if (!existsSync(template)) {
     const draft = await makeOwnedScratch('draft', cacheDir);
     await initDataDirectory(draft, options);
+    await dropMaps(draft);
     await rename(draft, template).catch((error) => {
       // Another process made the same template meanwhile.
       if (!existsSync(template)) throw error;
@@ -43,6 +44,11 @@ export async function copyDataDirectory(dir: string, options: InitOptions, cache
     });
   }
   await successOf(spawn('cp', ['-a', `${template}/.`, dir]));
+}
+
+/** The catalogues' free space and visibility maps are a quarter of the files. The server makes those that it needs. */
+async function dropMaps(dir: string): Promise<void> {
+  await successOf(spawn('find', [dir, '(', '-name', '*_fsm', '-o', '-name', '*_vm', ')', '-delete']));
 }
 
 async function dropTemplates(dir: string, version: number): Promise<void> {

@@ -29,6 +29,7 @@ const HOST_SCRIPT = `set -e
   done
   install -d -o postgres /var/lib/postgresql /run/postgresql
   pg_createcluster -o fsync=off -o ssl=off ${VERSION} shop -- --no-sync --wal-segsize=1 >&2
+  find ${DIR} -name '*_fsm' -delete -o -name '*_vm' -delete
   echo "listen_addresses = ''" >>${CONFIG}/postgresql.conf
   mkdir -p /run/systemd/system ${STAND_IN}
   touch ${STAND_IN}/loaded ${STAND_IN}/calls
