@@ -3,13 +3,15 @@ import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { PATRONI_VERSIONS } from '../support/servers/patroni-tools.js';
+import { sized } from '../support/soak.js';
 import { PATIENCE } from './node.js';
 import { adoptLeader, archive, filesIn, newSite, order, restoredOrders, startLeader } from './scenario.js';
 
 const EXAMPLE_BACKUP = '20261018T0100';
 const OURS = /^direct-backup/;
 
-test.each(PATRONI_VERSIONS)(
+// runbook.patroni.ts has each release start a restored cluster.
+test.each(sized({ slice: PATRONI_VERSIONS.slice(0, 1), soak: PATRONI_VERSIONS }))(
   'under Patroni %s in a new scope, the runbook gets past damage and a gap, and resumes a restore',
   async (patroni) => {
     const site = await newSite(patroni);

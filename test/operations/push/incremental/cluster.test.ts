@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { push } from '../../../../src/index.js';
-import { POSTGRES_VERSIONS, startCluster, startClusterAt } from '../../../support/cluster.js';
+import { POSTGRES_VERSIONS, SAMPLED_VERSIONS, startCluster, startClusterAt } from '../../../support/cluster.js';
 import { s3Bucket } from '../../../support/s3.js';
 import { MIB } from '../../../support/trees.js';
 import { catchUp, expectSoundBank, newPath, openBank, restoreAndStart, underLoad, valueIn } from '../scenario.js';
@@ -23,8 +23,8 @@ async function bank(version = Math.max(...POSTGRES_VERSIONS)) {
 const deposit = (cluster, account: number) =>
   cluster.sql(`UPDATE pgbench_accounts SET abalance = abalance + ${account} WHERE aid = ${account}`);
 
-// The oldest, and each that has WAL summaries.
-test.each(POSTGRES_VERSIONS.filter((version, i) => i === 0 || summarizes(version)))(
+// The first with WAL summaries too.
+test.each(POSTGRES_VERSIONS.filter((version) => version === 17 || SAMPLED_VERSIONS.includes(version)))(
   'incrementals of PostgreSQL %i under load restore to a sound bank',
   async (version) => {
     const [cluster, { url }] = [await bank(version), await s3Bucket()];
