@@ -6,7 +6,7 @@ import { importsAgainstTheTable, unimportedPackages, unusedExports, unusedFiles 
 import { modulesOf, readTree } from './modules.js';
 
 /** What names programs, besides the code itself. */
-const LAUNCHERS = ['package.json', 'scripts/build', 'test/kernel/run', 'docs/library.md'];
+const LAUNCHERS = ['package.json', 'scripts/build', '.ci/run', 'test/kernel/run', 'docs/library.md'];
 
 describe('in this tree', () => {
   const tree = readTree();
