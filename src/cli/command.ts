@@ -22,8 +22,8 @@ export interface Command {
   readonly streams?: (args: readonly string[]) => boolean;
   /** What follows `--` is for another program. */
   readonly passesOn?: true;
-  /** It stays, and answers the kernel in JavaScript, which therefore needs V8's optimiser from the start. */
-  readonly mounts?: true;
+  /** It answers the kernel or decodes WAL in JavaScript, which therefore needs V8's optimiser from the start. */
+  readonly needsOptimiser?: true;
   /** For a command that PostgreSQL runs, and whose exit code it acts on. */
   readonly serverExitCodes?: ExitCodes;
   /** Arguments after the program's name. */

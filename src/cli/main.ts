@@ -44,7 +44,7 @@ async function run(): Promise<number> {
       signal: job.signal,
       ownsProcess: true,
       onProgress: (progress) => {
-        if (progress.bytesDone > 0 && !command?.mounts) tuneV8();
+        if (progress.bytesDone > 0 && !command?.needsOptimiser) tuneV8();
         reporter.progress(progress);
       },
       onWarning: (warning) => reporter.warn(warning),

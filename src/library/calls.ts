@@ -8,6 +8,7 @@ import * as benching from '../operations/bench/bench.js';
 import * as copying from '../operations/copy/copy.js';
 import * as examining from '../operations/doctor/doctor.js';
 import * as drilling from '../operations/drill/drill.js';
+import * as searching from '../operations/events/events.js';
 import * as exporting from '../operations/export/export.js';
 import * as extracting from '../operations/extract/extract.js';
 import type * as ownExtract from '../operations/extract/options.js';
@@ -37,6 +38,7 @@ import { checkedOptions, type WithRepositories } from './checked-options.js';
 export type PushOptions = WithRepositories<ownPush.PushOptions>;
 export type PushIfRoleOptions = WithRepositories<ownPush.PushIfRoleOptions>;
 export type RestoreOptions = WithRepositories<restoring.RestoreOptions>;
+export type EventsOptions = WithRepositories<searching.EventsOptions>;
 export type ExtractOptions = WithRepositories<ownExtract.ExtractOptions>;
 export type ServeOptions = WithRepositories<ownServe.ServeOptions>;
 export type MountOptions = WithRepositories<mounting.MountOptions>;
@@ -74,6 +76,11 @@ export async function push(options: PushIfRoleOptions): Promise<PushResult | Pus
 /** Restores a backup, checking every byte, and recovers it to its target, durably. If it rejects, PostgreSQL will not start from what is left. */
 export async function restore(options: RestoreOptions): Promise<restoring.RestoreResult> {
   return restoring.restore(checkedOptions('restore', options));
+}
+
+/** The committed transactions that dropped, truncated, deleted or updated much, and the restore points. Time that the archive does not cover is a warning. */
+export async function events(options: EventsOptions = {}): Promise<searching.EventsResult> {
+  return searching.events(checkedOptions('events', options));
 }
 
 /** Gets tables, schemas or a database back as they were at a target, and fetches nothing else. If it rejects, a file at `output` and the database of `into` are as they were. */

@@ -9,6 +9,7 @@ import type { BenchOptions } from '../operations/bench/bench.js';
 import type { CopyOptions } from '../operations/copy/copy.js';
 import type { DoctorOptions } from '../operations/doctor/doctor.js';
 import type { DrillOptions } from '../operations/drill/drill.js';
+import type { EventsOptions } from '../operations/events/events.js';
 import type { ExportOptions } from '../operations/export/export.js';
 import type { ExtractOptions } from '../operations/extract/options.js';
 import type { ForgetOptions } from '../operations/forget/forget.js';
@@ -102,6 +103,18 @@ export const OPTION_NAMES = {
   ]),
   doctor: namesOf<DoctorOptions>()([...JOB, ...OF_CLUSTER, 'dbname', 'timeout']),
   drill: namesOf<DrillOptions>()([...RECOVERY, 'query', 'database', 'scratch']),
+  events: namesOf<EventsOptions>()([
+    ...IN_SOURCE,
+    'dir',
+    'dbname',
+    'table',
+    'since',
+    'until',
+    'minRows',
+    'timeline',
+    'maxReadRate',
+    'timeout',
+  ]),
   exportBackup: namesOf<ExportOptions>()([...IN_SOURCE, ...WORKERS, ...THROTTLING, 'backup', 'output']),
   extract: namesOf<ExtractOptions>()([
     ...IN_SOURCE,

@@ -23,7 +23,10 @@ export async function settleTarget(repositories: Repositories, options: PlanOpti
 }
 
 /** By the backup that was named or else the newest, and past damage by those before it. */
-async function zonesOf(repositories: Repositories, { source, backup }: PlanOptions): Promise<readonly string[] | null> {
+export async function zonesOf(
+  repositories: Repositories,
+  { source, backup }: PlanOptions,
+): Promise<readonly string[] | null> {
   const listed = await MirroredBackups.list(repositories);
   const selected = selectBackup(ofSource(listed.all, source), backup);
   const upToIt = listed.all.slice(0, listed.all.indexOf(selected) + 1);

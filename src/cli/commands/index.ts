@@ -18,6 +18,7 @@ import { keyCommand } from './repository/key.js';
 import { pinCommand, unpinCommand } from './repository/pin.js';
 import { pruneCommand } from './repository/prune.js';
 import { adoptCommand } from './restore/adopt.js';
+import { eventsCommand } from './restore/events.js';
 import { exportCommand } from './restore/export.js';
 import { extractCommand } from './restore/extract.js';
 import { mountCommand } from './restore/mount.js';
@@ -30,6 +31,7 @@ import { walFetchCommand } from './restore/wal-fetch.js';
 export const COMMANDS: readonly Command[] = [
   pushCommand,
   restoreCommand,
+  eventsCommand,
   extractCommand,
   serveCommand,
   mountCommand,

@@ -170,6 +170,21 @@ export const OPTIONS = {
   table: runTexts('NAME', 'a table, written as in SQL, with its partitions; * and ? are wildcards; once for each'),
   schema: runTexts('NAME', 'a schema, with all that is in it; once for each'),
   into: runText('CONNINFO', 'load the rows into new tables in a new schema of this live database'),
+  since: {
+    value: 'TIME',
+    parse: parseTime,
+    flagOnly: true,
+    help: 'list what was committed from this time on, written as for --to-time',
+    default: '24 hours before --until',
+  },
+  until: { value: 'TIME', parse: parseTime, flagOnly: true, help: 'and up to this time', default: 'now' },
+  minRows: {
+    value: 'N',
+    parse: parseCountOrZero,
+    flagOnly: true,
+    help: 'list a transaction that deleted, or updated, at least this many rows of a table',
+    default: '1000',
+  },
   keepArchiving: runSwitch('the cluster replaces the original, so leave its archiving and its subscriptions on'),
   fill: runSwitch("keep the directory: run with the original's configuration, and download the rest meanwhile"),
   port: {

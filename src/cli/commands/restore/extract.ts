@@ -7,6 +7,12 @@ import { formatBytes, formatCount, formatDuration, formatTable, formatTime } fro
 
 const TABLES_SHOWN = 20;
 
+export const LIVE_SERVER_ARGUMENT = {
+  name: 'DIR',
+  optional: true,
+  help: "the running server's data directory, so that it archives its latest WAL first",
+} as const;
+
 export const extractCommand: Command = {
   name: 'extract',
   summary: 'get tables back as they were at any moment, without restoring the cluster',
@@ -15,13 +21,7 @@ export const extractCommand: Command = {
     'catalogs, those tables and the WAL, replays in scratch space, and needs neither root nor FUSE. Arguments after ' +
     '-- go to pg_dump. With --into it loads the rows into new tables in a new schema of a live database instead, and ' +
     'touches nothing else there. --dbname names the database in the backup.',
-  arguments: [
-    {
-      name: 'DIR',
-      optional: true,
-      help: "the running server's data directory, so that it archives its latest WAL first",
-    },
-  ],
+  arguments: [LIVE_SERVER_ARGUMENT],
   options: [
     ...SOURCE_OPTIONS,
     'dbname',

@@ -37,16 +37,20 @@ export function parseTime(text: string, zoneOfHost: () => string | null = localZ
   };
 }
 
-/** --to-time as the library takes it. What it was read as is noted before the work starts, unless it had an offset. */
-export function targetTime(typed: TypedTime | undefined, note: (text: string) => void): TypedTime['iso'] | undefined {
+/** --to-time, or another such `flag`, as the library takes it. What it was read as is noted before the work starts, unless it had an offset. */
+export function targetTime(
+  typed: TypedTime | undefined,
+  note: (text: string) => void,
+  flag = '--to-time',
+): TypedTime['iso'] | undefined {
   if (typed === undefined) return undefined;
   const { text, iso } = typed;
   const noted = (time: string): string => {
     if (!/^\s*\d{4}.*(Z|UTC|GMT|[+-][\d:]+)\s*$/i.test(text) || typeof iso !== 'string')
-      note(`--to-time is read as ${formatTime(time)}`);
+      note(`${flag} is read as ${formatTime(time)}`);
     return time;
   };
-  return typeof iso === 'string' ? noted(iso) : (zones) => noted(parseFrom('--to-time', text, () => iso(zones)));
+  return typeof iso === 'string' ? noted(iso) : (zones) => noted(parseFrom(flag, text, () => iso(zones)));
 }
 
 /** ISO 8601 for a time that is counted from 1970 or back from now, and null for any other. */

@@ -4,12 +4,12 @@ import { basename } from 'node:path';
 import type { MirroredBackup } from '../../../mirrors/backup.js';
 import type { MirroredEntry } from '../../../mirrors/file-list.js';
 import { databaseFileOf } from '../../../postgres/file-classes.js';
-import { fileNumberIn, rowsIn } from '../../../postgres/shared-catalog.js';
+import { parseRelationMap, RELATION_MAP_NAME } from '../../../postgres/relation-map.js';
+import { rowsIn } from '../../../postgres/shared-catalog.js';
 import type { FileEntry } from '../../../repository/spans/file-list.js';
 
 const PG_DATABASE_OID = 1262;
 const NAME = { at: 4, bytes: 64 };
-const RELATION_MAP = 'pg_filenode.map';
 
 type StoredFile = MirroredEntry & FileEntry;
 
@@ -50,9 +50,9 @@ export class StoredCatalogs {
 
   /** The file number of each catalog whose row in pg_class gives none. */
   async mapping(): Promise<(oid: number) => number> {
-    const [file] = this.#files.get(RELATION_MAP) ?? [];
-    const map = file && (await this.#backup.read(file));
-    return (oid) => (map ? fileNumberIn(map, oid) : oid);
+    const [file] = this.#files.get(RELATION_MAP_NAME) ?? [];
+    const map = file && parseRelationMap(await this.#backup.read(file));
+    return (oid) => map?.get(oid) ?? oid;
   }
 
   async rows<Row>(filenode: number, read: (columns: Buffer) => Row): Promise<Row[]> {
