@@ -10,8 +10,10 @@ import type { SegmentTask } from './worker.js';
 
 /** Enough requests at once to hide a distant store's latency. */
 const READ_AHEAD = { bytesMax: 64 * 2 ** 20, segmentsMax: 16 };
-/** The calling thread has about as much to do as one worker, so more would only wait for it. */
+/** The calling thread has a third to a half of the work, so more would only wait for it. */
 const WORKERS_MAX = 2;
+/** Starting a thread takes about as long as reading this much. */
+const BYTES_PER_WORKER_MIN = 64 * 2 ** 20;
 
 /** The segments of a path with their records found, which workers do ahead of the reader. */
 export class SegmentStream {
@@ -24,7 +26,8 @@ export class SegmentStream {
   constructor(job: Job, repositories: Repositories, walPath: WalPath) {
     this.#walPath = walPath;
     this.#repositories = repositories;
-    const workers = Math.max(1, Math.min(WORKERS_MAX, usableVcpus() - 1));
+    const bytes = walPath.segments.length * walPath.backup.walSegmentSize;
+    const workers = Math.min(WORKERS_MAX, usableVcpus(), Math.ceil(bytes / BYTES_PER_WORKER_MIN));
     this.#pool = new WorkerPool(job, {
       program: 'events-worker',
       workers,

@@ -154,7 +154,7 @@ export class Stretches {
           segments = index + 1;
         endUs = Math.max(endUs, lastActivityUs ?? 0);
       }
-      const { endLsn } = (await walPath.last()).record;
+      const endLsn = await endOf(walPath);
       walPath.forgetContents();
       // An idle server logs no times, but a backup that ended on the path shows that it goes that far.
       for (const { cluster } of this.#backups)
@@ -166,6 +166,13 @@ export class Stretches {
       return null;
     }
   }
+}
+
+/** A segment that was archived under its own name is finished, and need not be read for this. */
+async function endOf(walPath: WalPath): Promise<bigint> {
+  const last = walPath.segments.at(-1);
+  const isFinished = last && !last.isCarried && !last.standIn && !walPath.gap;
+  return isFinished ? last.startLsn + BigInt(walPath.backup.walSegmentSize) : (await walPath.last()).record.endLsn;
 }
 
 function whyItEnds({ walPath: { gap } }: Stretch): string {
