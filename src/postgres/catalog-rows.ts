@@ -1,5 +1,6 @@
 // The columns of the catalogs that give tables their names. Each of these rows begins with the OID that it is about.
 import { decodePath } from '../common/paths.js';
+import { FIRST_USER_OID } from './file-classes.js';
 import type { VersionFacts } from './versions.js';
 
 export const PG_CLASS = 1259;
@@ -7,9 +8,16 @@ export const PG_DATABASE = 1262;
 export const PG_INHERITS = 2611;
 export const PG_NAMESPACE = 2615;
 
-const FIRST_USER_OID = 16384;
 const NAME = { at: 4, endAt: 68 };
-const CLASS = { namespaceAt: 68, fileAt: 88, tablespaceAt: 92, persistenceBeforeKind: 1, rewriteAfterKind: 13 };
+const CLASS = {
+  namespaceAt: 68,
+  fileAt: 88,
+  tablespaceAt: 92,
+  toastBeforeKind: 7,
+  persistenceBeforeKind: 1,
+  rewriteAfterKind: 13,
+};
+const DATABASE_ENCODING_AT = 72;
 const INHERITS = { parentAt: 4, sequenceAt: 8, bytes: 12 };
 
 /** A row of pg_class. */
@@ -22,6 +30,10 @@ export interface Relation {
   readonly tablespace: number;
   /** If it is the new copy that VACUUM FULL, CLUSTER or ALTER TABLE fills: the relation whose place it will take. */
   readonly rewrites: number;
+  /** `relkind`. */
+  readonly kind: string;
+  /** 0 if it has no TOAST table. */
+  readonly toast: number;
   /** A plain or partitioned table that somebody made to last. */
   readonly isUserTable: boolean;
 }
@@ -42,6 +54,11 @@ export function nameIn(row: Buffer): string {
   return decodePath(name.subarray(0, name.indexOf(0)));
 }
 
+/** For pg_database. */
+export function encodingIn(row: Buffer): number {
+  return row.readUInt32LE(DATABASE_ENCODING_AT);
+}
+
 /** For pg_inherits. */
 export function parentIn(row: Buffer): number {
   return row.readUInt32LE(INHERITS.parentAt);
@@ -50,7 +67,7 @@ export function parentIn(row: Buffer): number {
 export function relationIn(row: Buffer, { relationKindAt: kindAt }: VersionFacts): Relation {
   const oid = oidIn(row);
   const rewrites = row.readUInt32LE(kindAt + CLASS.rewriteAfterKind);
-  const isTable = 'rp'.includes(String.fromCharCode(row.readUInt8(kindAt)));
+  const kind = String.fromCharCode(row.readUInt8(kindAt));
   const isTemporary = String.fromCharCode(row.readUInt8(kindAt - CLASS.persistenceBeforeKind)) === 't';
   return {
     oid,
@@ -58,6 +75,8 @@ export function relationIn(row: Buffer, { relationKindAt: kindAt }: VersionFacts
     file: row.readUInt32LE(CLASS.fileAt),
     tablespace: row.readUInt32LE(CLASS.tablespaceAt),
     rewrites,
-    isUserTable: isTable && !isTemporary && rewrites === 0 && oid >= FIRST_USER_OID,
+    kind,
+    toast: row.readUInt32LE(kindAt - CLASS.toastBeforeKind),
+    isUserTable: 'rp'.includes(kind) && !isTemporary && rewrites === 0 && oid >= FIRST_USER_OID,
   };
 }

@@ -38,8 +38,6 @@ export interface VersionFacts {
   readonly compressedImageBits: number;
   /** The size of xl_xact_stats_item, in a commit or an abort. */
   readonly droppedStatisticBytes: number;
-  /** Where `reltoastrelid` is in a row of pg_class. */
-  readonly classToastAt: number;
   /** Always the non-exclusive form, and stop never waits for the archiver, since that wait has no bound. */
   readonly backupFunctions: { readonly start: string; readonly stop: string; readonly signatures: readonly string[] };
   /** Of `backup_manifest`. The second names the system. */
@@ -87,7 +85,6 @@ const V13: VersionFacts = {
   relationKindAt: 115,
   compressedImageBits: 0x02,
   droppedStatisticBytes: 0,
-  classToastAt: 108,
   backupFunctions: {
     start: 'pg_start_backup($1, $2, false)',
     stop: 'pg_stop_backup(false, false)',
@@ -152,7 +149,6 @@ const V18: VersionFacts = {
   walMagic: 0xd118,
   relationKindAt: 119,
   droppedStatisticBytes: 16,
-  classToastAt: 112,
   hasOriginsLimit: true,
 };
 

@@ -73,7 +73,7 @@ export const OPTIONS = {
   dbname: {
     value: 'CONNINFO',
     parse: parseText,
-    help: 'connection string or URL; PGHOST, PGPORT, PGUSER, PGPASSWORD and .pgpass work as in psql',
+    help: "a database's name, a connection string or a URL; PGHOST, PGPORT, PGUSER, PGPASSWORD and .pgpass work as in psql",
     default: 'the socket and port in DIR/postmaster.pid',
   },
   checkpoint: {

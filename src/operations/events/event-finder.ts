@@ -9,6 +9,7 @@ import { decodeRecord, recordType, type TransactionEnd, transactionEndOf } from 
 import type { BlockReference, RecordBody } from '../../postgres/wal/record-body.js';
 import type { BackupFiles } from './catalogs/backup-files.js';
 import { Catalogs } from './catalogs/catalogs.js';
+import type { CommittedRows } from './catalogs/committed-rows.js';
 import { SHARED } from './catalogs/database.js';
 import type { ArchivedEvent } from './event.js';
 import type { Filter } from './filter.js';
@@ -17,10 +18,12 @@ import { OpenTransactions, type RowHistory, type Tally } from './open-transactio
 import type { RecordReader } from './read-records.js';
 
 // access/rmgrlist.h
-const MANAGER = { xlog: 0, transaction: 1, database: 4, relationMap: 7, heap2: 9 };
+const MANAGER = { xlog: 0, transaction: 1, storage: 2, database: 4, relationMap: 7, heap2: 9 };
 const COPY_DATABASE = { type: 0x0400, templateAt: 8 };
 /** The `info` of a commit that has no subtransactions and changed no catalog, as nearly all. */
 const PLAIN_COMMIT = 0x00;
+/** xl_smgr_truncate, in catalog/storage_xlog.h. */
+const TRUNCATE_FILE = { type: 0x0220, blocksAt: 0, fileAt: 12 };
 const RELATION_MAP_AT = 12;
 
 /** A commit that is being looked at. */
@@ -63,6 +66,8 @@ export class EventFinder implements RecordReader {
           return this.#takeTransactionEnd(record, lsnOf);
         this.#open.forgetRows(record.xid);
         break;
+      case MANAGER.storage:
+        return void this.#takeFileChange(record);
       case MANAGER.database:
         return this.#takeDatabaseChange(record);
       case MANAGER.relationMap:
@@ -85,6 +90,14 @@ export class EventFinder implements RecordReader {
     const effect = rowEffectOf(record);
     if (effect && block.database !== SHARED) this.#open.countRow(record.xid, block, effect);
     return undefined;
+  }
+
+  /** TRUNCATE keeps a file that its own transaction has made, by a rewrite say. VACUUM truncates too, but has no xid. */
+  #takeFileChange(record: RecordBody): void {
+    if (recordType(record.manager, record.info) !== TRUNCATE_FILE.type || record.xid === 0) return;
+    const data = record.mainData();
+    if (data.readUInt32LE(TRUNCATE_FILE.blocksAt) === 0)
+      this.#open.noteEmptied(record.xid, data.readUInt32LE(TRUNCATE_FILE.fileAt));
   }
 
   async #takeDatabaseChange(record: RecordBody): Promise<void> {
@@ -142,26 +155,34 @@ export class EventFinder implements RecordReader {
       const database = commit.database ?? tallies[0]?.database ?? SHARED;
       // Settling finds this transaction's changes on the pages, so it must not count as committed yet.
       for (const oid of [SHARED, database]) await catalogs.rowsOf(oid);
+      const emptied = this.#open.emptiedBy(xids);
       const histories = this.#open.takeHistories(xids);
-      if (this.#filter.hasTime(commit.timeUs)) await this.#list(commit, database, histories);
+      if (this.#filter.hasTime(commit.timeUs)) await this.#list(commit, database, histories, emptied);
       catalogs.commit(database, histories);
     }
     if (changesCatalogs) for (const xid of xids) catalogs.log.noteCommit(xid);
   }
 
-  async #list(commit: Commit, oid: number, histories: readonly RowHistory[]): Promise<void> {
+  async #list(
+    commit: Commit,
+    oid: number,
+    histories: readonly RowHistory[],
+    emptied: ReadonlySet<number>,
+  ): Promise<void> {
     const [catalogs, filter] = [this.#catalogs, this.#filter];
     const { tallies } = commit;
     const isEarly = this.#isEarly(commit.xid);
     const place = placeOf(commit.timeUs, commit.xid, commit.lsn);
     const shared = await catalogs.rowsOf(SHARED);
     const nameOf = (database: number): string => shared.name(PG_DATABASE, database) ?? String(database);
+    const rowsOf = async (database: number): Promise<CommittedRows> =>
+      Object.assign(await catalogs.rowsOf(database), { encoding: shared.encodingOf(database) });
     for (const dropped of histories.filter(
       ({ catalog, made, after }) => catalog === PG_DATABASE && !after && made.length === 0,
     )) {
       const database = nameOf(dropped.oid);
       if (!filter.hasDatabase(database)) continue;
-      if (!filter.namesTables || filter.hasTable((await catalogs.rowsOf(dropped.oid)).userTables()))
+      if (!filter.namesTables || filter.hasTable((await rowsOf(dropped.oid)).userTables()))
         this.events.push({ ...place, database, kind: 'drop-database', table: null, rows: null });
     }
 
@@ -169,7 +190,7 @@ export class EventFinder implements RecordReader {
     if (oid !== SHARED && !filter.hasDatabase(database)) return;
     if (isEarly) this.earlyXids.push(commit.xid);
     const mappedFiles = new Set((await catalogs.load(oid)).relationMap.values());
-    const losses = lossesOf({ tallies, histories, rows: await catalogs.rowsOf(oid), mappedFiles, facts: this.#facts });
+    const losses = lossesOf({ tallies, histories, emptied, rows: await rowsOf(oid), mappedFiles, facts: this.#facts });
     for (const { kind, table, related, rows } of losses) {
       // A table without a name may be the very one that is looked for.
       const isWanted = typeof table === 'number' || filter.hasTable(related);

@@ -56,7 +56,7 @@ export function events(options: EventsOptions): Promise<EventsResult> {
     const filter = new Filter(options, period);
     const stretches = await Stretches.find(job, repositories, { ...period, source, timeline: options.timeline });
 
-    job.enter('replaying');
+    job.enter('copying');
     const found: ArchivedEvent[][] = [];
     let last: Stretch | undefined;
     for await (last of stretches.covering()) found.push(await eventsIn(job, stretches, last, filter));

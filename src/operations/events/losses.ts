@@ -17,6 +17,8 @@ export interface Loss {
 export interface Committing {
   readonly tallies: readonly Tally[];
   readonly histories: readonly RowHistory[];
+  /** The files that it truncated in place. */
+  readonly emptied: ReadonlySet<number>;
   readonly rows: CommittedRows;
   /** The files of the catalogs for which pg_class names none. */
   readonly mappedFiles: ReadonlySet<number>;
@@ -26,7 +28,7 @@ export interface Committing {
 type Written = Relation & { readonly order: number };
 
 export function lossesOf(committing: Committing): Loss[] {
-  const { histories, rows, facts } = committing;
+  const { histories, emptied, rows, facts } = committing;
   const relations = histories
     .filter(({ catalog }) => catalog === PG_CLASS)
     .map(({ oid, made, after }) => ({
@@ -38,7 +40,9 @@ export function lossesOf(committing: Committing): Loss[] {
   const whole = relations.flatMap(({ oid, isDropped, versions }): Loss[] => {
     const related = rows.ancestry(oid);
     const [table] = related;
-    if (!table || !(isDropped || isTruncated([rows.relation(oid) as Relation, ...versions], written))) return [];
+    const isEmptied = versions.some(({ file }) => emptied.has(file));
+    if (!table || !(isDropped || isEmptied || isTruncated([rows.relation(oid) as Relation, ...versions], written)))
+      return [];
     return [{ kind: isDropped ? 'drop-table' : 'truncate', table, related, rows: null }];
   });
   return [...rowLosses('delete', committing, written), ...rowLosses('update', committing, written), ...whole];

@@ -38,6 +38,7 @@ export class OpenTransactions {
   /** Lists with the latest file first. A Map for each would cost more than most transactions' few rows. */
   readonly #tallies = new Map<number, Tally>();
   readonly #changes = new Map<number, OrderedChange[]>();
+  readonly #emptied = new Map<number, Set<number>>();
   #order = 0;
   /** The list of the xid that was last seen, which `#tallies` gets only when another comes between. */
   #xid = 0;
@@ -75,6 +76,15 @@ export class OpenTransactions {
     return rows;
   }
 
+  noteEmptied(xid: number, file: number): void {
+    this.#emptied.set(xid, (this.#emptied.get(xid) ?? new Set<number>()).add(file));
+  }
+
+  /** The files that they have truncated in place. */
+  emptiedBy(xids: readonly number[]): Set<number> {
+    return new Set(xids.flatMap((xid) => [...(this.#emptied.get(xid) ?? [])]));
+  }
+
   takeTallies(xids: readonly number[]): Tally[] {
     const tallies: Tally[] = [];
     for (const xid of xids) {
@@ -106,6 +116,7 @@ export class OpenTransactions {
     for (const xid of xids) {
       this.forgetRows(xid);
       this.#changes.delete(xid);
+      this.#emptied.delete(xid);
     }
   }
 

@@ -1,6 +1,7 @@
 // Which files of the backup to fetch. The first try guesses them from the backup's own catalogs, and is right unless the
 // tables or their database have got other names or more members since. Each later try adds what the last one lacked.
 import { usageError } from '../../common/errors.js';
+import { PG_CLASS, PG_INHERITS, PG_NAMESPACE, relationIn } from '../../postgres/catalog-rows.js';
 import { databaseFileOf, FIRST_USER_OID } from '../../postgres/file-classes.js';
 import { factsOf } from '../../postgres/versions.js';
 import type { Replay } from '../../recovery/plan.js';
@@ -11,10 +12,9 @@ import type { PlannedRestore } from '../restore/prepare.js';
 import type { Request } from './options.js';
 import { DUMPED_KINDS, isWholeDatabase, selectRelations } from './selection.js';
 
-const OID = { pgClass: 1259, pgIndex: 2610, pgInherits: 2611, pgNamespace: 2615 };
+const PG_INDEX = 2610;
 /** pg_largeobject and its index: catalogs that hold users' data. */
 export const LARGE_OBJECT_OIDS = [2613, 2683];
-const CLASS_ROW = { namespaceAt: 68, filenodeAt: 88, kindAfterToast: 7 };
 const TEMPLATES = ['template0', 'template1'];
 const SERVERS_OWN = /^(base|global|pg_(?!log\/)\w+)\//;
 const LOGS = /^(pg_)?log\//;
@@ -62,23 +62,17 @@ export class Needs {
   async #guess(catalogs: StoredCatalogs, version: number): Promise<(filenode: number) => boolean> {
     const { needsIndexes, needsLargeObjects } = this.#request;
     const mapped = await catalogs.mapping();
-    const toastAt = factsOf(version).classToastAt;
-    const classes = await catalogs.rows(mapped(OID.pgClass), (columns) => ({
-      ...namedIn(columns),
-      namespace: columns.readUInt32LE(CLASS_ROW.namespaceAt),
-      filenode: columns.readUInt32LE(CLASS_ROW.filenodeAt),
-      toast: columns.readUInt32LE(toastAt),
-      kind: String.fromCharCode(columns.readUInt8(toastAt + CLASS_ROW.kindAfterToast)),
-    }));
+    const facts = factsOf(version);
+    const classes = await catalogs.rows(mapped(PG_CLASS), (row) => ({ ...namedIn(row), ...relationIn(row, facts) }));
     const rowsOf = async <Row>(catalog: number, read: (columns: Buffer) => Row): Promise<Row[]> => {
-      const filenodes = new Set(classes.filter(({ oid }) => oid === catalog).map(({ filenode }) => filenode));
+      const filenodes = new Set(classes.filter(({ oid }) => oid === catalog).map(({ file }) => file));
       return (await Promise.all([...filenodes].map((filenode) => catalogs.rows(filenode, read)))).flat();
     };
     const pairIn = (columns: Buffer): [number, number] => [columns.readUInt32LE(0), columns.readUInt32LE(4)];
     const [namespaces, inherits, indexes] = await Promise.all([
-      rowsOf(OID.pgNamespace, namedIn),
-      rowsOf(OID.pgInherits, pairIn),
-      rowsOf(OID.pgIndex, pairIn),
+      rowsOf(PG_NAMESPACE, namedIn),
+      rowsOf(PG_INHERITS, pairIn),
+      rowsOf(PG_INDEX, pairIn),
     ]);
 
     const schemaOf = new Map(namespaces.map(({ oid, name }) => [oid, name]));
@@ -100,7 +94,7 @@ export class Needs {
       oid < FIRST_USER_OID && (needsLargeObjects || !LARGE_OBJECT_OIDS.includes(oid));
     // pg_dump may read every sequence, whichever it dumps.
     const needed = classes.filter(({ oid, kind }) => isCatalog(oid) || wanted.has(oid) || kind === 'S');
-    const filenodes = new Set(needed.map(({ oid, filenode }) => filenode || mapped(oid)));
+    const filenodes = new Set(needed.map(({ oid, file }) => file || mapped(oid)));
     return (filenode) => isCatalog(filenode) || filenodes.has(filenode);
   }
 }

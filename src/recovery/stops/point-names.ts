@@ -1,13 +1,9 @@
 // A restore point's name is in the encoding of the database that made it, and the WAL does not say which that was.
 import { spawnSync } from 'node:child_process';
 import { encodePath } from '../../common/paths.js';
+import { DECODER_LABELS } from '../../postgres/encodings.js';
 
-/** PostgreSQL's server encodings, by the labels of their decoders. */
-const ENCODINGS = [
-  ...['euc-jp', 'euc-kr', 'gbk', 'koi8-r', 'koi8-u', 'ibm866', 'windows-874'],
-  ...[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 13, 14, 15].map((part) => `iso-8859-${part}`),
-  ...[0, 1, 2, 3, 4, 5, 6, 7, 8].map((page) => `windows-125${page}`),
-];
+const ENCODINGS = DECODER_LABELS.flatMap((label) => label ?? []);
 /** LATIN10 from 0xA0 on, for which Node.js has no decoder. */
 const LATIN10 =
   '\u00a0ĄąŁ€„Š§š©Ș«Ź\u00adźŻ°±ČłŽ”¶·žčș»ŒœŸżÀÁÂĂÄĆÆÇÈÉÊËÌÍÎÏĐŃÒÓÔŐÖŚŰÙÚÛÜĘȚßàáâăäćæçèéêëìíîïđńòóôőöśűùúûüęțÿ';

@@ -61,8 +61,23 @@ test('work that a crash cut short is left out, and the latest WAL is fetched fro
     expect.stringContaining(`${xid}  postgres  TRUNCATE public."it's\\x1b[2J"`),
     '',
     `To get back what transaction ${xid} took:`,
-    `direct-backup extract ${cluster.dir} --repo ${repo} --dbname postgres --table $'public."it\\'s\\x1b[2J"' --before-xid ${xid} --output back.sql`,
+    `direct-backup extract ${cluster.dir} --repo ${repo} --dbname postgres --table $'public."it\\'s\\x1b[2J"' --before-xid ${xid} --output back-${xid}.sql`,
     '',
+  ]);
+});
+
+test('a TRUNCATE after a rewrite is listed, by its name in UTF-8', async () => {
+  const { cluster, repo, push, archive } = await startScenario({ templates: true });
+  await cluster.sql("CREATE DATABASE old ENCODING 'LATIN2' LOCALE 'C' TEMPLATE template0");
+  const session = await cluster.connect('old');
+  await session.query("SET client_encoding = 'UTF8'");
+  await session.query(filled('"łąka"', 10));
+  await push();
+  const xid = await commit(session, 'ALTER TABLE "łąka" ALTER id TYPE bigint; TRUNCATE "łąka"');
+  await session.end();
+  await archive();
+  expect((await events({ repo, table: 'łąka' })).events.map(brief)).toEqual([
+    { xid, database: 'old', kind: 'truncate', table: 'public."łąka"', rows: null },
   ]);
 });
 

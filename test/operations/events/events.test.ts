@@ -92,7 +92,9 @@ describe.each(POSTGRES_VERSIONS)('on PostgreSQL %i', (version) => {
     expect(stdout).toMatch(/\n[\d-]{10} [\d:]{8} +\d+ +postgres +DELETE 6,000 rows of public.orders\n/);
     expect(stdout).not.toContain('private');
     const line = stdout.trimEnd().split('\n').at(-1) ?? '';
-    expect(line).toBe(`direct-backup extract --repo ${repo} --dbname shop --before-xid ${xid} --output back.sql`);
+    expect(line).toBe(
+      `direct-backup extract --repo ${repo} --dbname shop --before-xid ${xid} --output back-${xid}.sql`,
+    );
 
     const cwd = await tempDir();
     const env = {
@@ -101,6 +103,6 @@ describe.each(POSTGRES_VERSIONS)('on PostgreSQL %i', (version) => {
     };
     const { status, stderr } = await runCli(line.split(' ').slice(1), { cwd, env });
     expect(status, stderr).toBe(0);
-    expect(await readFile(join(cwd, 'back.sql'), 'utf8')).toContain('\n2500\t');
+    expect(await readFile(join(cwd, `back-${xid}.sql`), 'utf8')).toContain('\n2500\t');
   });
 });

@@ -13,8 +13,8 @@ import { LIVE_SERVER_ARGUMENT } from './extract.js';
 const TABLES_NAMED_MAX = 20;
 /** They say where the backups are. A passphrase is never a flag. */
 const CARRIED_FLAGS = ['config', 'repo', 'keyFile', 'source', 'timeline'] as const;
-/** A name that was not found is a bare number, which no name is as SQL spells it. */
-const UNNAMED = /^\d+(\.|$)/;
+/** A name that was not found is a bare number, which no name is as SQL spells it. Bytes without a decoder cannot be typed. */
+const UNNAMED = /^\d+(\.|$)|\p{Cs}/u;
 
 export const eventsCommand: Command = {
   name: 'events',
@@ -36,7 +36,10 @@ export const eventsCommand: Command = {
     const result = await events({ ...settings, ...job, dir, since, until, dbname: typedDatabase(settings, flags) });
     const lines =
       result.events.length === 0
-        ? [`No events since ${formatTime(result.since)}. An earlier --since or a lower --min-rows may find some.`]
+        ? [
+            `No events in the WAL that could be read, from ${formatTime(result.since)} on.`,
+            'Check any names that you gave, or try a lower --min-rows, another --since or an earlier --timeline.',
+          ]
         : [
             ...formatTable([['TIME (UTC)', 'XID', 'DATABASE', 'WHAT'], ...result.events.map(cellsOf)]),
             ...describeWayBack(result.events, dir, flags),
@@ -73,7 +76,7 @@ function describeWayBack(events: readonly ArchivedEvent[], dir: string | undefin
     ...CARRIED_FLAGS.flatMap((name) => [flags[name] ?? []].flat().flatMap((value) => [flagName(name), String(value)])),
     ...['--dbname', /^\w[\w-]*$/.test(last.database) ? last.database : formatConninfo({ dbname: last.database })],
     ...(isWhole ? [] : tables.flatMap((table) => ['--table', table])),
-    ...['--before-xid', String(last.xid), '--output', 'back.sql'],
+    ...['--before-xid', String(last.xid), '--output', `back-${last.xid}.sql`],
   ];
   return [
     '',

@@ -1,16 +1,19 @@
 import {
+  encodingIn,
   nameIn,
   oidIn,
   PG_CLASS,
+  PG_DATABASE,
   PG_INHERITS,
   PG_NAMESPACE,
   parentIn,
   type Relation,
   relationIn,
 } from '../../../postgres/catalog-rows.js';
+import { decodeName } from '../../../postgres/encodings.js';
 import type { VersionFacts } from '../../../postgres/versions.js';
 
-/** A table's name, as stored. The schema is its OID where pg_namespace lacks it. */
+/** A table's name. The schema is its OID where pg_namespace lacks it. */
 export interface NamedTable {
   readonly oid: number;
   readonly schema: string | number;
@@ -19,6 +22,8 @@ export interface NamedTable {
 
 /** The catalogs of one database, or the shared ones, as a new transaction would see them. */
 export class CommittedRows {
+  /** That of its names, which only the shared catalogs know. */
+  encoding = 0;
   readonly #facts: VersionFacts;
   readonly #catalogs = new Map<number, Map<number, Buffer>>();
   readonly #oidsByFile = new Map<string, number>();
@@ -49,7 +54,13 @@ export class CommittedRows {
 
   name(catalog: number, oid: number): string | undefined {
     const row = this.#rowsOf(catalog).get(oid);
-    return row && nameIn(row);
+    return row && decodeName(nameIn(row), this.encoding);
+  }
+
+  /** Of the shared catalogs. */
+  encodingOf(database: number): number {
+    const row = this.#rowsOf(PG_DATABASE).get(database);
+    return row ? encodingIn(row) : 0;
   }
 
   relation(oid: number): Relation | undefined {

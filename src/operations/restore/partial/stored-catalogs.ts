@@ -3,13 +3,11 @@
 import { basename } from 'node:path';
 import type { MirroredBackup } from '../../../mirrors/backup.js';
 import type { MirroredEntry } from '../../../mirrors/file-list.js';
+import { nameIn, oidIn, PG_DATABASE } from '../../../postgres/catalog-rows.js';
 import { databaseFileOf } from '../../../postgres/file-classes.js';
 import { parseRelationMap, RELATION_MAP_NAME } from '../../../postgres/relation-map.js';
 import { rowsIn } from '../../../postgres/shared-catalog.js';
 import type { FileEntry } from '../../../repository/spans/file-list.js';
-
-const PG_DATABASE_OID = 1262;
-const NAME = { at: 4, bytes: 64 };
 
 type StoredFile = MirroredEntry & FileEntry;
 
@@ -45,7 +43,7 @@ export class StoredCatalogs {
 
   /** Of the shared catalogs. */
   async databases(): Promise<Named[]> {
-    return this.rows((await this.mapping())(PG_DATABASE_OID), namedIn);
+    return this.rows((await this.mapping())(PG_DATABASE), namedIn);
   }
 
   /** The file number of each catalog whose row in pg_class gives none. */
@@ -76,6 +74,5 @@ export class StoredCatalogs {
 
 /** For the catalogs whose rows begin with an OID and a name. */
 export function namedIn(columns: Buffer): Named {
-  const [name = ''] = columns.toString('utf8', NAME.at, NAME.at + NAME.bytes).split('\0', 1);
-  return { oid: columns.readUInt32LE(0), name };
+  return { oid: oidIn(columns), name: nameIn(columns) };
 }
