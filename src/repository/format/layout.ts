@@ -12,6 +12,7 @@ export const BACKUPS_PREFIX = 'backups/';
 export const DRILLS_PREFIX = 'drills/';
 export const JOBS_PREFIX = 'jobs/';
 export const KEYS_PREFIX = 'keys/';
+export const STREAM_PREFIX = 'stream/';
 export const UNUSED_PREFIX = 'unused/';
 export const VERIFICATIONS_PREFIX = 'verifications/';
 export const WAL_PREFIX = 'wal/';
@@ -71,6 +72,11 @@ export function walPrefix(source: string, version: number): string {
 /** A file that is named after a segment goes with the others of its timeline and its 4 GiB of WAL. */
 export function walObjectName(source: string, version: number, name: string): string {
   return `${walPrefix(source, version)}${walGroupOf(name)}/${name}`;
+}
+
+/** Below this, each segment that `wal-stream` has begun has a folder of pieces. */
+export function streamPrefix(source: string, version: number): string {
+  return `${STREAM_PREFIX}${source}/${version}/`;
 }
 
 export function walGroupOf(name: string): string {
