@@ -7,6 +7,8 @@ import type { ListedBackup, Repository } from '../repository/repository.js';
 import { WalArchive } from './archive.js';
 import type { ArchiveListing } from './listing.js';
 import type { WalReader } from './segment-findings.js';
+import type { PieceStore } from './stream/stream.js';
+import { isAheadOf, StreamedWal } from './stream/streamed-wal.js';
 import { Timelines } from './timelines.js';
 
 const READS_AT_ONCE = 64;
@@ -43,20 +45,25 @@ export async function describeBackups(
   return found.flat();
 }
 
-/** The history of each cluster that has a backup among these. With `in part`, an archive is as `WalArchive.open` gives it. */
+/**
+ * The history of each cluster that has a backup among these. With `in part`, an archive is as `WalArchive.open` gives it.
+ * It has streamed WAL only with `openPieces`.
+ */
 export async function loadHistories(
   repository: Repository,
   described: readonly DescribedBackup[],
   extent: 'whole' | 'in part' = 'whole',
+  openPieces?: (source: string, version: number) => Promise<PieceStore>,
 ): Promise<ClusterHistory[]> {
   const histories: ClusterHistory[] = [];
   for (const source of new Set(described.flatMap(({ source, summary }) => (summary.postgres ? source : [])))) {
     const ofSource = described.filter((backup) => backup.source === source);
-    const history = await loadHistory(ofSource, async (version) => {
+    const open = async (version: number): Promise<HistoryStore> => {
       const archive = new WalArchive(repository, source, version);
       const listTrimmed = (): Promise<ReadonlySet<string>> => listMarks(repository, 'trimmed', source);
       return { archive, listing: await (extent === 'whole' ? archive.list() : archive.open()), listTrimmed };
-    });
+    };
+    const history = await loadHistory(ofSource, open, openPieces && ((version) => openPieces(source, version)));
     if (history) histories.push(history);
   }
   return histories;
@@ -76,14 +83,20 @@ export interface HistoryStore {
 export async function loadHistory(
   described: readonly DescribedBackup[],
   open: (version: number) => Promise<HistoryStore>,
+  openPieces?: (version: number) => Promise<PieceStore>,
 ): Promise<ClusterHistory | null> {
   const backups = described.flatMap((backup) =>
     backup.summary.postgres ? [{ ...backup, cluster: backup.summary.postgres }] : [],
   );
   const newest = backups.at(-1);
   if (!newest) return null;
-  const store = await open(newest.cluster.version);
-  const timelines = await Timelines.load(store.archive, store.listing);
+  const { version, walSegmentSize } = newest.cluster;
+  const [first, pieces] = await Promise.all([open(version), openPieces?.(version)]);
+  const store = pieces && isAheadOf(pieces, first.listing, walSegmentSize) ? await open(version) : first;
+  const streamed = pieces?.segments.length
+    ? new StreamedWal(pieces, store.archive, store.listing, newest.cluster)
+    : null;
+  const timelines = await Timelines.load(store.archive, store.listing, streamed);
   // After the WAL was listed, since a prune sets the marks before it deletes.
   const trimmed = await store.listTrimmed();
   timelines.noteForgotten(trimmed);

@@ -19,11 +19,15 @@ export interface Gap {
   readonly cause: GapCause;
   /** Prune deleted them on purpose. */
   readonly isPruned?: boolean;
+  /** The fault is in the pieces of a segment that is not archived. */
+  readonly isStreamed?: boolean;
 }
 
 /** Completes "the archive lacks …". */
-export function describeGap({ first, last, cause, isPruned }: Gap): string {
+export function describeGap({ first, last, cause, isPruned, isStreamed }: Gap): string {
   const names = first.name === last.name ? `segment ${first.name}` : `segments ${first.name} to ${last.name}`;
+  if (isStreamed && (cause === 'damaged' || cause === 'torn'))
+    return `${cause === 'torn' ? 'the rest of ' : ''}${names} (its streamed pieces are damaged or incomplete)`;
   const words: Record<GapCause, string> = {
     missing: isPruned ? `${names} (deleted by prune)` : names,
     damaged: `${names} (its object is damaged)`,

@@ -14,6 +14,7 @@ import { Lineage } from './lineage.js';
 import type { ArchiveListing } from './listing.js';
 import { SegmentFindings, type WalReader } from './segment-findings.js';
 import { endsIfFull, placesIn, type Stretch, segmentsAt, walkSegments } from './segments.js';
+import type { StreamedWal } from './stream/streamed-wal.js';
 
 /** About what a parsed line of a history file takes. */
 const ANCESTOR_BYTES = 64;
@@ -22,13 +23,15 @@ const MARGIN_SEGMENTS = 16n;
 const HISTORIES_AT_ONCE = 8;
 const PARTIAL_SUFFIX = '.partial';
 
-/** An archived file on a route. */
+/** An archived file on a route, or a streamed segment. */
 export interface RouteSegment extends NamedSegment {
   /**
-   * Set if it stands in for a segment that was never finished on this timeline: it is a `.partial` file, or that of a
-   * timeline which shares the WAL up to `untilLsn`. Also for one that can be replayed only that far.
+   * Set if it stands in for a segment that was never finished on this timeline: it is a `.partial` file, streamed, or
+   * that of a timeline which shares the WAL up to `untilLsn`. Also for one that can be replayed only that far.
    */
   readonly standIn?: { readonly untilLsn: bigint | null };
+  /** The archive lacks it, and it is made of pieces. Such a one is always a stand-in. */
+  readonly isStreamed?: boolean;
 }
 
 /** How much of a route is wanted. */
@@ -52,10 +55,13 @@ export interface Route {
 /**
  * One cluster's archive: which timelines lead where, and which segments are there, whole, and joined to each other.
  * It goes by the listing alone for segments that have not been examined. A route has to be listed before it is followed.
+ * A streamed segment is on a route only once it has been examined, and is never in the listing.
  */
 export class Timelines {
   readonly listing: ArchiveListing;
   readonly findings: SegmentFindings;
+  /** Null if there are no pieces, or they were not asked for. */
+  readonly streamed: StreamedWal | null;
   /** History files that could not be read. Their timelines seem to have no ancestors. */
   readonly damagedHistories: DamageError[] = [];
   /** The backups that keep only their own WAL, since prune has deleted what followed. */
@@ -66,17 +72,27 @@ export class Timelines {
   readonly spent = new Set<number>();
   readonly #lineages = new Map<number, Lineage>();
 
-  static async load(archive: WalReader, listing: ArchiveListing): Promise<Timelines> {
-    const timelines = new Timelines(archive, listing);
+  static async load(
+    archive: WalReader,
+    listing: ArchiveListing,
+    streamed: StreamedWal | null = null,
+  ): Promise<Timelines> {
+    const timelines = new Timelines(archive, listing, streamed);
     const names = (listing.folder(HISTORY_FOLDER)?.names() ?? []).filter(isHistoryName);
     await pLimit(HISTORIES_AT_ONCE).map(names, (name) => timelines.#readHistory(name));
     timelines.damagedHistories.sort((a, b) => (a.object < b.object ? -1 : 1));
     return timelines;
   }
 
-  private constructor(archive: WalReader, listing: ArchiveListing) {
+  private constructor(archive: WalReader, listing: ArchiveListing, streamed: StreamedWal | null) {
     this.listing = listing;
-    this.findings = new SegmentFindings(archive, listing);
+    this.streamed = streamed;
+    this.findings = new SegmentFindings(streamed ?? archive, listing);
+  }
+
+  /** Nothing is archived or streamed. */
+  get isEmpty(): boolean {
+    return this.listing.isEmpty && !this.streamed;
   }
 
   /** `forget` gives the `trimmed` mark to the history file of a timeline, or to its number. */
@@ -85,6 +101,7 @@ export class Timelines {
       if (isTimelineMark(name)) (isHistoryName(name) ? this.forgotten : this.spent).add(Number.parseInt(name, 16));
   }
 
+  /** Whether it is archived. */
   has(name: string): boolean {
     return this.listing.has(name);
   }
@@ -131,7 +148,22 @@ export class Timelines {
     const ahead = [...placesIn(this.listing, stretch)].flatMap((place) => segmentsAt(this.listing, place, stretch));
     await this.#examineListed([...this.neededBy(backup), ...ahead]);
     const { endLsn } = this.#listedRoute(backup, lineage, { untilLsn, isBrief: true });
-    if (endLsn <= (untilLsn ?? endLsn)) await this.#examineListed(this.#standIns(backup, lineage, endLsn));
+    if (endLsn > (untilLsn ?? endLsn)) return;
+    const streamed = (this.streamed?.segments ?? []).filter(
+      (one) => one.startLsn === endLsn && this.#asStandIn(backup, lineage, one).length > 0,
+    );
+    await Promise.all([
+      this.#examineListed(this.#standIns(backup, lineage, endLsn)),
+      this.examineStreamed(streamed),
+      this.examineStreamed(this.#streamedEnd(lineage).filter(({ startLsn }) => startLsn > endLsn)),
+    ]);
+  }
+
+  /** Puts together those of `segments` that have WAL only in pieces, and returns them. */
+  async examineStreamed(segments: readonly NamedSegment[]): Promise<NamedSegment[]> {
+    const found = (await this.streamed?.find(segments)) ?? [];
+    await this.findings.examine(found.map(({ name }) => name));
+    return found;
   }
 
   /** The same for all that these backups lead to. */
@@ -169,14 +201,19 @@ export class Timelines {
   route(backup: ClusterInfo, lineage: Lineage, extent: RouteExtent = {}): Route {
     const { segments, endLsn, gap } = this.#listedRoute(backup, lineage, extent);
     const last = segments.at(-1);
+    if (endLsn > (extent.untilLsn ?? endLsn)) return { segments, endLsn, gap };
     const mayGoOn =
-      endLsn <= (extent.untilLsn ?? endLsn) &&
-      (gap?.cause ?? 'missing') === 'missing' &&
-      (this.findings.of(last?.name ?? '').seam?.end ?? 'whole') === 'whole';
-    const standIn = (mayGoOn ? this.#standIns(backup, lineage, endLsn) : []).find(
-      (one) => !this.#obstacleAt(one, last, backup.walSegmentSize),
-    );
-    return { segments: standIn ? [...segments, standIn] : segments, endLsn, gap };
+      (gap?.cause ?? 'missing') === 'missing' && (this.findings.of(last?.name ?? '').seam?.end ?? 'whole') === 'whole';
+    const standIns = mayGoOn ? this.#standIns(backup, lineage, endLsn) : [];
+    const standIn = standIns.find((one) => !this.#obstacleAt(one, last, backup.walSegmentSize));
+    return {
+      segments: standIn ? [...segments, standIn] : segments,
+      endLsn,
+      gap:
+        gap ??
+        this.#gapBeforeStreamed(backup, lineage, endLsn) ??
+        this.#faultOfStreamed(backup, standIns, standIn, last),
+    };
   }
 
   /** Every gap in a timeline's past, from the end of a backup on. */
@@ -219,14 +256,43 @@ export class Timelines {
     return { segments, endLsn, gap };
   }
 
+  /** The segments that are lacking between the end of the archive and later pieces. */
+  #gapBeforeStreamed(backup: ClusterInfo, lineage: Lineage, endLsn: bigint): Gap | null {
+    const later = this.#streamedEnd(lineage).findLast((one) => one.startLsn > endLsn && this.streamed?.has(one.name));
+    if (!later) return null;
+    const first = segmentOn(lineage, endLsn, backup.walSegmentSize);
+    const last = segmentOn(lineage, later.startLsn - BigInt(backup.walSegmentSize), backup.walSegmentSize);
+    return { first, last, cause: 'missing', isPruned: this.trimmed.has(backup) };
+  }
+
+  /** The last pieces of a timeline, unless its archived WAL was deleted on purpose and they were left behind. */
+  #streamedEnd({ timeline }: Lineage): NamedSegment[] {
+    const isKept = this.listing.timelines.has(timeline) || this.numbers([]).every((other) => other <= timeline);
+    return isKept && !this.forgotten.has(timeline) ? (this.streamed?.lastOn(timeline) ?? []) : [];
+  }
+
+  /** Pieces that cannot all be used, and that may hold commits which the `chosen` stand-in lacks. */
+  #faultOfStreamed(
+    { walSegmentSize }: ClusterInfo,
+    standIns: readonly RouteSegment[],
+    chosen: RouteSegment | undefined,
+    previous: NamedSegment | undefined,
+  ): Gap | null {
+    for (const one of standIns.filter(({ isStreamed }) => isStreamed)) {
+      const untilLsn = one.standIn?.untilLsn;
+      if (untilLsn && chosen && this.#reachOf(chosen) >= untilLsn) continue;
+      const isTorn = this.findings.of(one.name).seam?.end === 'torn';
+      const cause = this.#obstacleAt(one, previous, walSegmentSize) ?? (isTorn ? 'torn' : null);
+      if (cause) return { first: one, last: one, cause, isStreamed: true };
+    }
+    return null;
+  }
+
   /** The segments and the gaps of a timeline's past, in order, from the end of a backup on. */
   *#follow(backup: ClusterInfo, lineage: Lineage, isBrief: boolean): Generator<RouteSegment | Gap> {
     const segmentBytes = backup.walSegmentSize;
     const size = BigInt(segmentBytes);
-    const at = (startLsn: bigint): NamedSegment => {
-      const segment = { timeline: lineage.timelineOfSegment(startLsn + size), startLsn };
-      return { ...segment, name: segmentName(segment, segmentBytes) };
-    };
+    const at = (startLsn: bigint): NamedSegment => segmentOn(lineage, startLsn, segmentBytes);
     let nextLsn = this.#firstLsnAfter(backup, lineage);
     const ahead = this.#segmentsIn({ lineage, segmentBytes, fromLsn: nextLsn }, isBrief);
     const forkSegmentLsn = lineage.forkLsn - (lineage.forkLsn % size);
@@ -273,9 +339,13 @@ export class Timelines {
   }
 
   /** What keeps replay from entering a segment. */
-  #obstacleAt({ name }: NamedSegment, previous: NamedSegment | undefined, segmentBytes: number): GapCause | null {
+  #obstacleAt(
+    { name, isStreamed }: RouteSegment,
+    previous: NamedSegment | undefined,
+    segmentBytes: number,
+  ): GapCause | null {
     const { damage, bytes = segmentBytes, seam } = this.findings.of(name);
-    if (!this.has(name)) return 'missing';
+    if (!isStreamed && !this.has(name)) return 'missing';
     if (damage) return damage instanceof OfflineError ? 'offline' : 'damaged';
     if (bytes !== segmentBytes) return 'resized';
     const before = previous && this.findings.of(previous.name).seam;
@@ -284,22 +354,36 @@ export class Timelines {
 
   /** The files that hold the beginning of the segment at `lsn`, the one that holds most first. */
   #standIns(backup: ClusterInfo, lineage: Lineage, lsn: bigint): RouteSegment[] {
-    const reach = ({ name, standIn }: RouteSegment): number =>
-      Number((standIn?.untilLsn ?? 2n * BigInt(backup.walSegmentSize) + lsn) - lsn) -
-      Number(name.endsWith(PARTIAL_SUFFIX));
-    return this.listing.places
+    const archived = this.listing.places
       .filter(({ startLsn }) => startLsn === lsn - (lsn % FOLDER_BYTES))
       .flatMap(({ timeline }) => {
         const name = segmentName({ timeline, startLsn: lsn }, backup.walSegmentSize);
         return [name, name + PARTIAL_SUFFIX].flatMap((one) =>
           this.has(one) ? { timeline, startLsn: lsn, name: one } : [],
         );
-      })
-      .map((file) => ({ ...file, standIn: { untilLsn: lineage.sharedUntil(this.lineage(file.timeline)) } }))
-      .filter(
-        ({ standIn: { untilLsn } }) => untilLsn === null || (untilLsn > lsn && untilLsn > parseLsn(backup.stopLsn)),
-      )
-      .sort((a, b) => reach(b) - reach(a));
+      });
+    const streamed = (this.streamed?.segments ?? [])
+      .filter(({ name, startLsn }) => startLsn === lsn && this.streamed?.has(name))
+      .map((segment) => ({ ...segment, isStreamed: true }));
+    const isPartial = ({ name }: RouteSegment): number => Number(name.endsWith(PARTIAL_SUFFIX));
+    return [...archived, ...streamed]
+      .flatMap((file) => this.#asStandIn(backup, lineage, file))
+      .sort((a, b) => Number(this.#reachOf(b) - this.#reachOf(a)) || isPartial(a) - isPartial(b));
+  }
+
+  /** None unless it has WAL of this lineage from after the backup. */
+  #asStandIn(backup: ClusterInfo, lineage: Lineage, file: RouteSegment): RouteSegment[] {
+    const untilLsn = lineage.sharedUntil(this.lineage(file.timeline));
+    const isOfUse = untilLsn === null || (untilLsn > file.startLsn && untilLsn > parseLsn(backup.stopLsn));
+    return isOfUse ? [{ ...file, standIn: { untilLsn } }] : [];
+  }
+
+  /** A stand-in has the records of the route that begin before this. */
+  #reachOf({ name, startLsn, standIn }: RouteSegment): bigint {
+    const { lastRecordLsn, seam } = this.findings.of(name);
+    const lastLsn = lastRecordLsn ? parseLsn(lastRecordLsn) : startLsn;
+    const ownLsn = seam && seam.end !== 'whole' ? lastLsn + 1n : startLsn + FOLDER_BYTES;
+    return standIn?.untilLsn && standIn.untilLsn < ownLsn ? standIn.untilLsn : ownLsn;
   }
 
   #examineListed(segments: readonly NamedSegment[]): Promise<void> {
@@ -319,6 +403,11 @@ export class Timelines {
       this.damagedHistories.push(error instanceof DamageError ? error : new DamageError(object, messageOf(error)));
     }
   }
+}
+
+function segmentOn(lineage: Lineage, startLsn: bigint, segmentBytes: number): NamedSegment {
+  const segment = { timeline: lineage.timelineOfSegment(startLsn + BigInt(segmentBytes)), startLsn };
+  return { ...segment, name: segmentName(segment, segmentBytes) };
 }
 
 /** Clears what a file holds beyond the part that belongs to the route, and returns it. */

@@ -10,6 +10,7 @@ import {
 } from '../archive/cluster-history.js';
 import type { ArchivedFile } from '../archive/folder.js';
 import { ArchiveListing } from '../archive/listing.js';
+import type { PieceStore } from '../archive/stream/stream.js';
 import { parseLsn } from '../postgres/wal/lsn.js';
 import { byOrderTaken } from '../repository/backup-order.js';
 import { DamageError } from '../repository/format/damage.js';
@@ -17,6 +18,7 @@ import type { Summary } from '../repository/format/manifest.js';
 import { listMarks } from '../repository/records/marks.js';
 import type { ListedBackup } from '../repository/repository.js';
 import type { Repositories } from './first-answer.js';
+import { openPieces } from './pieces.js';
 
 /** Things that have the same name in every repository: for each name, the copy that each holder lists. */
 type Copies<Item> = Map<string, Map<number, Item>>;
@@ -51,7 +53,7 @@ export class MirroredBackups {
     return holdersOf(this.#copies, name);
   }
 
-  /** Null for a plain directory. A backup that is damaged in all its holders goes to `onDamage` and is left out. */
+  /** With its streamed WAL; null for a plain directory. A backup that is damaged in all its holders goes to `onDamage` and is left out. */
   async historyOf(
     source: string,
     onDamage: (backup: ListedBackup, error: DamageError) => void,
@@ -59,12 +61,9 @@ export class MirroredBackups {
     const newest = this.all.findLast((backup) => backup.source === source);
     // The newest tells which archive to list, and that need not wait for the others.
     const version = newest && (await this.#readSummary(newest).catch(() => null))?.postgres?.version;
-    const opening = version ? this.#openStore(source, version) : null;
-    opening?.catch(() => {}); // It is awaited in its turn.
-    const described = await this.#describe(source, onDamage);
-    return loadHistory(described, (wanted) =>
-      opening && wanted === version ? opening : this.#openStore(source, wanted),
-    );
+    const open = begunFor(version, (wanted) => this.#openStore(source, wanted));
+    const pieces = begunFor(version, (wanted) => this.#openPieces(source, wanted));
+    return loadHistory(await this.#describe(source, onDamage), open, pieces);
   }
 
   /** Begins to read what `historyOf` needs. A failure is left for that to meet again. */
@@ -85,6 +84,12 @@ export class MirroredBackups {
     this.#summaries.set(name, reading);
     reading.catch(() => this.#summaries.delete(name));
     return reading;
+  }
+
+  #openPieces(source: string, version: number): Promise<PieceStore> {
+    return openPieces(this.#repositories, source, version, () => {
+      this.hasMissedWal = true;
+    });
   }
 
   async #openStore(source: string, version: number): Promise<HistoryStore> {
@@ -141,6 +146,16 @@ export class MirroredBackups {
       },
     };
   }
+}
+
+/** Calls `open` now, for the first who asks for that version. */
+function begunFor<Store>(
+  version: number | undefined,
+  open: (version: number) => Promise<Store>,
+): (version: number) => Promise<Store> {
+  const begun = version ? [open(version)] : [];
+  begun[0]?.catch(() => {}); // It is awaited in its turn.
+  return (wanted) => (wanted === version && begun.pop()) || open(wanted);
 }
 
 function byName<Item extends { readonly name: string }>(listings: ReadonlyMap<number, readonly Item[]>): Copies<Item> {

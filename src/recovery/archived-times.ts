@@ -33,6 +33,25 @@ export class ArchivedTimes {
     return walkSegments(listing, { ...stretch, segmentBytes: this.#cluster.walSegmentSize }, direction);
   }
 
+  /** Those at the end of a timeline that are not archived, and have WAL from `fromLsn` on; in order. */
+  async streamed(timeline: number, fromLsn: bigint): Promise<NamedSegment[]> {
+    const { timelines } = this.history;
+    const size = BigInt(this.#cluster.walSegmentSize);
+    const last = timelines.streamed?.lastOn(timeline).filter(({ startLsn }) => startLsn + size > fromLsn);
+    return timelines.examineStreamed(last ?? []);
+  }
+
+  /** The commits in them. */
+  async streamedCommits(timeline: number, fromLsn: bigint): Promise<Commits | null> {
+    const found: Commits[] = [];
+    for (const segment of await this.streamed(timeline, fromLsn)) {
+      const commits = await this.#commitsIn(segment, fromLsn).catch((error: unknown) => void onlyDamage(error));
+      if (commits) found.push(commits);
+    }
+    const [first, last] = [found[0], found.at(-1)];
+    return first && last ? { ...last, firstUs: first.firstUs } : null;
+  }
+
   /** A time by which an archived timeline existed. Infinite where the archive shows none. */
   birthOf(timeline: number): Promise<number> {
     const birth = this.#births.get(timeline) ?? this.#findBirth(timeline);
@@ -87,7 +106,8 @@ export class ArchivedTimes {
     const bornUs = archivedAt ? timestampOf(archivedAt) : Infinity;
     const lineage = timelines.lineage(timeline);
     const later = this.segments({ lineage, fromLsn: lineage.forkLsn, isOn: (one) => one === timeline });
-    const first: NamedSegment | undefined = (await later.next()).value;
+    const first: NamedSegment | undefined =
+      (await later.next()).value ?? (await this.streamed(timeline, lineage.forkLsn))[0];
     const records = first && (await this.#recordsOf(first).catch((error: unknown) => void onlyDamage(error)));
     let earliestUs = bornUs;
     for (const record of records ?? []) {

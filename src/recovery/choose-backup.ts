@@ -82,7 +82,7 @@ async function trySounder(search: Search, candidates: readonly ClusterBackup[]):
   const [newest, ...older] = candidates.toReversed();
   if (!newest || older.length === 0) return null;
   const stopLsn = parseLsn(newest.cluster.stopLsn);
-  const hasWal = !history.timelines.listing.isEmpty && target.kind !== 'backup-end';
+  const hasWal = !history.timelines.isEmpty && target.kind !== 'backup-end';
   const mayReach = older.filter(({ cluster }) => hasWal || parseLsn(cluster.stopLsn) >= stopLsn);
   const faultOf = async (backup: ClusterBackup): Promise<string | null> =>
     backup.summary.damagedPages > 0 ? 'it has pages with a bad checksum' : ((await search.faultOf?.(backup)) ?? null);
@@ -199,7 +199,9 @@ async function stopAtCertainTime(search: Search, walPath: WalPath, timeUs: numbe
     const size = walPath.backup.walSegmentSize;
     const first = segmentName({ timeline, startLsn: forkLsn - (forkLsn % BigInt(size)) }, size);
     const isFromHere = next.endOf(lineage.timeline) === forkLsn && found.record.endLsn <= forkLsn && forkLsn <= endLsn;
-    return isFromHere && history.timelines.has(first);
+    const { lastRecordLsn } = history.timelines.findings.of(first);
+    const isStreamed = history.timelines.streamed?.has(first) && parseLsn(lastRecordLsn ?? '0/0') >= forkLsn;
+    return isFromHere && (history.timelines.has(first) || isStreamed === true);
   };
   const isVouchedFor = isCertain || history.backups.some(vouches);
   if (!isVouchedFor && !(isLive && !walPath.gap && history.timelines.numbers([]).some(takesOver))) return null;

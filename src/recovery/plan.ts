@@ -109,7 +109,7 @@ async function frameSearch(request: PlanRequest, target: Target): Promise<Search
   const isNamed = (options.backup ?? 'latest') !== 'latest';
   const given = isNamed ? (backups.find(({ id }) => id === selected.id) ?? null) : null;
   const isLive = options.timeline === undefined;
-  const replaysNothing = isLive && target.value === null && (target.kind === 'backup-end' || timelines.listing.isEmpty);
+  const replaysNothing = isLive && target.value === null && (target.kind === 'backup-end' || timelines.isEmpty);
   const branch =
     given && replaysNothing
       ? null

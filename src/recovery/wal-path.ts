@@ -217,9 +217,9 @@ export class WalPath {
     if (!archived || !own?.isCarried) return archived ?? own;
     const { seam, lastRecordLsn } = await this.#ownDigest(archived);
     if (!archived.standIn && (seam?.end ?? 'whole') === 'whole') return archived;
-    return parseLsn((await this.#ownDigest(own)).lastRecordLsn ?? '0/0') > parseLsn(lastRecordLsn ?? '0/0')
-      ? own
-      : archived;
+    const lead = parseLsn((await this.#ownDigest(own)).lastRecordLsn ?? '0/0') - parseLsn(lastRecordLsn ?? '0/0');
+    // Pieces can end within a record that runs on into the backup's next segment.
+    return lead > 0n || (lead === 0n && archived.isStreamed) ? own : archived;
   }
 
   async #joins(previous: PathSegment, next: PathSegment): Promise<boolean> {

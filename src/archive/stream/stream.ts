@@ -8,6 +8,9 @@ import type { StoredObject } from '../../storage/storage.js';
 import { maxWalObjectBytes } from '../object.js';
 import { decodePiece, encodePiece, type PieceContent, type PiecePlace, parsePieceName, pieceName } from './piece.js';
 
+/** A larger one is soon replaced, since its segment fills quickly. */
+const CACHED_BYTES_MAX = 256 * 1024;
+
 export interface ListedPiece extends PiecePlace {
   readonly object: string;
   /** As stored. */
@@ -22,6 +25,9 @@ export interface StreamListing {
   readonly segments: readonly string[];
   piecesOf(segment: string): Promise<ListedPiece[]>;
 }
+
+/** A listing with the means to read it: that of one repository, or of several as one. */
+export interface PieceStore extends StreamListing, Pick<WalStream, 'list' | 'read'> {}
 
 /** What `wal-stream` has stored of one source and major version. That the repository exists is for the caller to check. */
 export class WalStream {
@@ -60,9 +66,13 @@ export class WalStream {
   /** Verified. One that is absent is damage that `isMissing`. */
   async read(piece: ListedPiece): Promise<PieceContent> {
     const { object, start, end } = piece;
-    const { storage, signal, key } = this.#repository;
-    const data = await mustExist(object, storage.get(object, { signal, maxBytes: maxWalObjectBytes(end - start) }));
-    return decodePiece(piece, key, data, this.#codec);
+    const { storage, signal, key, cache } = this.#repository;
+    const get = (): Promise<Buffer> =>
+      mustExist(object, storage.get(object, { signal, maxBytes: maxWalObjectBytes(end - start) }));
+    const decode = (data: Buffer): PieceContent => decodePiece(piece, key, data, this.#codec);
+    return cache && piece.bytes <= CACHED_BYTES_MAX
+      ? cache.startOf({ ...piece, name: object }, get, decode)
+      : decode(await get());
   }
 
   /** Returns the size as stored. `content` is free again as soon as this has been called. */

@@ -12,6 +12,8 @@ import { type ArchivedFile, FOLDER_BYTES } from '../../archive/folder.js';
 import { listRemembering } from '../../archive/remembered.js';
 import { sweep } from '../../archive/sweep.js';
 import type { Job } from '../../job/job.js';
+import { Repositories } from '../../mirrors/first-answer.js';
+import { openPieces } from '../../mirrors/pieces.js';
 import { parseLsn } from '../../postgres/wal/lsn.js';
 import { DamageError, isMissing, onlyDamage } from '../../repository/format/damage.js';
 import { lostBackups } from '../../repository/lost-backups.js';
@@ -73,7 +75,11 @@ export async function scanSource(job: Job, opened: OpenedRepository, scope: Scop
     }));
   for (const { id, damage } of unusable) warn(`the backup ${id} cannot be used: ${damage.message}`);
 
-  const [history = null] = planned ? [planned] : await loadHistories(repository, described, 'in part');
+  const [history = null] = planned
+    ? [planned]
+    : await loadHistories(repository, described, 'in part', (_, version) =>
+        openPieces(Repositories.answered(job, [opened]), source, version),
+      );
   const latest = (forecast.plan?.replay?.latest ?? described.at(-1))?.id ?? null;
   const isClose = ({ id }: ListedBackup): boolean => id === forecast.outlook.backup || id === latest;
   if (history) await lookIntoWal(repository, history, isThorough ? null : history.backups.filter(isClose));
@@ -141,4 +147,6 @@ async function lookIntoWal(
         .filter((file) => SEGMENT_OR_PARTIAL.test(file.name)) ?? [];
   }
   await sweep(timelines, files());
+  for (const timeline of timelines.numbers(history.backups.map(({ cluster }) => cluster)))
+    await timelines.examineStreamed(timelines.streamed?.lastOn(timeline) ?? []);
 }

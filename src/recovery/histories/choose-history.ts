@@ -87,7 +87,7 @@ export async function whichHistory(history: ClusterHistory, branches: readonly H
     if (!sharesNumber(divergence)) partings.push(`${forget} --timeline ${lineage.timeline}\``);
     else if (own) partings.push(`\`${commands.join(' && ')}\`${more} (${placeOf(own)})`);
   }
-  const lastCommits = await Promise.all(divergences.map((divergence) => divergence.lastCommitUs()));
+  const lastCommits = await Promise.all(divergences.map(lastCommitOf));
   const sealed = divergences
     .map(({ evidence }) => evidence.at(-1)?.backup)
     .findLast((one) => one?.cluster.origin?.isSealed);
@@ -105,10 +105,14 @@ export async function whichHistory(history: ClusterHistory, branches: readonly H
   );
 }
 
+async function lastCommitOf(divergence: Divergence): Promise<number> {
+  return Math.max(await divergence.lastCommitUs(), await divergence.lastStreamedUs());
+}
+
 async function describe(divergence: Divergence): Promise<string> {
   const { lineage, evidence } = divergence.branch;
   const last = evidence.findLast((one) => one.lineage.timeline === lineage.timeline);
-  const [bornUs, lastUs] = [await divergence.bornUs(), await divergence.lastCommitUs()];
+  const [bornUs, lastUs] = [await divergence.bornUs(), await lastCommitOf(divergence)];
   const place = last ? `of ${placeOf(last.backup)}` : 'which has only WAL';
   if (lastUs === 0) return `timeline ${lineage.timeline}, ${place}, shows no commit of its own yet`;
   const since = bornUs > 0 && bornUs < Infinity ? ` from ${describeTimestamp(bornUs)}` : '';

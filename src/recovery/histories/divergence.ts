@@ -2,7 +2,7 @@ import type { NamedSegment } from '../../archive/gaps.js';
 import { Lineage } from '../../archive/lineage.js';
 import { firstToCome } from '../../common/iterate.js';
 import { laterLsn } from '../../postgres/wal/lsn.js';
-import type { ArchivedTimes } from '../archived-times.js';
+import type { ArchivedTimes, Commits } from '../archived-times.js';
 import type { HistoryBranch } from './branches.js';
 import { type BackupEvidence, commitSeenBy, forkedApart, isSameDirectory } from './evidence.js';
 
@@ -77,12 +77,28 @@ export class Divergence {
   /** On its last timeline; infinite if it has no commit there. That of a backup is taken to be at the backup's end. */
   async firstCommitUs(): Promise<number> {
     const { timeline } = this.branch.lineage;
-    const commits = await this.#times.firstCommitsIn(this.#segments(timeline), this.#partingLsn);
+    const commits =
+      (await this.#times.firstCommitsIn(this.#segments(timeline), this.#partingLsn)) ?? (await this.#streamedCommits());
     const written = await this.#firstWritten(this.#evidenceOn(timeline));
     return Math.min(commits?.firstUs ?? Infinity, written?.atUs ?? Infinity);
   }
 
-  /** On one of its timelines, or on any; 0 if it has no commit there. */
+  /** Whether pieces that are not archived lie at the end of its timeline. This reads nothing. */
+  get mayHaveStreamed(): boolean {
+    const { lineage, hasArchive } = this.branch;
+    return hasArchive && (this.#times.history.timelines.streamed?.lastOn(lineage.timeline).length ?? 0) > 0;
+  }
+
+  /** The last commit in those; 0 if there is none. */
+  async lastStreamedUs(): Promise<number> {
+    return (await this.#streamedCommits())?.lastUs ?? 0;
+  }
+
+  async hasCommit(): Promise<boolean> {
+    return (await this.lastCommitUs()) > 0 || (await this.lastStreamedUs()) > 0;
+  }
+
+  /** On one of its timelines, or on any; 0 if it has no commit there. What is only streamed does not count. */
   async lastCommitUs(timeline?: number): Promise<number> {
     const commits = await this.#times.firstCommitsIn(this.#segments(timeline, 'backwards'), this.#partingLsn);
     const written = await this.#firstWritten(this.#evidenceOn(timeline).reverse());
@@ -106,6 +122,10 @@ export class Divergence {
     const isOn = (timeline: number): boolean =>
       (hasArchive || timeline !== lineage.timeline) && (only ?? timeline) === timeline;
     return this.#times.segments({ lineage, fromLsn: this.#partingLsn, isOn }, direction);
+  }
+
+  async #streamedCommits(): Promise<Commits | null> {
+    return this.mayHaveStreamed ? this.#times.streamedCommits(this.branch.lineage.timeline, this.#partingLsn) : null;
   }
 
   #evidenceOn(timeline: number | undefined): BackupEvidence[] {

@@ -77,14 +77,14 @@ async function contest(
   const isForgotten = ({ branch }: Divergence): boolean =>
     times.history.timelines.forgotten.has(branch.lineage.timeline);
   if (timeUs === Infinity && !isForgotten(high) && !isSealedCopy(high, low) && (await low.isEmpty()))
-    return [lower, 'replaced'];
+    if (!(await streamsOn(low, high))) return [lower, 'replaced'];
 
   const [lowUs, highUs] = [await low.bornUs(), await high.bornUs()];
   const [old, young, partedUs] = lowUs > highUs && lowUs < Infinity ? [high, low, lowUs] : [low, high, highUs];
   const youngIsIdle: [HistoryBranch, BranchState] = [young.branch, 'idle'];
   if (partedUs > timeUs) return youngIsIdle;
-  const wentOn = (await old.lastCommitUs()) > partedUs;
-  const isWritten = (await young.lastCommitUs()) > 0;
+  const wentOn = (await old.lastCommitUs()) > partedUs || (await streamsOn(old, young));
+  const isWritten = await young.hasCommit();
   if (!isWritten && isForgotten(young)) return youngIsIdle;
   if (!wentOn && isForgotten(old)) return [old.branch, 'replaced'];
 
@@ -100,6 +100,16 @@ async function contest(
   const copy = young.evidence.at(-1);
   if (isCopy && (!copy?.backup.cluster.origin?.isAlone || old.lastSeenUs > copy.atUs)) return null;
   return [old.branch, isCopy ? 'replaced by a copy' : 'replaced'];
+}
+
+/**
+ * Whether the old one has streamed a commit since the young one began, which has none. Against one that has, they do not
+ * count: a primary can take a few more while it is being replaced, and those are never archived.
+ */
+async function streamsOn(old: Divergence, young: Divergence): Promise<boolean> {
+  if (!old.mayHaveStreamed || (await young.hasCommit())) return false;
+  const lastUs = await old.lastStreamedUs();
+  return lastUs > 0 && lastUs > (await young.bornUs());
 }
 
 /** Whether the old primary has become a standby of the new one, by pg_rewind, and so given up its last commits. */

@@ -1,5 +1,7 @@
 import { join } from 'node:path';
 import { WalArchive } from '../../../archive/archive.js';
+import { assembleSegment } from '../../../archive/stream/assemble.js';
+import type { PieceStore } from '../../../archive/stream/stream.js';
 import { BackupError, hasCode } from '../../../common/errors.js';
 import { linkStatus, listNames } from '../../../common/live-files.js';
 import { shellWord } from '../../../common/text.js';
@@ -7,6 +9,7 @@ import { readWholeFile } from '../../../io/whole-file.js';
 import type { Job } from '../../../job/job.js';
 import { MirroredBackup } from '../../../mirrors/backup.js';
 import type { Repositories } from '../../../mirrors/first-answer.js';
+import { openPieces } from '../../../mirrors/pieces.js';
 import { findHolds, readAutoFile } from '../../../postgres/config/seal.js';
 import type { DataDirectory } from '../../../postgres/data-directory.js';
 import { digestSegment } from '../../../postgres/wal/digest.js';
@@ -105,10 +108,11 @@ async function isSealedCopy(dir: string): Promise<boolean> {
   return archiving ? archiving.isInForce : holds.length > 0 && !linkStatus(join(dir, 'standby.signal'));
 }
 
-/** The copies of WAL that the repositories have: in their archives, and carried by their backups. */
+/** The copies of WAL that the repositories have: in their archives, streamed, and carried by their backups. */
 class Copies {
   readonly #check: WalCheck;
   readonly #archiveOf: (repository: Repository) => WalArchive;
+  #pieces: Promise<PieceStore> | undefined;
   #otherBackups: Promise<{ summary: Summary; open(): Promise<ClosingFiles> }[]> | undefined;
 
   constructor(check: WalCheck, archiveOf: (repository: Repository) => WalArchive) {
@@ -137,6 +141,7 @@ class Copies {
     if (archived.some(isIn) || isIn(await this.#check.closing.read(`pg_wal/${name}`))) return 'kept';
     // A promoted standby archives what it had of its old timeline's last segment under this name.
     if ((await this.#readArchived(`${name}.partial`)).some(isIn)) return 'kept';
+    if (isIn(await this.#readStreamed(name, cluster))) return 'kept';
     // The directory may be a restore of another backup.
     this.#otherBackups ??= this.#listOtherBackups();
     for (const { summary, open } of await this.#otherBackups) {
@@ -149,6 +154,12 @@ class Copies {
   async #readArchived(name: string): Promise<(Buffer | null | undefined)[]> {
     const { repositories } = this.#check;
     return [...(await repositories.each((one) => unlessDamaged(this.#archiveOf(one).read(name)))).values()];
+  }
+
+  async #readStreamed(name: string, { version }: DataDirectory): Promise<Buffer | undefined> {
+    this.#pieces ??= openPieces(this.#check.repositories, this.#check.summary.source.id, version);
+    const store = await this.#pieces;
+    return (await unlessDamaged(assembleSegment(await store.piecesOf(name), store.read)))?.content;
   }
 
   async #listOtherBackups(): Promise<{ summary: Summary; open(): Promise<ClosingFiles> }[]> {

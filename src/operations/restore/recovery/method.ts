@@ -33,7 +33,7 @@ export async function chooseMethod(replay: Replay, options: MethodOptions, conte
   const { standby, noRecover, pgBin } = options;
   if (standby) return { kind: 'server', why: 'it is to be a standby' };
   if (!replay.hasRecords && replay.walPath.carried.control.state === 'shut down')
-    return { kind: replay.timelines.listing.isEmpty ? 'as it is' : 'new timeline' };
+    return { kind: replay.timelines.isEmpty ? 'as it is' : 'new timeline' };
   if (noRecover) return { kind: 'server', why: '--no-recover was given' };
 
   const { version } = replay.backup.cluster;
