@@ -58,6 +58,7 @@ export function formatMetrics({ ok, checkedAt, restores, repos, backlog, problem
       'When the last WAL segment was archived.',
       (one) => one.lastWal?.archivedAt,
     ),
+    ofSources('last_stream_timestamp_seconds', 'When wal-stream last stored a piece.', (one) => one.stream?.storedAt),
     ofSources('last_drill_timestamp_seconds', 'When the last drill finished.', (one) => one.lastDrill?.finishedAt),
     ofSources('last_drill_success', 'Whether the last drill passed.', ({ lastDrill }) => lastDrill?.ok),
     ofSources(

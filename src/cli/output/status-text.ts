@@ -3,7 +3,7 @@
 import { redactSecrets } from '../../common/errors.js';
 import { formatAge } from '../../common/time.js';
 import type { RestoreOutlook } from '../../operations/list/outlook.js';
-import type { BacklogStatus, SourceStatus, StatusResult } from '../../operations/status/report.js';
+import type { BacklogStatus, SourceStatus, StatusResult, StreamStatus } from '../../operations/status/report.js';
 import { formatBytes, formatCount, formatDuration, formatStretch, formatTable, formatTime } from './format.js';
 
 /** The checks whose failure makes the planned restore worth less than it seems. */
@@ -51,13 +51,14 @@ export function redactOutlook({ refusal, ...outlook }: RestoreOutlook): RestoreO
 }
 
 function describeSource(status: SourceStatus): string[] {
-  const { source, retiredBy, lastBackup, lastWal, lastVerify, lastDrill, bytesStored, recoverable, gaps } = status;
+  const { source, retiredBy, lastBackup, lastWal, stream, lastVerify, lastDrill, bytesStored, recoverable, gaps } = status;
   const ago = ({ ageSeconds }: { ageSeconds: number }): string => `${formatAge(ageSeconds)} ago`;
   const drillTime = formatDuration(lastDrill ? lastDrill.restoreSeconds + lastDrill.recoverySeconds : 0);
   const extent = `${lastVerify?.quick ? 'quick, ' : ''}${lastVerify?.backup ? 'one backup, ' : ''}`;
   const rows = [
     ['last backup', lastBackup ? `${ago(lastBackup)} (${lastBackup.id})` : 'none'],
     ['last WAL', lastWal ? `${ago(lastWal)} (${lastWal.name})` : 'none'],
+    ...(stream ? [['last streamed', `${ago(stream)} (${describeStream(stream)})`]] : []),
     ['last verify', lastVerify ? `${ago(lastVerify)} (${extent}${lastVerify.ok ? 'ok' : 'FOUND DAMAGE'})` : 'none'],
     ['last drill', lastDrill ? `${ago(lastDrill)} (${lastDrill.ok ? `recovered in ${drillTime}` : 'FAILED'})` : 'none'],
     ['stored', formatBytes(bytesStored)],
@@ -69,6 +70,11 @@ function describeSource(status: SourceStatus): string[] {
   ];
   const title = `  Source ${source}${retiredBy ? `, retired by ${retiredBy}` : ''}`;
   return [title, ...formatTable(rows).map((line) => `    ${line}`)];
+}
+
+function describeStream({ state, intervalSeconds }: StreamStatus): string {
+  if (state !== 'streaming') return state === 'stopped' ? 'STOPPED' : 'retired';
+  return intervalSeconds ? `every ${intervalSeconds}s while there is new WAL` : 'synchronous';
 }
 
 function describeBacklog({ dir, segments, oldest }: BacklogStatus): string {

@@ -23,6 +23,8 @@ interface Comparison {
   readonly findings: readonly StatusFinding[];
   /** Null where the server shows no more than the repositories do. */
   readonly lossSeconds: number | null;
+  /** It is a running primary, and a restore gives its past. */
+  readonly isLive?: boolean;
 }
 
 /** `replay` is what a plain restore would do, unless it would be refused. */
@@ -59,7 +61,7 @@ export async function checkServer(
     if (isNamesake || !(isOwnPast || isBehind)) findings.push(parted('do not fail over to this standby; rebuild it'));
     return { findings, lossSeconds: null };
   }
-  const first = await firstCommitFrom(server, isOwnPast ? endLsn : partedLsn);
+  const first = await firstCommitFrom(server, isOwnPast ? endLsn : partedLsn, isOwnPast ? replay : null);
   // A server that was replaced, and has stopped with nothing of its own, is only out of date.
   if (!isOwnPast && (server.isRunning || first !== 'none')) {
     const adopting = (await readSeal(cluster.dir)) ? `run \`${adoptCommandFor(cluster.dir)}\` and ` : '';
@@ -68,14 +70,15 @@ export async function checkServer(
     );
   }
   if (first === 'unknown' || (first === 'none' && !isOwnPast)) return { findings, lossSeconds: null };
-  return { findings, lossSeconds: first === 'none' ? 0 : Math.max(0.001, Math.round(nowMs - first / 1000) / 1000) };
+  const lossSeconds = first === 'none' ? 0 : Math.max(0.001, Math.round(nowMs - first / 1000) / 1000);
+  return { findings, lossSeconds, isLive: isOwnPast && server.isRunning };
 }
 
 /**
  * The time of the first commit that a primary has written from `fromLsn` on: `none` if there is none, and `unknown` if
- * that WAL has been recycled, or there is much of it without one.
+ * that WAL has been recycled, or there is much of it without one. `replay` ends at `fromLsn`.
  */
-async function firstCommitFrom(server: ServerWal, fromLsn: bigint): Promise<number | 'none' | 'unknown'> {
+async function firstCommitFrom(server: ServerWal, fromLsn: bigint, replay: Replay | null): Promise<number | 'none' | 'unknown'> {
   const { cluster, segmentBytes } = server;
   const current = await server.current();
   for (let count = 0; count < SEGMENTS_MAX; count++) {
@@ -83,15 +86,17 @@ async function firstCommitFrom(server: ServerWal, fromLsn: bigint): Promise<numb
     if (segment.startLsn > current.startLsn) return 'none';
     if ((await segmentState(cluster, segment)) !== 'valid') return 'unknown';
 
-    const content = Buffer.alloc(Number(segmentBytes));
+    // What is streamed of the segment need not be read from under the server.
+    const stored = replay?.walPath.segments.find(({ name, isStreamed }) => isStreamed && name === segment.name);
+    const content = replay && stored ? await replay.walPath.content(stored) : Buffer.alloc(Number(segmentBytes));
     const pagesBefore = count === 0 ? Math.floor(Number(fromLsn - segment.startLsn) / USUAL_WAL_PAGE_BYTES) : 0;
     const bytes = Math.min(content.length, pagesBefore * USUAL_WAL_PAGE_BYTES + LOOK_AHEAD_BYTES);
     const path = join(cluster.dir, 'pg_wal', segment.name);
-    let at = 0;
-    for await (const chunk of createDirectReadStream(path, { end: bytes - 1, readSize: READ_BYTES, io: cluster.io }))
+    let at = stored ? pagesBefore * USUAL_WAL_PAGE_BYTES : 0;
+    for await (const chunk of createDirectReadStream(path, { start: at, end: bytes - 1, readSize: READ_BYTES, io: cluster.io }))
       at += (chunk as Buffer).copy(content, at);
 
-    const walked = walkSegment(content, segment.startLsn);
+    const walked = walkSegment(content.fill(0, bytes), segment.startLsn);
     for (const record of (await WalRecordList.of(walked, async () => null)).forwards()) {
       const event = record.lsn >= fromLsn && record.event(cluster.version);
       if (event && event.kind === 'transaction-end') return event.timeUs;

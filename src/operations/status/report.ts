@@ -48,11 +48,24 @@ export interface SourceStatus {
     readonly bytesStored: number;
   } | null;
   readonly lastWal: { readonly name: string; readonly archivedAt: string; readonly ageSeconds: number } | null;
+  /** Null unless `wal-stream` has stored something. */
+  readonly stream: StreamStatus | null;
   readonly lastDrill: (DrillRecord & { readonly ageSeconds: number }) | null;
   readonly lastVerify: (Omit<VerifyRecord, 'damagedWal'> & { readonly ageSeconds: number }) | null;
   readonly recoverable: readonly RecoverableSpan[];
   /** Every gap, also those that a later backup has made harmless. */
   readonly gaps: readonly WalGap[];
+}
+
+/** What the newest piece of a source shows of `wal-stream`. */
+export interface StreamStatus {
+  /** `stopped`: WAL has been archived since, and no piece has followed. An idle server counts as `streaming`. */
+  readonly state: 'streaming' | 'stopped' | 'retired';
+  /** 0 for a synchronous service, and null for a retired one. */
+  readonly intervalSeconds: number | null;
+  readonly segment: string;
+  readonly storedAt: string;
+  readonly ageSeconds: number;
 }
 
 /** The segments in pg_wal that wait to be archived. */
@@ -73,6 +86,7 @@ export const STATUS_CHECKS = [
   'future-date',
   'wal-gap',
   'wal-age',
+  'stream-stopped',
   'drill-failed',
   'drill-age',
   'backlog',
@@ -89,7 +103,7 @@ export type StatusCheck = (typeof STATUS_CHECKS)[number];
 /** A reason for ill health. */
 export interface StatusProblem {
   readonly check: StatusCheck;
-  /** The repository's URL; null for a problem of the server. */
+  /** The repository's URL; null for a problem of the server, or of its streaming. */
   readonly repo: string | null;
   readonly source: string | null;
   readonly message: string;

@@ -13,6 +13,7 @@ import { drillRecords } from '../../repository/records/results.js';
 import { retiredSources } from '../../repository/retired-sources.js';
 import { restoreFaults } from '../list/restore-faults.js';
 import { type SourceScan, scanSource } from '../list/scan.js';
+import { describeStream } from './check-streaming.js';
 import type { Thresholds } from './limits.js';
 import { type SourceStatus, type StatusFinding, secondsSince } from './report.js';
 
@@ -78,6 +79,7 @@ export async function readSources(
       bytesStored,
       lastBackup: latest && describeBackup(latest, nowMs),
       lastWal: wal ? { ...wal, ageSeconds: secondsSince(wal.archivedAt, nowMs) } : null,
+      stream: await describeStream(scan, nowMs),
       lastDrill: drill && { ...drill, ageSeconds: secondsSince(drill.finishedAt, nowMs) },
       lastVerify: describeVerify(scan, nowMs),
       recoverable,

@@ -16,6 +16,7 @@ import { type Forecast, forecastRestore, refusedOutlook } from '../list/outlook.
 import type { StoredWal } from './check-archiving.js';
 import { checkBacklog } from './check-backlog.js';
 import { checkServer } from './check-server.js';
+import { checkStreaming } from './check-streaming.js';
 import { readLimits, type StatusLimits, type Thresholds } from './limits.js';
 import type { RepositoryStatus, StatusFinding, StatusProblem, StatusResult } from './report.js';
 import { judgeSource, readSources, type SourceChoice, type SourceFacts } from './sources.js';
@@ -50,6 +51,7 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
     const walAges = repos.flatMap(({ sources }) => sources.flatMap(({ lastWal }) => lastWal?.ageSeconds ?? []));
     const { backlog = null, findings = [] } = cluster ? await checkBacklog(cluster, walAges, limits, nowMs) : {};
     const restores = forecasts.map(({ outlook }) => outlook);
+    let unstoredSeconds = 0;
     // Without every repository, what is lacking is unknown.
     if (cluster && backlog && repos.every(({ readable }) => readable)) {
       const [only] = forecasts.length === 1 ? forecasts : [];
@@ -57,10 +59,25 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
       const compared = await checkServer(cluster, stored, only?.plan?.replay ?? null, nowMs, job.signal);
       findings.push(...compared.findings.filter(({ check }) => !findings.some((known) => known.check === check)));
       if (only && compared.lossSeconds !== null) restores[0] = { ...only.outlook, lossSeconds: compared.lossSeconds };
+      unstoredSeconds = compared.isLive ? (compared.lossSeconds ?? 0) : 0;
     }
-    const problems = [...checked.flatMap((one) => one.problems), ...findings.map(placed(null, null))];
+    const stopped = stoppedStreams(repos, cluster && { dir: cluster.dir, seconds: unstoredSeconds });
+    const problems = [...checked.flatMap((one) => one.problems), ...stopped, ...findings.map(placed(null, null))];
     const checkedAt = new Date(nowMs).toISOString();
     return { ok: problems.length === 0, checkedAt, restores, repos, backlog, problems, warnings: job.warnings };
+  });
+}
+
+function stoppedStreams(
+  repos: readonly RepositoryStatus[],
+  unstored: Parameters<typeof checkStreaming>[1],
+): StatusProblem[] {
+  // The one that cannot be read may be the one that is streamed to.
+  if (!repos.every(({ readable }) => readable)) return [];
+  const sources = repos.flatMap((repo) => repo.sources).filter(({ retiredBy }) => retiredBy === null);
+  return [...new Set(sources.map(({ source }) => source))].flatMap((source) => {
+    const streams = sources.flatMap((one) => (one.source === source && one.stream) || []);
+    return checkStreaming(streams, unstored).map(placed(null, source));
   });
 }
 
