@@ -59,8 +59,10 @@ export {
   verify,
   type WalFetchOptions,
   type WalPushOptions,
+  type WalStreamOptions,
   walFetch,
   walPush,
+  walStream,
 } from './library/calls.js';
 export type { RepositoryOptions } from './library/checked-options.js';
 export { createDirectReadStream, openDirect, planReads } from './library/reading.js';
@@ -118,6 +120,7 @@ export type { VerifyResult } from './operations/verify/verify.js';
 export type { WalFetchResult } from './operations/wal-fetch/wal-fetch.js';
 export { WalPartlyArchivedError, type WalPushResult } from './operations/wal-push/wal-push.js';
 export type { WalOutcome } from './operations/wal-push/writers.js';
+export type { WalStreamResult } from './operations/wal-stream/wal-stream.js';
 export type { ClusterInfo, Tablespace } from './postgres/cluster-info.js';
 export type { RecoveryOptions, TimeInZones } from './recovery/target.js';
 export type { KeyOptions, RepositoryInput, RepositorySettings } from './repository/input.js';

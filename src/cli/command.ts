@@ -24,6 +24,8 @@ export interface Command {
   readonly passesOn?: true;
   /** It answers the kernel or decodes WAL in JavaScript, which therefore needs V8's optimiser from the start. */
   readonly needsOptimiser?: true;
+  /** It runs for months, so its heap is kept small, and a warning is printed each time that it comes. */
+  readonly isService?: true;
   /** For a command that PostgreSQL runs, and whose exit code it acts on. */
   readonly serverExitCodes?: ExitCodes;
   /** Arguments after the program's name. */

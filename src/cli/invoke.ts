@@ -10,7 +10,7 @@ import { withWalGSettings } from './options/wal-g.js';
 /** The library checks what one call writes to, but `init` takes a call for each repository and the others only foresee. */
 const PLAIN_CHECKED_COMMANDS = ['init', 'doctor', 'setup'];
 /** They take a live cluster's directory, which may have got its source's name from the cluster that it replaced. */
-const NAME_INHERITING_COMMANDS = ['push', 'status', 'doctor', 'setup', 'events', 'extract'];
+const NAME_INHERITING_COMMANDS = ['push', 'status', 'doctor', 'setup', 'events', 'extract', 'wal-stream'];
 
 /** A command line that has been parsed. */
 export interface Invocation {

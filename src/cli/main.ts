@@ -28,7 +28,7 @@ for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, interru
 process.on('uncaughtException', fail);
 // Node exits 0 when its event loop runs dry, even though a promise is still pending.
 process.on('beforeExit', () => fail(new Error('the job stopped without finishing')));
-restrainHeap(exitCodes === EXIT && Boolean(command?.options.includes('readers')));
+restrainHeap(exitCodes === EXIT && Boolean(command?.isService || command?.options.includes('readers')));
 run().then(end, fail);
 
 async function run(): Promise<number> {
@@ -47,7 +47,7 @@ async function run(): Promise<number> {
         if (progress.bytesDone > 0 && !command?.needsOptimiser) tuneV8();
         reporter.progress(progress);
       },
-      onWarning: (warning) => reporter.warn(warning),
+      onWarning: (warning) => reporter.warn(warning, command?.isService),
     },
     (text) => reporter.note(`note: ${text}`),
   );

@@ -32,6 +32,7 @@ import * as monitoring from '../operations/status/status.js';
 import * as verifying from '../operations/verify/verify.js';
 import * as fetching from '../operations/wal-fetch/wal-fetch.js';
 import * as archiving from '../operations/wal-push/wal-push.js';
+import * as streaming from '../operations/wal-stream/wal-stream.js';
 import { refusePlainByMistake } from '../repository/plain-choice.js';
 import { checkedOptions, type WithRepositories } from './checked-options.js';
 
@@ -57,6 +58,7 @@ export type KeyAddOptions = WithRepositories<keys.KeyAddOptions>;
 export type KeyListOptions = WithRepositories<keys.KeyListOptions>;
 export type KeyRemoveOptions = WithRepositories<keys.KeyRemoveOptions>;
 export type WalPushOptions = WithRepositories<archiving.WalPushOptions>;
+export type WalStreamOptions = WithRepositories<streaming.WalStreamOptions>;
 export type WalFetchOptions = WithRepositories<fetching.WalFetchOptions>;
 export type SetupOptions = WithRepositories<OwnSetupOptions, string>;
 
@@ -202,6 +204,11 @@ export async function keyRemove(options: KeyRemoveOptions): Promise<keys.KeyRemo
  */
 export async function walPush(options: WalPushOptions): Promise<archiving.WalPushResult> {
   return archiving.walPush(checkedOptions('walPush', options));
+}
+
+/** Stores the unfinished segment's new WAL until `signal` stops it, and then resolves. */
+export async function walStream(options: WalStreamOptions): Promise<streaming.WalStreamResult> {
+  return streaming.walStream(checkedOptions('walStream', options));
 }
 
 /** Fetches one archived file and verifies it. Whenever there is doubt whether it exists, the call rejects. */

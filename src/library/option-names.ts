@@ -28,6 +28,7 @@ import type { StatusOptions } from '../operations/status/status.js';
 import type { VerifyOptions } from '../operations/verify/verify.js';
 import type { WalFetchOptions } from '../operations/wal-fetch/wal-fetch.js';
 import type { WalPushOptions } from '../operations/wal-push/wal-push.js';
+import type { WalStreamOptions } from '../operations/wal-stream/wal-stream.js';
 import type { RepositorySettings } from '../repository/input.js';
 
 /** Does not compile with a name that `Options` lacks, or without one that it has; the error says which. */
@@ -204,6 +205,21 @@ export const OPTION_NAMES = {
   verify: namesOf<VerifyOptions>()([...READING, 'backup', 'quick']),
   walFetch: namesOf<WalFetchOptions>()([...IN_SOURCE, 'name', 'path', 'dir', 'prefetch', 'plan']),
   walPush: namesOf<WalPushOptions>()([...JOB, ...OF_CLUSTER, 'path', 'compressLevel']),
+  walStream: namesOf<WalStreamOptions>()([
+    'signal',
+    'onWarning',
+    'ownsProcess',
+    ...KEYS,
+    'dir',
+    'repos',
+    'source',
+    'dbname',
+    'compressLevel',
+    'interval',
+    'synchronous',
+    'retire',
+    'onChange',
+  ]),
 } as const;
 
 export const REPOSITORY_SETTING_NAMES = namesOf<RepositorySettings>()([...KEYS, 'repo', 'optional']);

@@ -1,5 +1,6 @@
 import assert, { AssertionError } from 'node:assert';
 import type { MasterKey } from '../codec/cipher.js';
+import { hash128 } from '../codec/hash.js';
 import { BackupError, hasCode } from '../common/errors.js';
 import { OfflineReadError } from '../storage/objects.js';
 import type { Storage } from '../storage/storage.js';
@@ -39,6 +40,11 @@ export class Unlocker {
 
   get isOpen(): boolean {
     return this.#checkedMarker !== null;
+  }
+
+  /** Differs between any two repositories. Null until it is open. */
+  get identity(): string | null {
+    return this.#checkedMarker && hash128(this.#checkedMarker).toString('hex');
   }
 
   /** False when there is no repository. */

@@ -17,6 +17,8 @@ export const RETRY_POLICIES = {
   walStandby: { retryBudgetMs: 2000 },
   /** What is not fetched ahead, wal-fetch fetches itself. */
   walPrefetch: { retryBudgetMs: 1000 },
+  /** Commits may be waiting for wal-stream, which never gives up but starts afresh. */
+  walStream: { retryBudgetMs: 5000, retryDelayMs: 50, stallTimeoutMs: 5000 },
   /** Choosing which node of a cluster takes the backup. */
   election: { retryBudgetMs: 30_000 },
 } as const satisfies Record<string, RetryPolicy>;

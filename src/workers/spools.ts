@@ -11,9 +11,9 @@ export const SPOOLS_PARENT = 'pg_stat_tmp';
 const WHOLE = { recursive: true, force: true, maxRetries: 3 };
 
 /** The process of each ends when it finds its spool gone. */
-export async function removeSpools(prefix: string): Promise<void> {
-  for (const entry of await readdir(SPOOLS_PARENT)) {
-    if (entry.startsWith(prefix)) await rm(join(SPOOLS_PARENT, entry), WHOLE);
+export async function removeSpools(prefix: string, dir = '.'): Promise<void> {
+  for (const entry of await readdir(join(dir, SPOOLS_PARENT))) {
+    if (entry.startsWith(prefix)) await rm(join(dir, SPOOLS_PARENT, entry), WHOLE);
   }
 }
 

@@ -38,7 +38,7 @@ test.each(COMMANDS)('the help of $name has its options, and examples that parse'
 test.each([
   [
     '',
-    'name a command: push, restore, events, extract, serve, mount, adopt, list, verify, drill, status, doctor, prune, forget, pin, unpin, copy, export, init, key, wal-push, wal-fetch, patroni-bootstrap, backpressure, setup, bench, completion',
+    'name a command: push, restore, events, extract, serve, mount, adopt, list, verify, drill, status, doctor, prune, forget, pin, unpin, copy, export, init, key, wal-push, wal-fetch, wal-stream, patroni-bootstrap, backpressure, setup, bench, completion',
     'start with direct-backup push DIR, or see direct-backup --help',
   ],
   ['psuh dir', "unknown command 'psuh'", 'did you mean push?'],

@@ -5,6 +5,7 @@ import { benchCommand } from './backup/bench.js';
 import { pushCommand } from './backup/push.js';
 import { setupCommand } from './backup/setup.js';
 import { walPushCommand } from './backup/wal-push.js';
+import { walStreamCommand } from './backup/wal-stream.js';
 import { doctorCommand } from './check/doctor.js';
 import { drillCommand } from './check/drill.js';
 import { listCommand } from './check/list.js';
@@ -51,6 +52,7 @@ export const COMMANDS: readonly Command[] = [
   keyCommand,
   walPushCommand,
   walFetchCommand,
+  walStreamCommand,
   patroniBootstrapCommand,
   backpressureCommand,
   setupCommand,

@@ -68,7 +68,7 @@ export const OPTIONS = {
   source: {
     value: 'NAME',
     parse: parseText,
-    help: 'push and wal-push name the source with it; other commands pick a source by name or identifier',
+    help: 'push, wal-push and wal-stream name the source with it; other commands pick a source by name or identifier',
   },
   dbname: {
     value: 'CONNINFO',
@@ -292,7 +292,17 @@ export const OPTIONS = {
     help: 'at how many waiting segments to cap writes at what share of the baseline',
     default: '100:80%,500:50%,1000:20%',
   },
-  interval: { value: 'DURATION', parse: parseShortDuration, help: 'the time between decisions', default: '15s' },
+  interval: {
+    value: 'DURATION',
+    parse: parseShortDuration,
+    help: 'the time between two rounds of its work',
+    default: '15s',
+  },
+  synchronous: {
+    parse: parseSwitch,
+    help: 'be a synchronous standby: store at once, and confirm only what is durable',
+  },
+  retire: runSwitch('stream nothing, but tell status that this source has stopped streaming on purpose'),
   floor: {
     value: 'RATE',
     parse: parseFloor,

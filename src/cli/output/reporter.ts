@@ -7,6 +7,7 @@ import { ProgressMeter } from './progress-meter.js';
 import { columnsOf, DEFAULT_COLUMNS, wrap } from './wrap.js';
 
 const PLAIN_PROGRESS_INTERVAL_MS = 10_000;
+const WARNINGS_REMEMBERED_MAX = 1000;
 const CAUSES_MAX = 8;
 const ERASE_TO_END = '\x1b[K';
 const LABEL_COLORS = { error: 31, warning: 33, hint: 36, cause: 2 } as const;
@@ -57,8 +58,9 @@ export class Reporter {
     }
   }
 
-  warn(warning: string): void {
-    if (this.#warned.has(warning)) return;
+  warn(warning: string, mayRepeat = false): void {
+    if (mayRepeat && this.#warned.size >= WARNINGS_REMEMBERED_MAX) this.#warned.clear();
+    if (this.#warned.has(warning) && !mayRepeat) return;
     this.#warned.add(warning);
     this.#labelled('warning', warning);
   }

@@ -3,7 +3,7 @@
 //   requests  a FIFO from the launcher: "TOKEN NAME"
 //   replies   a FIFO to it: "warning: ..." lines, then the request itself once the file is archived
 // A failure has no reply. The helper ends, which ends the FIFO, and the launcher runs the command, which says why.
-// It does the same after 25 s without a reply.
+// It does the same after 25 s without a reply, and when wal-stream, which has such a spool too, adds " declined".
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readIfPresent } from '../../common/optional-file.js';
@@ -12,8 +12,8 @@ import { leaveBehind, removeSpools, SPOOLS_PARENT } from '../../workers/spools.j
 import { bundledProgram } from '../../workers/threads.js';
 import type { WalPushOptions } from './wal-push.js';
 
-const PREFIX = 'direct-backup-helper.';
-export const HELPER_SPOOL_PREFIX = join(SPOOLS_PARENT, PREFIX);
+export const HELPER_PREFIX = 'direct-backup-helper.';
+export const HELPER_SPOOL_PREFIX = join(SPOOLS_PARENT, HELPER_PREFIX);
 const STARTS_NOTE = join(SPOOLS_PARENT, 'direct-backup-starts');
 const OPTIONS_VARIABLE = 'DIRECT_BACKUP_HELPER_OPTIONS';
 /** WAL is busy when Node had to start this often within the time that a helper waits. */
@@ -25,7 +25,7 @@ export type HelperOptions = Omit<WalPushOptions, 'path' | 'signal' | 'onWarning'
 /** For a command under the launcher that has just archived its file everywhere. It replaces any earlier helper. */
 export async function startHelperIfBusy(options: HelperOptions): Promise<void> {
   if (!(await noteStart())) return;
-  await removeSpools(PREFIX);
+  await removeSpools(HELPER_PREFIX);
   // A postmaster that is a container's first process adopts the helper, and takes any exit code but 0 for a crash of
   // its own. The shell hides even a kill for want of memory.
   const args = ['-c', '"$@"; exit 0', 'sh', process.execPath, bundledProgram('wal-helper')];

@@ -1,16 +1,14 @@
 // Archives segment after segment in one process. helper-spool.ts says how it is spoken to.
-import { execFile } from 'node:child_process';
-import { chmodSync, constants, existsSync, openSync, writeFileSync } from 'node:fs';
-import { Socket } from 'node:net';
+import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { promisify } from 'node:util';
 import { type Job, runJob } from '../../job/job.js';
 import { clusterModes } from '../../postgres/data-directory.js';
 import { isAlive, readPostmaster } from '../../postgres/postmaster-pid.js';
 import { isSegmentName } from '../../postgres/wal/segment.js';
 import { rememberDerivedKeys } from '../../repository/keys/key-slot.js';
 import { HELPER_IDLE_MS, type HelperOptions } from './helper-spool.js';
+import { openSpoolEnds } from './spool-ends.js';
 import { archiveFile, type Kept } from './wal-push.js';
 
 /** A new one then has whatever has been installed or set up since. */
@@ -24,7 +22,8 @@ export function serveLauncher(
   wordWarning: (warning: string) => string,
 ): Promise<void> {
   return runJob({ signal }, async (job) => {
-    const { requests, replies } = await openSpool(spool);
+    const { requests, replies } = await openSpoolEnds(spool, '.');
+    writeFileSync(join(spool, 'owner'), `${process.env.DIRECT_BACKUP_SPOOL_KEY}\n`, { mode: clusterModes('.').file });
     const reply = (line: string): Promise<unknown> => new Promise((resolve) => replies.write(`${line}\n`, resolve));
     const onWarning = (warning: string): void => void reply(wordWarning(warning));
     const kept: Kept = { storages: { byUrl: new Map(), onWarning } };
@@ -43,18 +42,6 @@ export function serveLauncher(
       idleSinceMs = performance.now();
     }
   });
-}
-
-async function openSpool(spool: string): Promise<Record<'requests' | 'replies', Socket>> {
-  const modes = clusterModes('.');
-  chmodSync(spool, modes.directory);
-  await promisify(execFile)('mkfifo', ['-m', modes.file.toString(8), 'requests', 'replies'], { cwd: spool });
-  // With both ends, it neither waits for the launcher nor sees an end of file between two of them.
-  const open = (name: string, readable: boolean): Socket =>
-    new Socket({ fd: openSync(join(spool, name), constants.O_RDWR | constants.O_NONBLOCK), readable });
-  const ends = { requests: open('requests', true), replies: open('replies', false) };
-  writeFileSync(join(spool, 'owner'), `${process.env.DIRECT_BACKUP_SPOOL_KEY}\n`, { mode: modes.file });
-  return ends;
 }
 
 async function endWithServer(job: Job, spool: string, isIdle: () => boolean): Promise<void> {

@@ -21,6 +21,7 @@ import type { Tuning } from '../../workers/memory-plan.js';
 import { planBacklog, pushBacklog } from './backlog.js';
 import { checkContinuity, storeUnmarkedHistory } from './neighbours.js';
 import { refuseSealedCopy } from './sealed-copy.js';
+import { describeDestination, handOverToStream } from './stream-spool.js';
 import { ArchiveWriters, countStored, isArchived, type WalOutcome } from './writers.js';
 
 /** The file that `walPush` archives, and where to. */
@@ -105,6 +106,13 @@ export async function archiveFile(job: Job, options: WalPushOptions, kept?: Kept
     isHistory && !reason ? await storeInherited(archiving.cluster, name, writers.essential, job.warn) : 0;
   if (others.warning) job.warn(others.warning);
   warnOfFailures(job, { name, ahead: others.files }, mirrors, repos, reason);
+  if (archiving.spoolKey && !kept) {
+    const places = mirrors.map((mirror) => ({
+      ...mirror,
+      identity: mirror.opened?.repository.unlocker.identity ?? null,
+    }));
+    await handOverToStream(archiving.spoolKey, describeDestination(archiving.source, places));
+  }
   const stored = countStored(repos);
   const result: WalPushResult = {
     name,

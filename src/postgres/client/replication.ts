@@ -13,7 +13,7 @@ const LOOK_INTERVAL_MS = 200;
 const STANDBYS_SQL = `SELECT coalesce(r.replay_lsn >= $1::pg_lsn, true) AS "hasReplayed"
   FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid)
   WHERE a.datid IS NULL AND CASE WHEN r.state IS NULL
-    THEN r.application_name !~ '^(pg_receivewal|pg_basebackup|barman_)' ELSE r.replay_lsn IS NOT NULL END`;
+    THEN r.application_name !~ '^(pg_receivewal|pg_basebackup|barman_|direct-backup)' ELSE r.replay_lsn IS NOT NULL END`;
 
 const RECEIVER_SQL = `SELECT pid, greatest(pg_last_wal_receive_lsn(), latest_end_lsn, '0/0')::text AS lsn
   FROM pg_stat_wal_receiver WHERE coalesce(status, 'streaming') = 'streaming'`;

@@ -46,6 +46,8 @@ export class PoolerError extends Error {
 
 /** One dedicated connection. It never reconnects, because a backup and its temporary slot end with it. */
 export class Session {
+  /** @internal How it got in, for a replication connection beside it. */
+  readonly login: ClientConfig;
   readonly #client: Client;
   readonly #socket = new Socket();
   readonly #socketClosed = new Promise<void>((resolve) => this.#socket.once('close', () => resolve()));
@@ -81,6 +83,7 @@ export class Session {
   }
 
   private constructor(Driver: typeof Client, config: ClientConfig, signal: AbortSignal) {
+    this.login = config;
     this.#signal = signal;
     this.#client = new Driver({
       ...config,

@@ -1,0 +1,20 @@
+import { createHash, randomBytes } from 'node:crypto';
+import { WalStream } from '../../archive/stream/stream.js';
+import type { Repository } from '../../repository/repository.js';
+import type { StreamedCluster } from './reception.js';
+
+/** Notes that the source has stopped streaming on purpose. Returns the size stored, which is 0 if it never streamed. */
+export async function retireStream(repository: Repository, { cluster, source }: StreamedCluster): Promise<number> {
+  await repository.mustExist();
+  const stream = new WalStream(repository, source, cluster.version);
+  const segment = (await stream.open()).segments.at(-1);
+  if (!segment) return 0;
+  const info = {
+    segmentBytes: cluster.control.walSegmentSize,
+    hash: createHash('sha256').digest('hex'),
+    previousMark: null,
+    storedAt: new Date().toISOString(),
+  };
+  const place = { segment, start: 0, end: 0, run: randomBytes(4).toString('hex'), intervalMs: null };
+  return stream.store(place, { info, wal: Buffer.alloc(0) });
+}
