@@ -20,6 +20,8 @@ import { distant } from './operations/restore/distant.js';
 import { recovery } from './operations/restore/recovery.js';
 import { serve } from './operations/serve/serve.js';
 import { wal } from './operations/wal-push/wal.js';
+import { stream } from './operations/wal-stream/cost.js';
+import { streamLoss } from './operations/wal-stream/loss.js';
 import { publish } from './report/publish.js';
 import { old } from './repository/old.js';
 import type { Presentation, Report, Suite } from './suite.js';
@@ -39,6 +41,8 @@ const SUITES = new Map<string, Suite<unknown>>(
     scale,
     extremes,
     wal,
+    stream,
+    'stream-loss': streamLoss,
     recovery,
     distant,
     serve,
@@ -69,6 +73,7 @@ Suites: ${[...SUITES.keys()].join(', ')} (default: all). Exits 1 when a target i
   --workload A   measure the impact only on these: ${WORKLOAD_NAMES.join(', ')}
   --case A,B     and only with these: ${CASE_WORDS.join(', ')}
   --load A,B     show backpressure only under these: ${LOAD_NAMES.join(', ')}
+  --kills N      how many hosts stream-loss kills in each mode (default: 100)
   --files N      how many files the extremes have, and segments the old repository (default: 1000000)
   --sparse-gib N the size of their sparse file (default: 100)
   --unpaced      run the extremes with --pace off, which a busy machine needs
@@ -88,6 +93,7 @@ await runScript(async () => {
       workload: { type: 'string' },
       case: { type: 'string' },
       load: { type: 'string' },
+      kills: { type: 'string', default: '100' },
       files: { type: 'string', default: '1000000' },
       'sparse-gib': { type: 'string', default: '100' },
       unpaced: { type: 'boolean', default: false },
@@ -116,6 +122,7 @@ await runScript(async () => {
     loads: choose('load', LOAD_NAMES, values.load?.split(',')),
     rounds: parseCount('--rounds', values.rounds),
     scale: parseCount('--scale', values.scale),
+    kills: parseCount('--kills', values.kills),
     files: parseCount('--files', values.files),
     sparseGiB: parseCount('--sparse-gib', values['sparse-gib']),
     unpaced: values.unpaced,

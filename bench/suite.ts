@@ -26,6 +26,7 @@ export interface SuiteOptions {
   caseWords: string[];
   loads: LoadName[];
   rounds: number;
+  kills: number;
   files: number;
   sparseGiB: number;
   unpaced: boolean;

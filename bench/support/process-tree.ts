@@ -89,6 +89,13 @@ export function cpuSecondsOfCommands(dir: string): number {
   return ticks / TICKS_PER_SECOND;
 }
 
+/** Of a process that is running, without its children. */
+export function usageSoFar(pid: number): Pick<Usage, 'cpuSeconds' | 'peakMemoryBytes'> {
+  const state = readProcess(String(pid));
+  if (!state) throw new Error(`process ${pid} has ended`);
+  return { cpuSeconds: state.ticks / TICKS_PER_SECOND, peakMemoryBytes: state.peakBytes };
+}
+
 /** What this process, and the children that it has waited for, have moved to or from a disk. */
 export function kernelIoBytes(count: 'read_bytes' | 'write_bytes'): number {
   return Number(new RegExp(`^${count}: (\\d+)`, 'm').exec(readFileSync('/proc/self/io', 'utf8'))?.[1]);

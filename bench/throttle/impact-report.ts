@@ -68,21 +68,26 @@ function medianOf({ setups }: CaseFigures, name: string, metric: Exclude<keyof T
   return trials ? median(trials.map((trial) => trial[metric])) : null;
 }
 
-function allowedRiseMs(figures: CaseFigures): number {
-  return Math.max(ALLOWED_RISE.ms, (medianOf(figures, NO_BACKUP.name, 'p99Ms') ?? 0) * ALLOWED_RISE.share);
+/** Over the p99 of a server that is left alone. */
+export function allowedRiseMs(p99Ms: number): number {
+  return Math.max(ALLOWED_RISE.ms, p99Ms * ALLOWED_RISE.share);
+}
+
+function allowedRiseIn(figures: CaseFigures): number {
+  return allowedRiseMs(medianOf(figures, NO_BACKUP.name, 'p99Ms') ?? 0);
 }
 
 /** Such a case is judged like any other, but cannot show a difference as small as the target's. */
 function isNoisy(figures: CaseFigures): boolean {
   const p99s = figures.setups.find(({ name }) => name === NO_BACKUP.name)?.trials.map(({ p99Ms }) => p99Ms) ?? [];
-  return Math.max(...p99s) - Math.min(...p99s) > allowedRiseMs(figures);
+  return Math.max(...p99s) - Math.min(...p99s) > allowedRiseIn(figures);
 }
 
 function judgeCase(figures: CaseFigures): Verdict[] {
   const name = nameOf(figures);
   const [during, without] = [OURS, NO_BACKUP.name].map((setup) => medianOf(figures, setup, 'p99Ms'));
   const rise = during && without ? during - without : null;
-  const verdicts = [judge(`${name}: rise in p99, ms`, rise, { atMost: Number(allowedRiseMs(figures).toFixed(2)) })];
+  const verdicts = [judge(`${name}: rise in p99, ms`, rise, { atMost: Number(allowedRiseIn(figures).toFixed(2)) })];
   if (figures.load !== 'light') return verdicts;
   const seconds = medianOf(figures, OURS, 'seconds');
   const ratioTo = (other: number | null): number | null => (seconds && other ? seconds / other : null);

@@ -36,8 +36,8 @@ export async function waitForService(cluster: Cluster) {
 export async function streamedNote(cluster: Cluster, repo: string, text: string, more = {}) {
   const [{ at }] = await cluster.sql('INSERT INTO notes (note) VALUES ($1) RETURNING clock_timestamp() AS at', [text]);
   await vi.waitFor(async () => {
-    const { sources } = await list({ repo, ...more });
-    const ends = sources.flatMap(({ recoverable }) => recoverable.map(({ to }) => Date.parse(to)));
+    const { recoverable } = await list({ repo, ...more });
+    const ends = recoverable.map(({ to }) => Date.parse(to));
     expect(Math.max(...ends)).toBeGreaterThanOrEqual(at.getTime());
   }, WAIT);
 }
