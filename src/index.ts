@@ -114,6 +114,7 @@ export type {
   StatusCheck,
   StatusProblem,
   StatusResult,
+  StreamStatus,
 } from './operations/status/report.js';
 export type { LostTime, Problem } from './operations/verify/problems.js';
 export type { VerifyResult } from './operations/verify/verify.js';

@@ -33,7 +33,12 @@ export async function streamNow(cluster: Cluster, repo: string, options: Options
 }
 
 /** The repository has a backup of one source. */
-export function withStream<T>(cluster: Cluster, repo: string, keys: KeyOptions, use: (stream: WalStream) => Promise<T>) {
+export function withStream<T>(
+  cluster: Cluster,
+  repo: string,
+  keys: KeyOptions,
+  use: (stream: WalStream) => Promise<T>,
+) {
   return runJob({}, async (job) => {
     const repositories = await Repositories.open(job, repo, keys);
     await repositories.contact();

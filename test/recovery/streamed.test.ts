@@ -2,6 +2,8 @@ import { cp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { events, list } from '../../src/index.js';
+import { openStorage } from '../../src/storage/open.js';
+import type { Storage } from '../../src/storage/storage.js';
 import { catchUp, newPath, waitUntil } from '../operations/push/scenario.js';
 import { beginStory, type Story } from '../server/story.js';
 import { DEFAULT_VERSION, startClusterAt } from '../support/cluster.js';
@@ -61,7 +63,9 @@ describe('a segment that is only streamed', () => {
     const { dir } = await story.restoreTo({ standby: true });
     const standby = await startClusterAt(dir);
     await waitUntil(standby, '(SELECT count(*) FROM notes) = 3');
-    await standby.sql(`ALTER SYSTEM SET primary_conninfo = 'host=${story.cluster.socketDir} port=${story.cluster.port} user=postgres'`);
+    await standby.sql(
+      `ALTER SYSTEM SET primary_conninfo = 'host=${story.cluster.socketDir} port=${story.cluster.port} user=postgres'`,
+    );
     await standby.sql('SELECT pg_reload_conf()');
     await catchUp(standby, story.cluster);
 
@@ -110,14 +114,51 @@ describe('a segment that is only streamed', () => {
     expect(await story.notesAt({ repo, allowGap: true })).toEqual(['archived']);
   });
 
-  test.each([false, true])('it ends at its last whole commit, and is never archived (noRecover: %s)', async (noRecover) => {
-    const { notes, server } = await story.recover({ noRecover, keepArchiving: true, timeline: 1 });
-    await archived(server);
-    await server.stop();
+  test.each([false, true])(
+    'it ends at its last whole commit, and is never archived (noRecover: %s)',
+    async (noRecover) => {
+      const { notes, server } = await story.recover({ noRecover, keepArchiving: true, timeline: 1 });
+      await archived(server);
+      await server.stop();
 
-    expect(notes).toEqual(['archived', 'first', 'last']);
-    await expect(story.objectOf(streamed.name)).rejects.toThrow('is not archived');
+      expect(notes).toEqual(['archived', 'first', 'last']);
+      await expect(story.objectOf(streamed.name)).rejects.toThrow('is not archived');
+    },
+  );
+});
+
+test('WAL that is archived, and pieces that are pruned, while a restore is planned cause no gap', async () => {
+  const story = await beginByHand();
+  const { cluster, repo } = story;
+  const storage = await openStorage({ url: repo });
+  const except = (calls: Partial<Storage>): Storage =>
+    new Proxy(storage, { get: (_, key) => calls[key] ?? storage[key]?.bind?.(storage) ?? storage[key] });
+  await note(cluster, 'archived late');
+  const late = await story.ship();
+  await note(cluster, 'streamed');
+  const { folder } = await streamNow(cluster, repo);
+
+  let listings = 0;
+  const listsTooEarly = except({
+    async *list(prefix, options) {
+      const isStale = prefix.startsWith('wal/') && listings++ === 0;
+      for await (const object of storage.list(prefix, options))
+        if (!(isStale && object.name.endsWith(late))) yield object;
+    },
   });
+  const { recovery } = await story.restoreTo({ repo: listsTooEarly, dryRun: true });
+  expect(recovery).toEqual((await story.restoreTo({ dryRun: true })).recovery);
+
+  let pruning: Promise<void>;
+  const readsTooLate = except({
+    async get(name, options) {
+      if (name.startsWith('stream/')) pruning ??= story.ship().then(() => rm(folder, { recursive: true }));
+      await pruning;
+      return storage.get(name, options);
+    },
+  });
+  expect(await story.notesAt({ repo: readsTooLate })).toEqual(['archived', 'archived late', 'streamed']);
+  expect(pruning).toBeDefined();
 });
 
 test('a delta restore keeps what is streamed, and its timeline is the one to restore from then on', async () => {

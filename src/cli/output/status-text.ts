@@ -51,7 +51,8 @@ export function redactOutlook({ refusal, ...outlook }: RestoreOutlook): RestoreO
 }
 
 function describeSource(status: SourceStatus): string[] {
-  const { source, retiredBy, lastBackup, lastWal, stream, lastVerify, lastDrill, bytesStored, recoverable, gaps } = status;
+  const { source, retiredBy, lastBackup, lastWal, stream, lastVerify, lastDrill, bytesStored, recoverable, gaps } =
+    status;
   const ago = ({ ageSeconds }: { ageSeconds: number }): string => `${formatAge(ageSeconds)} ago`;
   const drillTime = formatDuration(lastDrill ? lastDrill.restoreSeconds + lastDrill.recoverySeconds : 0);
   const extent = `${lastVerify?.quick ? 'quick, ' : ''}${lastVerify?.backup ? 'one backup, ' : ''}`;

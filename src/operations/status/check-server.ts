@@ -78,7 +78,11 @@ export async function checkServer(
  * The time of the first commit that a primary has written from `fromLsn` on: `none` if there is none, and `unknown` if
  * that WAL has been recycled, or there is much of it without one. `replay` ends at `fromLsn`.
  */
-async function firstCommitFrom(server: ServerWal, fromLsn: bigint, replay: Replay | null): Promise<number | 'none' | 'unknown'> {
+async function firstCommitFrom(
+  server: ServerWal,
+  fromLsn: bigint,
+  replay: Replay | null,
+): Promise<number | 'none' | 'unknown'> {
   const { cluster, segmentBytes } = server;
   const current = await server.current();
   for (let count = 0; count < SEGMENTS_MAX; count++) {
@@ -93,7 +97,12 @@ async function firstCommitFrom(server: ServerWal, fromLsn: bigint, replay: Repla
     const bytes = Math.min(content.length, pagesBefore * USUAL_WAL_PAGE_BYTES + LOOK_AHEAD_BYTES);
     const path = join(cluster.dir, 'pg_wal', segment.name);
     let at = stored ? pagesBefore * USUAL_WAL_PAGE_BYTES : 0;
-    for await (const chunk of createDirectReadStream(path, { start: at, end: bytes - 1, readSize: READ_BYTES, io: cluster.io }))
+    for await (const chunk of createDirectReadStream(path, {
+      start: at,
+      end: bytes - 1,
+      readSize: READ_BYTES,
+      io: cluster.io,
+    }))
       at += (chunk as Buffer).copy(content, at);
 
     const walked = walkSegment(content.fill(0, bytes), segment.startLsn);

@@ -70,8 +70,13 @@ async function newestPiece(
 ): Promise<{ segment: NamedSegment; piece: ListedPiece } | null> {
   const own = streamed.segments.filter(({ timeline }) => lineage.endOf(timeline) !== undefined);
   const isRetirement = ({ intervalMs }: ListedPiece): number => Number(intervalMs === null);
+  // A retirement lies in the very last folder, which may be of an abandoned timeline.
+  const last = streamed.segments.at(-1);
+  const retirements = last ? (await streamed.piecesOf(last.name)).filter(isRetirement) : [];
   for (const segment of own.slice(-FOLDERS_TRIED_MAX).reverse()) {
-    const [piece] = (await streamed.piecesOf(segment.name)).toSorted(
+    const pieces = await streamed.piecesOf(segment.name);
+    if (pieces.length === 0) continue;
+    const [piece] = [...pieces, ...retirements].sort(
       // A store's dates have whole seconds.
       (a, b) => b.modifiedAt.getTime() - a.modifiedAt.getTime() || isRetirement(b) - isRetirement(a),
     );

@@ -3,13 +3,14 @@ import { readdirSync, readFileSync, realpathSync, rmSync, truncateSync, writeFil
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { parseLsn } from '../../../src/postgres/wal/lsn.js';
-import { valueIn } from '../../operations/push/scenario.js';
+import { valueIn, waitUntil } from '../../operations/push/scenario.js';
 import {
   archivedFiles,
   ownedDir,
   setArchiveCommand,
   walPush,
 } from '../../operations/push/source/wal/archive-push-scenario.js';
+import { startService } from '../../operations/wal-stream/service.js';
 import { archived } from '../../recovery/story.js';
 import { runCli } from '../../support/cli.js';
 import { tempDir } from '../../support/temp.js';
@@ -93,6 +94,22 @@ export async function rollBackSnapshot(estate: Estate): Promise<void> {
   await setArchiveCommand(server, walPush(repo));
   estate.count('snapshots rolled back');
   await estate.write();
+}
+
+/** Kills the server and its wal-stream at once. Returns the last commits, which no segment switch has followed. */
+export async function loseStreamingHost(estate: Estate): Promise<Commit[]> {
+  const { dice, server, repo } = estate;
+  // Only then does it confirm what it has stored.
+  const service = startService(server, repo, '--synchronous');
+  const commits: Commit[] = [];
+  for (let left = dice.between(2, 5); left > 0; left--) commits.push(await estate.insert());
+  const lsn = await valueIn(server, 'pg_current_wal_flush_lsn()');
+  await waitUntil(server, `EXISTS (SELECT FROM pg_stat_replication WHERE flush_lsn >= '${lsn}')`).catch((error) => {
+    throw new Error(`wal-stream has not stored ${lsn}:\n${service.log()}`, { cause: error });
+  });
+  await Promise.all([service.end('SIGKILL'), server.stop('immediate')]);
+  estate.count('hosts lost while streaming');
+  return commits;
 }
 
 /** Spoils one new segment in the archive, and goes on writing. Returns the commits in it and just after it. */

@@ -3,7 +3,15 @@ import { DEFAULT_VERSION } from '../../support/cluster.js';
 import { Dice } from '../../support/dice.js';
 import { SEEDS, sized, tally } from '../../support/soak.js';
 import { Estate } from './estate.js';
-import { createTablespace, dropTablespace, HARMS, raiseLimits, rollBackSnapshot, spoilWal } from './events.js';
+import {
+  createTablespace,
+  dropTablespace,
+  HARMS,
+  loseStreamingHost,
+  raiseLimits,
+  rollBackSnapshot,
+  spoilWal,
+} from './events.js';
 import { type Request, requestsFor, TARGETS, type TargetKind, toCommit, toEnd } from './requests.js';
 import { copy, rewind } from './restores.js';
 
@@ -17,6 +25,7 @@ const DECK: Step[] = [
   (estate) => copy(estate, anyRequest(estate), { noRecover: true }),
   (estate) => copy(estate, anyRequest(estate)),
   (estate) => estate.backUp(),
+  recoverFromStream,
   thenCopied(createTablespace),
   thenCopied(dropTablespace),
   thenCopied(raiseLimits),
@@ -76,6 +85,15 @@ async function rewindAndGoOn(estate: Estate, kind: TargetKind): Promise<void> {
   }
   await rewind(estate, pickRecent(estate, possible()));
   if (estate.dice.oneIn(2)) await estate.backUp();
+}
+
+/** The timeline that this abandons ends in pieces for good, where later steps come to it. */
+async function recoverFromStream(estate: Estate): Promise<void> {
+  const { dice } = estate;
+  if (!toEnd(estate, estate.timeline, false).backup) await estate.backUp();
+  const commits = await loseStreamingHost(estate);
+  const inside = dice.oneIn(2) && toCommit(estate, dice.pick(commits), dice.pick(COMMIT_TARGETS));
+  await rewind(estate, inside || toEnd(estate, estate.timeline, false));
 }
 
 async function restoreAroundHarm(estate: Estate, harm: (typeof HARMS)[number]): Promise<void> {
