@@ -29,7 +29,7 @@ test('drill, extract and serve reach the last streamed commit of an encrypted re
   await expect(drill({ ...common, query: 'SELECT 1 / count(*) FROM notes' })).resolves.toMatchObject({ ok: true });
 
   const output = await newPath();
-  await extract({ ...common, dbname: 'postgres', tables: ['notes'], toEnd: true, output });
+  await extract({ ...common, dbname: 'postgres', table: ['notes'], toEnd: true, output });
   expect(await readFile(output, 'utf8')).toContain('only streamed');
 
   const served = await startServing(await newPath(), ['--repo', repo, '--key-file', keyFile, '--pg-bin', pgBin]);
