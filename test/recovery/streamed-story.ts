@@ -33,7 +33,7 @@ export async function streamNow(cluster: Cluster, repo: string, options: Options
 }
 
 /** The repository has a backup of one source. */
-export function withStream<T>(
+function withStream<T>(
   cluster: Cluster,
   repo: string,
   keys: KeyOptions,

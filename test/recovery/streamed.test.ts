@@ -187,10 +187,14 @@ test('after a failover the promoted timeline is followed, and the old one keeps 
   const story = await begin();
   const { cluster, repo } = story;
   const standby = await cluster.standby();
+  await note(cluster, 'streamed');
+  await streamNow(cluster, repo);
   await note(cluster, 'shared');
   await catchUp(standby, cluster);
   await standby.sql('SELECT pg_promote()');
   await waitUntil(standby, "NOT EXISTS (SELECT FROM pg_ls_archive_statusdir() WHERE name ~ 'ready$')");
+  // The promoted standby has archived more of that segment than the pieces hold.
+  expect(await story.notesAt()).toEqual(['streamed', 'shared']);
   await note(cluster, 'never replicated');
   await streamNow(cluster, repo);
   await cluster.stop('immediate');
@@ -200,8 +204,8 @@ test('after a failover the promoted timeline is followed, and the old one keeps 
   await note(standby, 'promoted');
   await streamNow(standby, repo);
 
-  expect(await story.notesAt()).toEqual(['shared', 'promoted']);
-  expect(await story.notesAt({ timeline: 1 })).toEqual(['shared', 'never replicated']);
+  expect(await story.notesAt()).toEqual(['streamed', 'shared', 'promoted']);
+  expect(await story.notesAt({ timeline: 1 })).toEqual(['streamed', 'shared', 'never replicated']);
 });
 
 function previousOf(name: string): string {
