@@ -97,6 +97,11 @@ void AdviseHugePages(Info info) {
   madvise(bytes.data, bytes.size, MADV_HUGEPAGE);  // Only advice: a kernel without huge pages refuses it.
 }
 
+void DiscardPages(Info info) {
+  const Bytes bytes = BytesArgument(info, 0);
+  madvise(bytes.data, bytes.size, MADV_DONTNEED);  // Locked memory stays, which does no harm.
+}
+
 }  // namespace
 
 void RegisterDirectIo(Napi::Env env, Napi::Object exports) {
@@ -122,4 +127,5 @@ void RegisterDirectIo(Napi::Env env, Napi::Object exports) {
   exports["syncFileSystem"] = Napi::Function::New<SyncFileSystem>(env);
   exports["bytesToBoundary"] = Napi::Function::New<BytesToBoundary>(env);
   exports["adviseHugePages"] = Napi::Function::New<AdviseHugePages>(env);
+  exports["discardPages"] = Napi::Function::New<DiscardPages>(env);
 }

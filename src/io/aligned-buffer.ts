@@ -24,6 +24,11 @@ export function allocateAligned(bytes: number, options: { readonly shared?: bool
   return buffer;
 }
 
+/** Gives the memory of an aligned buffer back until it is next written. Its content is lost. */
+export function discardAligned(buffer: Buffer): void {
+  nativeIo().discardPages(buffer.subarray(0, buffer.length - (buffer.length % ALIGNMENT_BYTES)));
+}
+
 /** The nearest multiple of `ALIGNMENT_BYTES` that is not below `bytes`. */
 export function alignUp(bytes: number): number {
   return Math.ceil(bytes / ALIGNMENT_BYTES) * ALIGNMENT_BYTES;

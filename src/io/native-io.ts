@@ -21,6 +21,7 @@ interface Calls {
   /** `alignment` is a power of two. */
   bytesToBoundary(view: Uint8Array, alignment: number): number;
   adviseHugePages(view: Uint8Array): void;
+  discardPages(view: Uint8Array): void;
 }
 
 export const nativeIo: () => Calls = addon;

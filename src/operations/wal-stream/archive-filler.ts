@@ -103,14 +103,15 @@ export class ArchiveFiller {
     // An old primary's copy of a segment can differ in bytes that mean nothing, so that is not compared.
     if ((timelineOf(name) !== timeline || !isWaiting()) && (await this.#archive.readInfo(name))) return;
     try {
-      const { file, encoded } = await this.#encoder.encode(this.#streamed, name);
-      const checking = checkContinuity(this.#archive, cluster, file, this.#warn).catch(() => {});
-      await this.#archive.store(encoded);
-      await checking;
-      // The server's log is to hear of a tear, so wal-push is left to find that too.
-      const tear = tearIn(name, file.summary);
-      if (tear) this.#warn(tear);
-      else if (this.archived.push(name) > REMEMBERED_MAX) this.archived.shift();
+      await this.#encoder.withFile(this.#streamed, name, async ({ file, encoded }) => {
+        const checking = checkContinuity(this.#archive, cluster, file, this.#warn).catch(() => {});
+        await this.#archive.store(encoded);
+        await checking;
+        // The server's log is to hear of a tear, so wal-push is left to find that too.
+        const tear = tearIn(name, file.summary);
+        if (tear) this.#warn(tear);
+        else if (this.archived.push(name) > REMEMBERED_MAX) this.archived.shift();
+      });
     } catch (error) {
       // Once archive_command has dealt with a segment, the server may recycle it.
       if (isWaiting() || !hasCode(error, 'PATH_NOT_FOUND', 'WAL_INVALID')) throw error;

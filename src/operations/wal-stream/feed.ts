@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { allocateAligned } from '../../io/aligned-buffer.js';
 import type { WalSegment } from '../../postgres/wal/segment.js';
 import { Reception, type StreamedCluster } from './reception.js';
 
@@ -9,12 +10,12 @@ export class Feed {
   /** The service is stopping, so nothing is to be put off. */
   isEnding = false;
   readonly #events = new EventEmitter().setMaxListeners(0);
-  #buffer = Buffer.alloc(0);
+  #buffer: Buffer = Buffer.alloc(0);
 
   begin(streamed: StreamedCluster, first: WalSegment): Reception {
     const { walSegmentSize } = streamed.cluster.control;
     this.reception?.segment.close();
-    if (this.#buffer.length !== walSegmentSize) this.#buffer = Buffer.alloc(walSegmentSize);
+    if (this.#buffer.length !== walSegmentSize) this.#buffer = allocateAligned(walSegmentSize);
     this.reception = new Reception(streamed, first, this.#buffer, {
       onWal: () => this.#events.emit('wal'),
       onSegment: () => this.#events.emit('turn'),

@@ -2,6 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { markOfPrevious } from '../../archive/continuity.js';
 import type { PieceContent } from '../../archive/stream/piece.js';
+import { discardAligned } from '../../io/aligned-buffer.js';
 import type { DataDirectory } from '../../postgres/data-directory.js';
 import { digestSegment } from '../../postgres/wal/digest.js';
 import { previousRange } from '../../postgres/wal/seam.js';
@@ -21,7 +22,7 @@ export class OpenSegment implements WalSegment {
   #hashedBytes = 0;
   #previousMark: string | null | undefined;
 
-  /** It has `buffer`, which is as long as a segment, until it is closed. */
+  /** It has `buffer`, which is aligned and as long as a segment, until it is closed. */
   constructor(cluster: DataDirectory, { timeline, startLsn }: WalSegment, buffer: Buffer) {
     this.timeline = timeline;
     this.startLsn = startLsn;
@@ -38,6 +39,7 @@ export class OpenSegment implements WalSegment {
   }
 
   close(): void {
+    discardAligned(this.#buffer);
     [this.end, this.#hashedBytes, this.#hash] = [0, 0, createHash('sha256')];
   }
 
