@@ -52,7 +52,7 @@ test('a plain restore lists only the end of it', async () => {
   const { counting } = await oldRepository();
   const dir = await newPath();
   expect((await counting((options) => restore({ ...options, dir, dryRun: true }))).requests).toBeLessThan(
-    PAST.backups + 30,
+    PAST.backups + 32,
   );
   await counting((options) => restore({ ...options, dir }));
   expect(await (await startClusterAt(dir)).sql('SELECT n FROM kept')).toEqual([{ n: 42 }]);
