@@ -6,7 +6,7 @@ import type { Storage } from '../storage/storage.js';
 import { wrapStorage } from '../storage/wrap.js';
 import { DamageError, mustExist, onlyDamage } from './format/damage.js';
 import { Envelope, OBJECT_HEADER_BYTES } from './format/envelope.js';
-import { BACKUPS_PREFIX, KEYS_PREFIX, MARKER_NAME, PACK_KINDS, WAL_PREFIX } from './format/layout.js';
+import { BACKUPS_PREFIX, KEYS_PREFIX, MARKER_NAME, PACK_KINDS, STREAM_PREFIX, WAL_PREFIX } from './format/layout.js';
 import { checkMarker, MARKER_BYTES_MAX, MEND_HINT, newMarker, newRepositoryId } from './format/marker.js';
 import { firstFrameEnd } from './format/whole-object.js';
 import { KeyRing, type Unlocked } from './keys/key-ring.js';
@@ -16,7 +16,8 @@ import { addSpareMarker, readSpareMarker } from './keys/spare-copies.js';
 
 /** How many stored objects, and how many sets of key slots, are tried when the marker is lost. */
 const SALVAGE_TRIES_MAX = 8;
-const CONTENT_NAME = /^(backups\/[^/]+\/\d{8}T[^/]+|wal\/[^/]+\/\d+\/[^/]+\/[^/]+|(meta|data)\/[^/]+\/\w\w\/\w{32})$/;
+const CONTENT_NAME =
+  /^(backups\/[^/]+\/\d{8}T[^/]+|(wal|stream)\/[^/]+\/\d+\/[^/]+\/[^/]+|(meta|data)\/[^/]+\/\w\w\/\w{32})$/;
 
 /** The way into a repository: its marker and its key. Nothing may be written until both have been checked. */
 export class Unlocker {
@@ -154,11 +155,11 @@ export class Unlocker {
     }
   }
 
-  /** The names of a few manifests, WAL files or packs, which a new master key would make unreadable. */
+  /** The names of a few manifests, WAL files, packs or pieces, which a new master key would make unreadable. */
   async #someContent(count: number): Promise<string[]> {
     const names: string[] = [];
     try {
-      for (const prefix of [BACKUPS_PREFIX, WAL_PREFIX, ...PACK_KINDS.map((kind) => `${kind}/`)]) {
+      for (const prefix of [BACKUPS_PREFIX, WAL_PREFIX, ...PACK_KINDS.map((kind) => `${kind}/`), STREAM_PREFIX]) {
         for await (const { name } of this.#storage.list(prefix, this.#call)) {
           if (CONTENT_NAME.test(name) && names.push(name) === count) return names;
         }

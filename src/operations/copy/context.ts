@@ -12,7 +12,7 @@ export interface CopyContext {
   readonly workers: WorkerPool<null, CopyTask, CopyTaskResult>;
   /** How many tasks keep the workers busy. */
   readonly tasksAtOnce: number;
-  readonly sent: { packs: number; walFiles: number; bytes: number };
+  readonly sent: { packs: number; walFiles: number; pieces: number; bytes: number };
 }
 
 /** A damaged or missing object at either end. It stops what needs the object, and not the copy. */

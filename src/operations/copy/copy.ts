@@ -62,6 +62,8 @@ export interface CopyResult {
   /** What this run sent. */
   readonly packs: number;
   readonly walFiles: number;
+  /** Of streamed segments that are not archived yet. */
+  readonly pieces: number;
   readonly bytesStored: number;
   readonly seconds: number;
   readonly warnings: readonly string[];
@@ -101,7 +103,7 @@ export function copy(options: CopyOptions): Promise<CopyResult> {
           pacer: new Pacer(job, options),
         }),
         tasksAtOnce: readers * TASKS_PER_WORKER,
-        sent: { packs: 0, walFiles: 0, bytes: 0 },
+        sent: { packs: 0, walFiles: 0, pieces: 0, bytes: 0 },
       };
       const outcomes: SourceOutcome[] = [];
       for (const source of new Set([...backups, ...(archives ?? [])].map((one) => one.source))) {
@@ -197,6 +199,7 @@ function resultOf({ job, from, to, sent }: CopyContext, outcomes: readonly Sourc
     problems: [...problems.values()],
     packs: sent.packs,
     walFiles: sent.walFiles,
+    pieces: sent.pieces,
     bytesStored: sent.bytes,
     seconds: job.seconds,
     warnings: job.warnings,

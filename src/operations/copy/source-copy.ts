@@ -9,6 +9,7 @@ import { listMarks, setMark } from '../../repository/records/marks.js';
 import type { ListedBackup } from '../../repository/repository.js';
 import { type CopyContext, Fault, readOf } from './context.js';
 import { PackCopier } from './pack-copier.js';
+import { copyPieces } from './piece-copier.js';
 import { gapsAfter, WalCopier, type WalOffer, walFor } from './wal-copier.js';
 
 export interface SourceOutcome {
@@ -64,8 +65,12 @@ class SourceCopy {
     const packs = await PackCopier.open(this.#context, source);
     job.bytesTotal += await this.#packBytes(backups, packs);
     job.enter('copying');
-    for (const offer of archives ?? (await this.#walOfBackup()))
-      await (await this.#walCopier(offer.version, offer)).send();
+    const pieceFaults: Fault[] = [];
+    for (const offer of archives ? this.#orEmptyArchive(archives) : await this.#walOfBackup()) {
+      const wal = await this.#walCopier(offer.version, offer);
+      await wal.send();
+      pieceFaults.push(...(await copyPieces(this.#context, source, offer, wal)));
+    }
 
     const marks = await this.#marksToCarry();
     const outcomes: SourceOutcome['backups'][number][] = [];
@@ -80,7 +85,15 @@ class SourceCopy {
         else job.warn(`the backup ${backup.id} was pruned while it was being copied`);
       }
     }
-    return { backups: outcomes, walFaults: [...this.#wal.values()].flatMap(({ faults }) => [...faults.values()]) };
+    const walFaults = [...this.#wal.values()].flatMap(({ faults }) => [...faults.values()]);
+    return { backups: outcomes, walFaults: [...walFaults, ...pieceFaults] };
+  }
+
+  /** The first segment is streamed before anything is archived. */
+  #orEmptyArchive(archives: readonly ListedArchive[]): readonly WalOffer[] {
+    const version = this.#history?.backups.at(-1)?.cluster.version;
+    if (archives.length > 0 || !this.#history || version === undefined) return archives;
+    return [{ version, listing: this.#history.timelines.listing }];
   }
 
   async #packBytes(backups: readonly ListedBackup[], packs: PackCopier): Promise<number> {

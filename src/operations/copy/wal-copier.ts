@@ -34,16 +34,18 @@ export class WalCopier {
   readonly #proven = new WalNames();
   /** Set once the two archives turn out to be of different copies of a cluster. Nothing more is sent then. */
   #conflict: Fault | undefined;
+  /** The last segment that both had at the start, until it has been compared. */
+  #shared: string | undefined;
 
   static async open(context: CopyContext, target: WalArchive, offer: WalOffer | undefined): Promise<WalCopier> {
     const copier = new WalCopier(context, target, offer, await target.list());
     // A clone's later segments would take the names that the destination's own cluster is about to archive.
-    let [shared, lacksAny]: [string | undefined, boolean] = [undefined, false];
+    let lacksAny = false;
     for (const { name, bytes } of copier.#offered()) {
       if (!copier.has(name)) [lacksAny, context.job.bytesTotal] = [true, context.job.bytesTotal + bytes];
-      else if (isSegmentName(name) && !copier.#isOffline(name)) shared = name;
+      else if (isSegmentName(name) && !copier.#isOffline(name)) copier.#shared = name;
     }
-    if (shared && lacksAny) await copier.#compare(shared);
+    if (lacksAny) await copier.isOfSameCluster();
     return copier;
   }
 
@@ -56,6 +58,25 @@ export class WalCopier {
 
   has(name: string): boolean {
     return this.#there.has(name) || this.#proven.has(name);
+  }
+
+  /** Whether a file of that name is among those to be copied, or would be if it were archived. */
+  wants(name: string): boolean {
+    const file = { name, object: this.#target.objectOf(name), bytes: 0, modifiedAt: new Date(0) };
+    return this.#offer?.pick?.([file]).length !== 0;
+  }
+
+  /** Whether it was to be copied, and is not there and sound. */
+  owes(name: string): boolean {
+    return this.faults.has(name) || (this.#offer?.listing.has(name) === true && this.wants(name) && !this.has(name));
+  }
+
+  /** False if the two archives are known to be of different copies of a cluster. */
+  async isOfSameCluster(): Promise<boolean> {
+    const shared = this.#shared;
+    this.#shared = undefined;
+    if (shared) await this.#compare(shared);
+    return !this.#conflict;
   }
 
   /** Sends those that are missing, in order. One that is there with another size is compared instead. */

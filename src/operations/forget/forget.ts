@@ -130,7 +130,7 @@ async function sweep(
     const trimmed = kind === 'source' ? [...inventory.marks.trimmed] : [];
     const ofTimelines = trimmed.map((one) => markObject('trimmed', source, one));
     const leftovers = new Map([...marks, ...ofTimelines, ...part.records].map((one) => [one.name, one]));
-    return { packs, wal: part.wal, cutOff: part.trimmed ?? [], marks: [...leftovers.values()] };
+    return { packs, wal: part.wal, pieces: part.pieces, cutOff: part.trimmed ?? [], marks: [...leftovers.values()] };
   };
   await deletion.sweep(ids, needs, garbage, { ms: 0, isForAll: kind === 'source' });
   // A prune would free the packs of one backup, but knows nothing of the rest.

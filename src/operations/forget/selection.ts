@@ -10,6 +10,7 @@ import { retiredSources } from '../../repository/retired-sources.js';
 import { ofSource, pickSources } from '../../repository/select-backup.js';
 import type { Sized } from '../prune/garbage.js';
 import { type Inventory, listSources, PRUNED_PREFIXES } from '../prune/inventory.js';
+import type { PieceFolder } from '../prune/pieces.js';
 
 /** What is to be forgotten. */
 export interface Selection {
@@ -23,6 +24,7 @@ export interface Selection {
 export interface Part {
   readonly ids: readonly string[];
   readonly wal: readonly Sized[];
+  readonly pieces: readonly PieceFolder[];
   readonly records: readonly Sized[];
   /** The history files, or the numbers of timelines, that get the `trimmed` mark. */
   readonly trimmed?: readonly string[];
@@ -46,8 +48,9 @@ export async function sourceToForget(repository: Repository, name: string): Prom
   return {
     source,
     kind: 'source',
-    partOf: async (_, ids) => ({
+    partOf: async ({ streamed }, ids) => ({
       ids,
+      pieces: streamed,
       wal: await objectsUnder([WAL_PREFIX]),
       records: await objectsUnder(RECORD_PREFIXES),
     }),
@@ -73,7 +76,7 @@ export async function backupToForget(
   return {
     source,
     kind: 'backup',
-    partOf: async (_, ids) => ({ ids: ids.filter((one) => one === id), wal: [], records: [] }),
+    partOf: async (_, ids) => ({ ids: ids.filter((one) => one === id), wal: [], pieces: [], records: [] }),
   };
 }
 

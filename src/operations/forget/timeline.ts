@@ -2,7 +2,7 @@ import type { ClusterBackup, ClusterHistory } from '../../archive/cluster-histor
 import type { ArchivedFile } from '../../archive/folder.js';
 import { BackupError, usageError } from '../../common/errors.js';
 import type { Job } from '../../job/job.js';
-import { parseSegmentName } from '../../postgres/wal/segment.js';
+import { parseSegmentName, timelineOf } from '../../postgres/wal/segment.js';
 import { historyName } from '../../postgres/wal/timeline-history.js';
 import { branchesOf, type HistoryBranch } from '../../recovery/histories/branches.js';
 import { placeOf } from '../../recovery/histories/evidence.js';
@@ -12,6 +12,7 @@ import { isClusterSource } from '../../repository/format/source-identity.js';
 import type { OpenedRepository } from '../../repository/open.js';
 import { markObject } from '../../repository/records/marks.js';
 import { ofSource } from '../../repository/select-backup.js';
+import type { PieceFolder } from '../prune/pieces.js';
 import { onlySource, type Part, type Selection } from './selection.js';
 
 /** The backups and the WAL of a timeline, from where the last that descends from it left it. */
@@ -27,7 +28,7 @@ export async function timelineToForget(
   return {
     source,
     kind: 'timeline',
-    async partOf({ history }) {
+    async partOf({ history, streamed }) {
       const known = history?.timelines.numbers(history.backups.map(({ cluster }) => cluster)) ?? [];
       if (!history || !known.includes(timeline)) {
         throw usageError(
@@ -41,7 +42,7 @@ export async function timelineToForget(
       if (damage) throw damage;
       const branches = await branchesOf(history, carriedIn(job, opened));
       await refuseInUse(history, branches, timeline);
-      return partOf(history, branches, timeline);
+      return partOf(history, branches, streamed, timeline);
     },
   };
 }
@@ -68,19 +69,28 @@ async function refuseInUse(
     throw refusal(`it is the one that a plain restore follows, and ${placeOf(own)} was backed up on it`);
 }
 
-function partOf(history: ClusterHistory, branches: readonly HistoryBranch[], timeline: number): Part {
+function partOf(
+  history: ClusterHistory,
+  branches: readonly HistoryBranch[],
+  streamed: readonly PieceFolder[],
+  timeline: number,
+): Part {
   const { source, timelines, backups } = history;
   const segmentsOn = (number: number): ArchivedFile[] =>
     timelines.listing.places.flatMap(
       (one) => (one.timeline === number && timelines.listing.folder(one.name)?.files()) || [],
     );
+  const streamedOn = (number: number): PieceFolder[] =>
+    streamed.filter(({ segment }) => timelineOf(segment) === number);
   const needed = (why: string): BackupError =>
     new BackupError('BACKUP_NEEDED', `cannot forget timeline ${timeline} of ${source}: ${why}`, {
       hint: 'forget the later timeline first if that is the stray one; `direct-backup prune` thins out the past',
     });
   const known = timelines.numbers(backups.map(({ cluster }) => cluster));
   const isOn = (number: number) => backups.filter(({ cluster }) => cluster.timeline === number);
-  const later = known.filter((number) => number > timeline && segmentsOn(number).length + isOn(number).length > 0);
+  const holdsAny = (number: number): boolean =>
+    segmentsOn(number).length + isOn(number).length > 0 || streamedOn(number).some(({ activeMs }) => activeMs > 0);
+  const later = known.filter((number) => number > timeline && holdsAny(number));
   const unplaced = later.find(
     (number) => !branches.some(({ lineage }) => lineage.timeline === number && lineage.forkLsn > 0n),
   );
@@ -105,22 +115,29 @@ function partOf(history: ClusterHistory, branches: readonly HistoryBranch[], tim
   const wal = segmentsOn(timeline)
     .filter(({ name }) => !isInherited(name))
     .reverse();
+  const pieces = streamedOn(timeline).filter(({ segment }) => !isInherited(segment));
   // A push of a descendant may be all that shows that it went on.
   const isSeen = staying.some(({ cluster }) => cluster.origin?.sibling?.timeline === timeline);
-  if (descendants.length > 0 && going.size + wal.length === 0 && !isSeen && !timelines.forgotten.has(timeline))
+  if (
+    descendants.length > 0 &&
+    going.size + wal.length + pieces.length === 0 &&
+    !isSeen &&
+    !timelines.forgotten.has(timeline)
+  )
     throw needed(`timeline ${descendants.at(-1)?.lineage.timeline} descends from all that is left of it`);
   // A standby that is promoted takes the next number that it knows to be free, and must be able to archive its history.
   // But PostgreSQL stops looking at the first number without one, so only the highest can go.
   const isEmptied = (number: number): boolean =>
     number === timeline
       ? descendants.length === 0 && wal.length === segmentsOn(number).length
-      : timelines.forgotten.has(number) && segmentsOn(number).length + isOn(number).length === 0;
+      : timelines.forgotten.has(number) && !holdsAny(number);
   const spent = known.slice(known.findLastIndex((number) => !isEmptied(number)) + 1).reverse();
   const histories = spent.flatMap((number) => timelines.listing.file(historyName(number)) ?? []);
   const marked = spent.filter((number) => timelines.forgotten.has(number));
   return {
     ids: [...going].map(({ id }) => id),
     wal: [...wal, ...histories].map(({ object, bytes }) => ({ name: object, bytes })),
+    pieces,
     records: marked.map((number) => markObject('trimmed', source, historyName(number))),
     trimmed: [
       ...spent.map((number) => historyName(number).slice(0, 8)),

@@ -9,6 +9,7 @@ import {
   markPrefix,
   PACK_KINDS,
   packPrefix,
+  STREAM_PREFIX,
   WAL_PREFIX,
 } from '../../repository/format/layout.js';
 import { type RecordedJob, revokeJobs, STALE_AFTER_MS } from '../../repository/leases/records.js';
@@ -18,6 +19,7 @@ import { type Leeway, leewayBeside, NO_LEEWAY } from './bystanders.js';
 import type { Garbage, Needs, Sized } from './garbage.js';
 import { type Inventory, takeInventory } from './inventory.js';
 import { PruneLease } from './lease.js';
+import { type PieceFolder, removeEmptyFolders, type SpentFolder, spentPieces, storeStandIn } from './pieces.js';
 import { type Hold, type Moment, WaitingList } from './waiting.js';
 
 /** One request to S3. */
@@ -30,11 +32,11 @@ const UNLEASED_WRITE_MS_MAX = 3600_000;
 /** A manifest that is to go. */
 export type ExpiredManifest = Sized & { readonly id: string };
 
-type Counted = 'backups' | 'packs' | 'walFiles' | 'leftovers';
+type Counted = 'backups' | 'packs' | 'walFiles' | 'pieces' | 'leftovers';
 
 /** Deletes from one source. docs/internals/format.md gives the steps, and why their order makes them safe. */
 export class Deletion {
-  readonly counts: Record<Counted, number> = { backups: 0, packs: 0, walFiles: 0, leftovers: 0 };
+  readonly counts: Record<Counted, number> = { backups: 0, packs: 0, walFiles: 0, pieces: 0, leftovers: 0 };
   bytesFreed = 0;
   /** Of what no backup needs, and a later prune will delete. */
   bytesWaiting = 0;
@@ -48,6 +50,7 @@ export class Deletion {
   readonly #waiting: WaitingList;
   /** The backups whose needs are known. */
   #staying = new Set<string>();
+  #streamed: readonly PieceFolder[] = [];
 
   constructor(job: Job, repository: Repository, source: string, dryRun: boolean) {
     this.#job = job;
@@ -85,6 +88,7 @@ export class Deletion {
     };
     const inventory = await takeInventory(this.#repository, this.source, () => this.#lease.others(), note);
     await this.#waiting.read((pack) => !isWhole || inventory.packUse.isNamed(pack));
+    this.#streamed = inventory.streamed;
     return inventory;
   }
 
@@ -137,7 +141,7 @@ export class Deletion {
 
   /** The part of `garbage` that may go now. The rest is noted for a later prune. */
   async #takeDue(garbage: Garbage, obstacles: readonly RecordedJob[], moment: Omit<Moment, 'nowMs'>): Promise<Garbage> {
-    const all = [...garbage.packs, ...garbage.wal];
+    const all = [...garbage.packs, ...garbage.pieces, ...garbage.wal];
     const isUnrecorded = !this.dryRun && this.startedAt === null;
     // A store that is too full for a lease needs the space now, and has none for a record.
     const hold = isUnrecorded ? { ms: 0, isForAll: true } : moment.hold;
@@ -148,11 +152,14 @@ export class Deletion {
     );
     const { allowsPacks, walUntilLsn } = await this.#leewayBeside(obstacles);
     // A push says how much WAL it needs, and any other job is in the way of all.
-    const wal = garbage.wal.filter(
-      ({ name, endLsn }) => ripe.has(name) && (walUntilLsn === null || (endLsn ?? walUntilLsn + 1n) <= walUntilLsn),
-    );
+    const isDue = ({ name, endLsn }: Garbage['wal'][number]): boolean =>
+      ripe.has(name) && (walUntilLsn === null || (endLsn ?? walUntilLsn + 1n) <= walUntilLsn);
+    const wal = garbage.wal.filter(isDue);
+    // Pieces that outlived their segment would look like WAL that was never archived.
+    const segments = new Set(garbage.pieces.length > 0 ? wal.map(({ name }) => basename(name)) : []);
+    const pieces = garbage.pieces.filter((folder) => isDue(folder) || segments.has(folder.segment));
     const packs = garbage.packs.filter(({ name }) => allowsPacks && ripe.get(name)?.isAwaited === false);
-    const going = new Set([...packs, ...wal].map(({ name }) => name));
+    const going = new Set([...packs, ...pieces, ...wal].map(({ name }) => name));
     const left = all.filter(({ name }) => !going.has(name));
     this.bytesWaiting = left.reduce((sum, { bytes }) => sum + bytes, 0);
     const [first] = obstacles;
@@ -163,7 +170,7 @@ export class Deletion {
     // A pack keeps its `damaged` mark for as long as a copy could take it for present.
     const staying = new Set(left.map(({ name }) => basename(name)));
     const marks = first ? [] : garbage.marks.filter(({ name }) => !staying.has(basename(name)));
-    return { packs, wal, marks, cutOff: first && wal.length === 0 ? [] : garbage.cutOff };
+    return { packs, wal, pieces, marks, cutOff: first && wal.length === 0 ? [] : garbage.cutOff };
   }
 
   /** Without a lease, which holds new jobs off unused packs, there is none. */
@@ -194,7 +201,7 @@ export class Deletion {
   }
 
   /** `known` are the jobs that what is due takes account of. */
-  async #collect({ packs, wal, cutOff, marks }: Garbage, known: readonly RecordedJob[]): Promise<boolean> {
+  async #collect({ packs, wal, pieces, cutOff, marks }: Garbage, known: readonly RecordedJob[]): Promise<boolean> {
     const mayGoOn = async (): Promise<boolean> => {
       const obstacles = this.#lease.obstacles(await this.#lease.others(), this.#staying);
       const [newcomer] = obstacles.filter(
@@ -204,6 +211,7 @@ export class Deletion {
       return !newcomer;
     };
     if (!(await this.#delete('packs', packs, mayGoOn))) return false;
+    if (!(await this.#deletePieces(pieces, mayGoOn))) return false;
     const markAll = async (): Promise<true> => {
       if (!this.dryRun) for (const id of cutOff) await setMark(this.#repository, 'trimmed', this.source, id);
       return true;
@@ -215,6 +223,23 @@ export class Deletion {
     const isDone = await this.#delete('walFiles', wal, mayGoOn);
     if (!isMarked) await markAll();
     return isDone && this.#delete('leftovers', marks, mayGoOn);
+  }
+
+  async #deletePieces(folders: readonly SpentFolder[], mayGoOn: () => Promise<boolean>): Promise<boolean> {
+    const { source } = this;
+    // First, since such a file would keep its folder.
+    await this.#clearUnfinished(`${STREAM_PREFIX}${source}/`, UNLEASED_WRITE_MS_MAX);
+    for (const folder of this.dryRun ? [] : folders.filter(({ leaves }) => leaves === 'empty')) {
+      await storeStandIn(this.#repository, source, folder).catch(
+        (error: unknown) => hasCode(error, 'DISK_FULL', 'OBJECT_EXISTS') || Promise.reject(error),
+      );
+    }
+    for await (const batch of spentPieces(this.#repository, source, folders, BATCH_OBJECTS)) {
+      const objects = batch.map(({ object, bytes }) => ({ name: object, bytes }));
+      if (!(await this.#delete('pieces', objects, mayGoOn, true))) return false;
+    }
+    if (!this.dryRun) await removeEmptyFolders(this.#repository, source, this.#streamed);
+    return true;
   }
 
   async #clearLeftovers(over: readonly RecordedJob[]): Promise<void> {
@@ -270,6 +295,8 @@ export class Deletion {
 export interface DeletionTotals {
   readonly packs: number;
   readonly walFiles: number;
+  /** Of streamed WAL. */
+  readonly pieces: number;
   /** Records, marks and unfinished files. */
   readonly leftovers: number;
   readonly bytesFreed: number;
@@ -283,7 +310,7 @@ export async function totalsOf({ storage, signal }: Repository, all: readonly De
   const sum = (what: Counted): number => all.reduce((total, { counts }) => total + counts[what], 0);
   const bytes = all.reduce((total, { bytesFreed }) => total + bytesFreed, 0);
   const bytesRetained = bytes > 0 && (await storage.keepsDeleted?.({ signal })) ? bytes : 0;
-  const counts = { packs: sum('packs'), walFiles: sum('walFiles'), leftovers: sum('leftovers') };
+  const counts = { packs: sum('packs'), walFiles: sum('walFiles'), pieces: sum('pieces'), leftovers: sum('leftovers') };
   const bytesWaiting = all.reduce((total, one) => total + one.bytesWaiting, 0);
   return { ...counts, bytesFreed: bytes - bytesRetained, bytesRetained, bytesWaiting };
 }

@@ -1,12 +1,20 @@
-import { planWal } from '../../archive/retention.js';
+import pLimit from 'p-limit';
+import { WalArchive } from '../../archive/archive.js';
+import { planWal, type WalInput } from '../../archive/retention.js';
+import { isSoundlyArchived } from '../../archive/stream/settled.js';
 import type { ClusterInfo } from '../../postgres/cluster-info.js';
-import { parseSegmentName } from '../../postgres/wal/segment.js';
+import { parseSegmentName, timelineOf } from '../../postgres/wal/segment.js';
 import { isTimelineMark, MARK_KINDS, PACK_KINDS, packIdOf, packName } from '../../repository/format/layout.js';
 import { markObject } from '../../repository/records/marks.js';
 import type { ListedBackup, Repository } from '../../repository/repository.js';
 import type { StoredObject } from '../../storage/storage.js';
 import type { Inventory } from './inventory.js';
+import { newestFolder, type PieceFolder, type SpentFolder } from './pieces.js';
 import { isInUse, type Kept } from './retention.js';
+
+const READS_AT_ONCE = 64;
+/** Only a job that may read any WAL is in the way of what ends here. */
+const FIRST_LSN = 1n;
 
 export type Sized = Pick<StoredObject, 'name' | 'bytes'>;
 
@@ -14,6 +22,7 @@ export type Sized = Pick<StoredObject, 'name' | 'bytes'>;
 export interface Garbage {
   readonly packs: readonly Sized[];
   readonly wal: readonly (Sized & { readonly endLsn?: bigint })[];
+  readonly pieces: readonly SpentFolder[];
   /** The backups that lose the WAL after them, and have no mark to say so yet. */
   readonly cutOff: readonly string[];
   readonly marks: readonly Sized[];
@@ -24,6 +33,7 @@ export class Needs {
   readonly #repository: Repository;
   readonly #inventory: Inventory;
   readonly #clusters = new Map<string, ClusterInfo | null>();
+  readonly #archived = new Set<PieceFolder>();
 
   constructor(repository: Repository, inventory: Inventory) {
     this.#repository = repository;
@@ -40,13 +50,23 @@ export class Needs {
     }
   }
 
+  /** Finds the streamed segments that have been archived. A name is no proof, so each one's first frame is read. */
+  async findArchived(): Promise<void> {
+    const { source, streamed } = this.#inventory;
+    await pLimit(READS_AT_ONCE).map(streamed, async (folder) => {
+      const archive = new WalArchive(this.#repository, source, folder.version);
+      if (await isSoundlyArchived(archive, folder.segment)) this.#archived.add(folder);
+    });
+  }
+
   /** How many it has been told of. */
   get backups(): number {
     return this.#clusters.size;
   }
 
   garbage(kept: ReadonlyMap<string, Kept>): Garbage {
-    return { ...this.unused(), ...this.#wal(kept) };
+    const input = this.#walInput(kept);
+    return { ...this.unused(), ...this.#wal(input), pieces: this.#pieces(input) };
   }
 
   unused(): Pick<Garbage, 'packs' | 'marks'> {
@@ -67,7 +87,8 @@ export class Needs {
     return { packs, marks };
   }
 
-  #wal(kept: ReadonlyMap<string, Kept>): Pick<Garbage, 'wal' | 'cutOff'> {
+  /** Null if all WAL stays. */
+  #walInput(kept: ReadonlyMap<string, Kept>): Omit<WalInput, 'names'> | null {
     const inventory = this.#inventory;
     const { history, archivedTimelines } = inventory;
     const timelines = history?.timelines;
@@ -78,25 +99,54 @@ export class Needs {
     const [first] = backups;
     // pg_resetwal can change the size of segments, and with it what their names mean.
     if (!timelines || !first || backups.some(({ walSegmentSize }) => walSegmentSize !== first.walSegmentSize)) {
-      return { wal: [], cutOff: [] };
+      return null;
     }
-    const { unneeded, cutOff } = planWal({
-      names: [...timelines.listing.names()],
+    return {
       segmentBytes: first.walSegmentSize,
       lineages: timelines.numbers(backups).map((timeline) => timelines.lineage(timeline)),
       inUse: new Set(
         archivedTimelines.filter((one) => isInUse(one, inventory.backups)).map(({ timeline }) => timeline),
       ),
       backups,
+    };
+  }
+
+  #pieces(input: Omit<WalInput, 'names'> | null): SpentFolder[] {
+    const { streamed, history } = this.#inventory;
+    const version = history?.backups.at(-1)?.cluster.version;
+    // Nothing says where a timeline leads that only the pieces know.
+    const known = new Set(input?.lineages.map(({ timeline }) => timeline));
+    const placed = streamed.filter((one) => one.version === version && known.has(timelineOf(one.segment)));
+    const unneeded = new Set(input && planWal({ ...input, names: placed.map(({ segment }) => segment) }).unneeded);
+    const newest = newestFolder(streamed);
+    return streamed.flatMap((folder): SpentFolder[] => {
+      const isUnneeded = folder.version === version && unneeded.has(folder.segment);
+      const isArchived = this.#archived.has(folder);
+      if (!isUnneeded && !isArchived) return [];
+      const endLsn = isArchived || !input ? FIRST_LSN : endOf(folder.segment, input.segmentBytes);
+      if (folder !== newest) return [{ ...folder, endLsn }];
+      const { start, end, bytes } = folder.newest;
+      if (isUnneeded && start < end) return [{ ...folder, endLsn, leaves: 'empty' }];
+      return folder.count > 1 ? [{ ...folder, endLsn, bytes: folder.bytes - bytes, leaves: 'newest' }] : [];
     });
+  }
+
+  #wal(input: Omit<WalInput, 'names'> | null): Pick<Garbage, 'wal' | 'cutOff'> {
+    const inventory = this.#inventory;
+    const timelines = inventory.history?.timelines;
+    if (!timelines || !input) return { wal: [], cutOff: [] };
+    const { unneeded, cutOff } = planWal({ ...input, names: [...timelines.listing.names()] });
     return {
       wal: unneeded.map((name) => ({
         name: timelines.findings.archive.objectOf(name),
         bytes: timelines.listing.file(name)?.bytes ?? 0,
-        endLsn:
-          (parseSegmentName(name.slice(0, 24), first.walSegmentSize)?.startLsn ?? 0n) + BigInt(first.walSegmentSize),
+        endLsn: endOf(name, input.segmentBytes),
       })),
       cutOff: cutOff.filter((id) => !inventory.marks.trimmed.has(id)),
     };
   }
+}
+
+function endOf(name: string, segmentBytes: number): bigint {
+  return (parseSegmentName(name.slice(0, 24), segmentBytes)?.startLsn ?? 0n) + BigInt(segmentBytes);
 }

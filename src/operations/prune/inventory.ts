@@ -10,6 +10,7 @@ import {
   MARK_KINDS,
   type MarkKind,
   PACK_KINDS,
+  STREAM_PREFIX,
   UNUSED_PREFIX,
 } from '../../repository/format/layout.js';
 import type { RecordedJob } from '../../repository/leases/records.js';
@@ -19,6 +20,7 @@ import type { Repository } from '../../repository/repository.js';
 import { listPacks, packFaultOf } from '../../repository/stored-packs.js';
 import { foldersInUse } from '../../storage/large-listings.js';
 import { PackUse } from './pack-use.js';
+import { type PieceFolder, surveyPieces } from './pieces.js';
 import type { ArchivedTimeline, Candidate } from './retention.js';
 
 export interface InventoryBackup extends DescribedBackup, Candidate {
@@ -36,6 +38,7 @@ export interface Inventory {
   readonly marks: Readonly<Record<MarkKind, ReadonlySet<string>>>;
   /** Null unless the source has a backup of a cluster. */
   readonly history: ClusterHistory | null;
+  readonly streamed: readonly PieceFolder[];
   readonly archivedTimelines: readonly (ArchivedTimeline & { readonly timeline: number })[];
 }
 
@@ -89,15 +92,21 @@ export async function takeInventory(
       doubt,
     };
   });
-  const archivedTimelines = timelines ? describeTimelines(timelines, backups) : [];
-  return { source, backups, packs, packUse, marks, history, archivedTimelines };
+  const streamed = await surveyPieces(repository, source);
+  const archivedTimelines = timelines ? describeTimelines(timelines, backups, streamed) : [];
+  return { source, backups, packs, packUse, marks, history, streamed, archivedTimelines };
 }
 
-function describeTimelines(timelines: Timelines, backups: readonly DescribedBackup[]): Inventory['archivedTimelines'] {
+function describeTimelines(
+  timelines: Timelines,
+  backups: readonly DescribedBackup[],
+  streamed: readonly PieceFolder[],
+): Inventory['archivedTimelines'] {
   const activeMs = new Map<number, number>();
   const note = (timeline: number, ms = 0): unknown => activeMs.set(timeline, Math.max(activeMs.get(timeline) ?? 0, ms));
   const { listing, forgotten } = timelines;
   for (const { name, timeline } of listing.places) note(timeline, listing.folder(name)?.newestMs);
+  for (const folder of streamed) note(timelineOf(folder.segment), folder.activeMs);
   for (const { name, modifiedAt } of listing.folder(HISTORY_FOLDER)?.files() ?? [])
     if (!(isHistoryName(name) && forgotten.has(timelineOf(name)))) note(timelineOf(name), modifiedAt.getTime());
   return timelines.numbers([]).map((timeline) => {
@@ -107,10 +116,11 @@ function describeTimelines(timelines: Timelines, backups: readonly DescribedBack
   });
 }
 
-/** Where a source has backups or leftovers. One that has only WAL has nothing to prune. */
+/** Where a source has backups, pieces or leftovers. One that has only archived WAL has nothing to prune. */
 export const PRUNED_PREFIXES = [
   BACKUPS_PREFIX,
   JOBS_PREFIX,
+  STREAM_PREFIX,
   UNUSED_PREFIX,
   ...[...PACK_KINDS, ...MARK_KINDS].map((kind) => `${kind}/`),
 ];

@@ -38,6 +38,7 @@ export async function pruneSource(
     let kept = planRetention(input);
     const needs = new Needs(opened.repository, inventory);
     await needs.add(inventory.backups.filter(({ id }) => kept.has(id)));
+    await needs.findArchived();
 
     const expired = (): InventoryBackup[] => inventory.backups.filter(({ id }) => !kept.has(id));
     const ids = expired().map(({ id }) => id);

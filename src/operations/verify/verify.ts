@@ -21,6 +21,7 @@ import {
 import { WorkerPool } from '../../workers/pool.js';
 import { damagedSlots } from '../key/key.js';
 import { type VerifyWorkers, verifyBackups } from './backups.js';
+import { verifyPieces } from './pieces.js';
 import { type Problem, Problems } from './problems.js';
 import { allLostBackups, damagedRecords, recordVerify } from './records.js';
 import { verifyOtherArchives, verifyWal } from './wal.js';
@@ -44,6 +45,8 @@ export interface VerifyResult {
   readonly bytesChecked: number;
   /** Archived files that were read through or, in a quick check, counted. */
   readonly walFiles: number;
+  /** The same for the pieces of streamed segments that are not archived yet. */
+  readonly pieces: number;
   readonly seconds: number;
   readonly warnings: readonly string[];
 }
@@ -59,7 +62,7 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     const problems = new Problems();
     const markerDamage = await repository.mustExist().catch(onlyDamage);
     const chosen = await chooseBackups(job, opened, options, Boolean(markerDamage));
-    const resultFor = (backups: readonly Named[], bytesChecked: number, walFiles: number): VerifyResult => {
+    const resultFor = (backups: readonly Named[], bytesChecked: number, walFiles: number, pieces = 0): VerifyResult => {
       const affected = new Set(problems.all.flatMap((problem) => problem.backups));
       return {
         ok: problems.all.length === 0,
@@ -67,6 +70,7 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
         problems: problems.all,
         bytesChecked,
         walFiles,
+        pieces,
         seconds: job.seconds,
         warnings: job.warnings,
       };
@@ -103,13 +107,14 @@ export function verify(options: VerifyOptions = {}): Promise<VerifyResult> {
     }
 
     const sources = options.source === undefined ? null : [...new Set(chosen.map(({ source }) => source))];
+    const pieces = isWhole ? await verifyPieces(repository, sources, histories, walCheck, problems) : 0;
     if (isWhole && !quick) {
       for (const damage of await damagedRecords(repository, sources)) problems.set(damage);
     }
     const remaining = problems.all.length > 0 ? await withoutPruned(job, repository, chosen, problems) : chosen;
     const lost = isWhole ? await allLostBackups(repository, sources) : [];
     for (const { id, damage } of lost) problems.add(damage, id);
-    const result = resultFor([...remaining, ...lost], bytesChecked, walFiles);
+    const result = resultFor([...remaining, ...lost], bytesChecked, walFiles, pieces);
     const backup = isWhole ? null : (chosen[0]?.id ?? null);
     for (const source of markerDamage ? [] : new Set(result.backups.map((one) => one.source))) {
       const ok = result.problems.every(({ object }) => object.split('/')[1] !== source);

@@ -6,6 +6,7 @@ import {
   KEYS_PREFIX,
   MARK_KINDS,
   MARKER_NAME,
+  STREAM_PREFIX,
   VERIFICATIONS_PREFIX,
 } from '../../../repository/format/layout.js';
 import type { Command } from '../../command.js';
@@ -44,10 +45,11 @@ export const verifyCommand: Command = {
 };
 
 function describeCheck(result: VerifyResult, quick: boolean): string[] {
-  const { ok, backups, walFiles, problems, bytesChecked, seconds } = result;
+  const { ok, backups, walFiles, pieces, problems, bytesChecked, seconds } = result;
   const wal = walFiles > 0 ? ` and ${formatCount(walFiles, 'WAL file')}` : '';
+  const streamed = pieces > 0 ? `, with ${formatCount(pieces, 'streamed piece')}` : '';
   const extent = quick ? 'presence and size only' : formatBytes(bytesChecked);
-  const checked = `Checked ${formatCount(backups.length, 'backup')}${wal} (${extent}) in ${formatDuration(seconds)}`;
+  const checked = `Checked ${formatCount(backups.length, 'backup')}${wal}${streamed} (${extent}) in ${formatDuration(seconds)}`;
   const states = formatTable(backups.map((backup) => [backup.id, backup.source, backup.ok ? 'ok' : 'DAMAGED']));
   if (ok) return [...states, `${checked}: no damage found`];
   return [
@@ -85,6 +87,12 @@ function adviseOn(problems: readonly Problem[]): string[] {
     return [
       'Find out what deleted it, and put it back from a copy. Until then prune deletes nothing of that source.',
       'To give the backup up instead, run: direct-backup forget ID',
+    ];
+  }
+  if (problems.every(({ object }) => object.startsWith(STREAM_PREFIX))) {
+    return [
+      'Every backup and all archived WAL are whole. Only the newest commits, in a segment that is not archived, are at risk.',
+      'Run SELECT pg_switch_wal() on the primary to have it archived. Check the storage, and that only one server streams as this source.',
     ];
   }
   const isPast = ({ backups, times }: Problem): boolean =>

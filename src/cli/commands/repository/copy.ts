@@ -47,9 +47,11 @@ export const copyCommand: Command = {
   },
 };
 
-function describeCopy({ to, backups, problems, walFiles, bytesStored, seconds }: CopyResult): string[] {
+function describeCopy({ to, backups, problems, walFiles, pieces, bytesStored, seconds }: CopyResult): string[] {
   const copied = backups.filter(({ outcome }) => outcome === 'copied').length;
-  const what = `${formatCount(copied, 'backup')} and ${formatCount(walFiles, 'WAL file')} (${formatBytes(bytesStored)})`;
+  const wal = formatCount(walFiles, 'WAL file');
+  const rest = pieces > 0 ? `, ${wal} and ${formatCount(pieces, 'streamed piece')}` : ` and ${wal}`;
+  const what = `${formatCount(copied, 'backup')}${rest} (${formatBytes(bytesStored)})`;
   const lines = [
     ...formatTable(backups.map(({ id, source, outcome }) => [id, source, OUTCOMES[outcome]])),
     `Copied ${what} to ${to} in ${formatDuration(seconds)}`,

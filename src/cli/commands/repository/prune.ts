@@ -26,7 +26,8 @@ export const pruneCommand: Command = {
   name: 'prune',
   summary: 'delete the backups and WAL that no rule keeps',
   description:
-    'Delete the backups that no --keep rule keeps, the data and WAL that only they needed, and whatever killed jobs ' +
+    'Delete the backups that no --keep rule keeps, the data and WAL that only they needed, the streamed pieces of ' +
+    'segments that are archived, and whatever killed jobs ' +
     'left behind. Each source is pruned by itself. The newest backup, the newest with no bad page and pinned ones ' +
     'always stay, and with no rule nothing is deleted. It is safe beside other jobs, on any host.',
   arguments: [],
@@ -65,8 +66,14 @@ function describeWaiting({ bytesWaiting, busySources }: PruneResult): string {
 }
 
 export function describeDeleted(result: PruneResult | ForgetResult): string {
-  const { dryRun, removed, packs, walFiles, leftovers, bytesFreed, bytesRetained, seconds } = result;
-  const counts = { backup: removed.length, pack: packs, 'WAL file': walFiles, leftover: leftovers };
+  const { dryRun, removed, packs, walFiles, pieces, leftovers, bytesFreed, bytesRetained, seconds } = result;
+  const counts = {
+    backup: removed.length,
+    pack: packs,
+    'WAL file': walFiles,
+    'streamed piece': pieces,
+    leftover: leftovers,
+  };
   const parts = Object.entries(counts).flatMap(([noun, count]) => (count > 0 ? [formatCount(count, noun)] : []));
   if (parts.length === 0) return dryRun ? 'Would delete nothing' : 'Deleted nothing';
   const what = parts.join(', ').replace(/, ([^,]*)$/, ' and $1');
