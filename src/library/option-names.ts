@@ -197,6 +197,7 @@ export const OPTION_NAMES = {
     'toTime',
     'walDir',
     'unit',
+    'stream',
     'output',
     'configuration',
   ]),

@@ -43,6 +43,9 @@ export const installChecks = {
       ['ActiveState', 'NRestarts'].map((property) => show(unit('backpressure'), property)),
       ['active', '0'],
     );
+    // The login reaches the service through systemd's environment file.
+    await until(() => run('journalctl', '--unit', unit('wal-stream'), '--output=cat').includes('streaming timeline'));
+    assert.equal(show(unit('wal-stream'), 'NRestarts'), '0');
     run('systemctl', 'stop', unit('backpressure'));
 
     writeFileSync('/etc/direct-backup/on-failure', '#!/bin/sh\necho "$1" >>/run/failed\n', { mode: 0o755 });
@@ -52,6 +55,9 @@ export const installChecks = {
 
     cli(['restore', '/data/shop-copy', '--repo', REPO]);
     assert.equal(readStopped('/data/shop-copy', "SELECT string_agg(word, ' ') FROM t"), 'before after');
+
+    run('systemctl', 'stop', unit('wal-stream'));
+    assert.equal(show(unit('wal-stream'), 'Result'), 'success');
 
     renameSync(REPO, `${REPO}-unmounted`);
     mkdirSync(`/etc/systemd/system/${unit('status.timer')}.d`);
@@ -66,7 +72,7 @@ export const installChecks = {
 function createCluster() {
   for (const path of [DIR, '/data/backups']) mkdirSync(path, { mode: path === DIR ? 0o700 : 0o755 });
   run('tar', '-xf', process.env.CLUSTER_TAR, '-C', DIR);
-  writeFileSync(`${DIR}/pg_hba.conf`, 'local all backup password\nlocal all all peer\n');
+  writeFileSync(`${DIR}/pg_hba.conf`, 'local all,replication backup password\nlocal all all peer\n');
   run('chown', '-R', 'postgres:', DIR);
   const version = readFileSync(`${DIR}/PG_VERSION`, 'utf8').trim();
   if (!existsSync(`/usr/lib/postgresql/${version}`)) symlinkSync(resolve(BIN, '..'), `/usr/lib/postgresql/${version}`);

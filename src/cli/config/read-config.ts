@@ -31,7 +31,9 @@ export function readConfig({ files, commands }: Origins, commandName: string): C
   for (const document of documents) {
     const entries = Object.entries(document.root);
     const top = Object.fromEntries(entries.filter(([, value]) => !isTable(value)));
-    Object.assign(settings, readSection(document, [], top, OPTION_NAMES, known));
+    const { interval, ...shared } = readSection(document, [], top, OPTION_NAMES, known);
+    // Above the sections it is backpressure's, and as wal-stream's would widen the loss window unnoticed.
+    Object.assign(settings, shared, interval !== undefined && commandName !== 'wal-stream' && { interval });
     for (const [section, table] of entries) {
       if (!isTable(table) || section === 'repo') continue;
       const values = readSection(document, [section], table, optionsOf(document, section, commands), known);

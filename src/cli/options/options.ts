@@ -333,6 +333,11 @@ export const OPTIONS = {
     help: 'with --install: install the backpressure service too; --no-backpressure removes it',
     default: 'as it is now',
   },
+  stream: {
+    parse: parseSwitch,
+    help: 'include the wal-stream service; --no-stream leaves it out, and with --install removes it',
+    default: 'on, unless the last --install had --no-stream',
+  },
   force: runSwitch("with --install: replace edited files and another tool's archive_command, and drop earlier options"),
   cloneFrom: runText(
     'SOURCE',

@@ -16,7 +16,8 @@ export type DoctorCheck =
   | 'checksums'
   | 'summarize_wal'
   | 'archive_timeout'
-  | 'archiving';
+  | 'archiving'
+  | 'streaming';
 
 /** One thing that `doctor` found, with its fix. */
 export interface Finding {

@@ -9,8 +9,9 @@ import type { Postmaster } from '../../postgres/postmaster-pid.js';
 import { checkArchiving, type Parts } from './archiving.js';
 import { attempt, type Finding, ok, problem, skipped, warning } from './finding.js';
 import { checkChecksums, checkSettings, readSettings, type ServerSettings } from './settings.js';
+import { checkStreaming } from './streaming.js';
 
-const NEED_SERVER = ['privileges', 'wal_level', 'summarize_wal', 'archive_timeout', 'archiving'] as const;
+const NEED_SERVER = ['privileges', 'wal_level', 'summarize_wal', 'archive_timeout', 'archiving', 'streaming'] as const;
 
 interface ClusterParts extends Omit<Parts, 'session' | 'settings'> {
   readonly postmaster: Postmaster | null;
@@ -48,7 +49,8 @@ export async function checkCluster(job: Job, parts: ClusterParts): Promise<Findi
     await checkPrivileges(session, cluster.version, { needsSlot: settings.isStandby || isDoubted });
     return ok('privileges', `the role ${settings.role} may take a backup`);
   });
-  return [...findings, ...privileges, ...checkSettings(settings), ...archiving];
+  const streaming = await attempt('streaming', signal, () => checkStreaming(session, settings, signal), warning);
+  return [...findings, ...privileges, ...checkSettings(settings), ...archiving, ...streaming];
 }
 
 function describeStopped({ dir, control: { state } }: DataDirectory): Finding {

@@ -36,6 +36,8 @@ export interface SetupOptions extends CarriedOptions {
   readonly walDir?: string | undefined;
   /** The systemd service that runs PostgreSQL or Patroni. */
   readonly unit?: string | undefined;
+  /** False leaves out the `wal-stream` service. */
+  readonly stream?: boolean | undefined;
   /** Write the files into this directory too. */
   readonly output?: string | undefined;
   readonly configuration?: SetupConfiguration | undefined;

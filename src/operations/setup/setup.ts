@@ -34,7 +34,7 @@ export async function setup(options: SetupOptions): Promise<SetupResult> {
     const { cluster, commands, settings, server, given } = await planSetup(options, (warning) =>
       warnings.push(warning),
     );
-    const units = unitFiles(cluster, commands, { given, backpressure: true });
+    const units = unitFiles(cluster, commands, { given, backpressure: true, stream: options.stream ?? true });
     const files = [server, ...units];
     const steps = installSteps({ cluster, commands, options, server, units, output });
     warnings.push(...cautions(cluster, commands, settings, options));

@@ -32,7 +32,7 @@ interface Plan {
 
 /** In an order in which WAL never waits for a repository, and nothing is pruned unseen. */
 export function installSteps(plan: Plan): SetupStep[] {
-  const { cluster, commands, units, output } = plan;
+  const { cluster, commands, options, units, output } = plan;
   const { fallbackRepository } = commands;
   const from = ({ name }: SetupFile): string => join(output ?? SUGGESTED_OUTPUT, name);
   const asOwner = (words: readonly string[]): string => shellLine([...becomeOwner(cluster), ...words]);
@@ -51,6 +51,14 @@ export function installSteps(plan: Plan): SetupStep[] {
       'systemctl daemon-reload',
     ),
     ...serverSteps(plan, from(plan.server)),
+    ...(options.stream === false
+      ? []
+      : [
+          step(
+            'Start wal-stream. It needs a role with REPLICATION and a replication line in pg_hba.conf; doctor says what to add.',
+            `systemctl enable --now ${unitName(cluster, 'wal-stream', 'service')}`,
+          ),
+        ]),
     step(
       'If writers are to be slowed before WAL fills the disk, start backpressure.',
       `systemctl enable --now ${unitName(cluster, 'backpressure', 'service')}`,

@@ -31,7 +31,7 @@ test.each(['postgresql@17-main', 'patroni'])('the units pass systemd-analyze ver
   const { files } = await setup({ dir, repos: [`/${AWKWARD}`], exemptUser: [';', AWKWARD], unit, output });
   await writeFile(join(output, `${unit}.service`), '[Service]\nExecStart=/bin/true\n');
   const units = (await readdir(output)).filter((name) => /\.(service|timer)$/.test(name));
-  expect(units).toHaveLength(13);
+  expect(units).toHaveLength(14);
 
   const { status, stdout, stderr } = await runProgram(
     'systemd-analyze',
@@ -80,6 +80,26 @@ test('each option goes to the commands that take it, with absolute paths', async
     `wal-push ${shared} --compress-level=-3 --config /dev/null "%p"`,
   );
   expect(result.warnings).toContainEqual(expect.stringContaining(`needs ${cwd}/my.key`));
+});
+
+test("wal-stream gets the archive's repositories and not backpressure's interval, and can be left out", async () => {
+  const flags = [dir, ...'--repo /backups --source main --interval 5s --config /dev/null'.split(' ')];
+  const result = await runSetup(flags);
+  expect(argumentsOf(result, 'wal-stream').join(' ')).toBe(
+    `wal-stream ${dir} --repo /backups --source main --config /dev/null`,
+  );
+  expect(contentOf(result, 'wal-stream.service')).toContain(`\nBefore=${result.unit}\n`);
+  expect(contentOf(result, 'wal-stream.service')).not.toMatch(/Weight|Nice/);
+  expect(JSON.stringify(result.steps)).toMatch(/enable --now \S+-wal-stream.service/);
+  const { files, steps } = await runSetup([...flags, '--no-stream']);
+  expect(JSON.stringify([files, steps])).not.toContain('wal-stream');
+});
+
+test("an interval above the sections of a configuration file is not wal-stream's", async () => {
+  const outcomeWith = async (text: string) =>
+    (await runCli(['wal-stream', '/nowhere', '--repo', '/backups', '--config', await configFile(text)])).stderr;
+  expect(await outcomeWith('[wal-stream]\ninterval = "2h"\n')).toContain('out of range');
+  expect(await outcomeWith('interval = "2h"\n')).toContain('/nowhere');
 });
 
 test('sizes, rates and durations are read back exactly', () => {

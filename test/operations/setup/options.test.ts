@@ -1,12 +1,20 @@
 import { expect, test } from 'vitest';
 import { COMMANDS } from '../../../src/cli/commands/index.js';
-import { INIT, RESTORE, TIMED_JOBS, WAL_FETCH, WAL_PUSH } from '../../../src/operations/setup/files/jobs.js';
+import {
+  INIT,
+  RESTORE,
+  TIMED_JOBS,
+  WAL_FETCH,
+  WAL_PUSH,
+  WAL_STREAM,
+} from '../../../src/operations/setup/files/jobs.js';
 import { BACKPRESSURE_OPTIONS } from '../../../src/operations/setup/option-names.js';
 
 const JOBS = [
   ...TIMED_JOBS,
   INIT,
   WAL_PUSH,
+  WAL_STREAM,
   WAL_FETCH,
   RESTORE,
   { command: 'backpressure', options: BACKPRESSURE_OPTIONS },
@@ -18,7 +26,7 @@ test('setup drops none of the options that it takes from other commands', () => 
   const rest = optionsOf('setup').filter((name) => !carried.includes(name));
   expect(rest).toEqual([
     ...['install', 'yes', 'dryRun', 'restart', 'backpressure', 'force'],
-    ...['output', 'patroni', 'cloneFrom', 'toTime', 'walDir', 'unit', 'repo', 'keyFile', 'passphrase'],
+    ...['output', 'patroni', 'cloneFrom', 'toTime', 'walDir', 'unit', 'stream', 'repo', 'keyFile', 'passphrase'],
   ]);
 });
 

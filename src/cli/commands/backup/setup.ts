@@ -13,8 +13,8 @@ export const setupCommand: Command = {
   summary: "install or print a cluster's archiving settings and timers",
   description:
     'With --install, as root: show what would change, ask, and then create the repository, set the server to archive ' +
-    'WAL, check that it does, take the first backup, and start systemd timers for push, prune, verify, drill and ' +
-    'status. A repeat does only what is left. Without --install, print those settings and units and the commands ' +
+    'WAL, check that it does, take the first backup, and start the wal-stream service and systemd timers for push, ' +
+    'prune, verify, drill and status. A repeat does only what is left. Without --install, print those settings and units and the commands ' +
     'that install them. Its options go into the commands that take them; what the configuration file says is left ' +
     'to that file.',
   arguments: [{ name: 'DIR', help: 'the data directory' }],
@@ -27,6 +27,7 @@ export const setupCommand: Command = {
     'toTime',
     'walDir',
     'unit',
+    'stream',
     // --full belongs to one run, and the push's own unit does the work of --confine.
     ...pushCommand.options.filter((name) => name !== 'full' && name !== 'confine'),
     ...RETENTION_OPTIONS,
@@ -46,12 +47,12 @@ export const setupCommand: Command = {
     'setup /pg/data --repo s3://backups/main --patroni',
     "setup /pg/data --repo s3://backups/main --patroni --clone-from main --source staging --to-time '2026-10-18 02:30+00'",
   ],
-  async run([dir = ''], { patroni, unit, walDir, backpressure, toTime: typedTime }, job, note, origins) {
+  async run([dir = ''], { patroni, unit, stream, walDir, backpressure, toTime: typedTime }, job, note, origins) {
     const { splitForSetup } = await import('../../config/apply-config.js');
     const { own, configuration } = splitForSetup(origins);
     const { install, yes, dryRun, restart, force, backpressure: _, repo, ...carried } = own;
     const toTime = targetTime(typedTime, note);
-    const options = { ...carried, repos: repo, dir, patroni, unit, walDir, toTime, configuration };
+    const options = { ...carried, repos: repo, dir, patroni, unit, stream, walDir, toTime, configuration };
     if (install) {
       if (origins.flags.output) throw usageError('--install writes each file in its place', 'leave out --output');
       const { installWithConsent } = await import('./setup-install.js');

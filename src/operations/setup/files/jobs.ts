@@ -99,6 +99,11 @@ export const TIMED_JOBS: readonly TimedJobTemplate[] = [
 
 export const INIT: JobTemplate = { command: 'init', options: [] };
 export const WAL_PUSH: JobTemplate = { command: 'wal-push', options: ['source', 'compressLevel', 'io'] };
+export const WAL_STREAM: JobTemplate = {
+  command: 'wal-stream',
+  takesDir: true,
+  options: ['source', 'dbname', 'compressLevel'],
+};
 export const WAL_FETCH: JobTemplate = { command: 'wal-fetch', options: ['source'] };
 export const RESTORE: JobTemplate = {
   command: 'restore',

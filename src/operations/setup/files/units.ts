@@ -5,7 +5,7 @@ import { givenLine } from '../given.js';
 import type { CommandLines } from './command-lines.js';
 import { environmentFileOf, loginFileOf } from './environment.js';
 import { millisecondsOf, spellDuration } from './flags.js';
-import { TIMED_JOBS, type TimedJobTemplate } from './jobs.js';
+import { TIMED_JOBS, type TimedJobTemplate, WAL_STREAM } from './jobs.js';
 import { type SetupFile, setupFile } from './setup-file.js';
 
 /** The administrator's own program, if there is one. */
@@ -18,11 +18,16 @@ const CLEAN_STOP_MS = 5 * 60_000;
 export function unitFiles(
   cluster: InstalledCluster,
   commands: CommandLines,
-  { given, backpressure }: { readonly given: readonly string[]; readonly backpressure: boolean },
+  {
+    given,
+    backpressure,
+    stream,
+  }: { readonly given: readonly string[]; readonly backpressure: boolean; readonly stream: boolean },
 ): SetupFile[] {
   return [
     ...timedJobs(commands).flatMap((job) => [jobService(job, cluster, commands, given), jobTimer(job, cluster)]),
     failureService(cluster),
+    ...(stream ? [streamService(cluster, commands)] : []),
     ...(backpressure ? [backpressureService(cluster, commands)] : []),
     ...(backpressure || cluster.unit.kind !== 'debian' ? [serverDropIn(cluster, commands, backpressure)] : []),
   ];
@@ -105,6 +110,29 @@ function failureService(cluster: InstalledCluster): SetupFile {
     `ExecStart=/usr/bin/env ${FAILURE_HOOK} %i`,
     `TimeoutStartSec=${FREQUENT_JOB_LIMIT}`,
     'SyslogIdentifier=direct-backup',
+  ]);
+}
+
+function streamService(cluster: InstalledCluster, commands: CommandLines): SetupFile {
+  return unitFile(unitName(cluster, WAL_STREAM.command, 'service'), [
+    '[Unit]',
+    `Description=Store PostgreSQL's new WAL as it is written (${cluster.prefix})`,
+    '# So it is stopped after the server, whose last WAL it stores, and before the network.',
+    'After=network.target',
+    `Before=${cluster.unit.name}`,
+    'StartLimitIntervalSec=0',
+    '',
+    '[Service]',
+    `User=${ownerOf(cluster)}`,
+    `EnvironmentFile=-${environmentFileOf(cluster)}`,
+    `EnvironmentFile=-${loginFileOf(cluster)}`,
+    `ExecStart=${execLine(commands.of(WAL_STREAM))}`,
+    'Restart=always',
+    'RestartSec=5s',
+    'SyslogIdentifier=direct-backup',
+    '',
+    '[Install]',
+    'WantedBy=multi-user.target',
   ]);
 }
 

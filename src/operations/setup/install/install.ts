@@ -8,7 +8,7 @@ import { PATRONI_FILE } from '../../restore/cluster/under-patroni.js';
 import { cautions } from '../cautions.js';
 import { PRUNE } from '../files/jobs.js';
 import { unitName, unitPath } from '../files/units.js';
-import { forgottenNames } from '../given.js';
+import { declinesStream, forgottenNames, givenNames } from '../given.js';
 import { BACKPRESSURE_OPTIONS, flagName } from '../option-names.js';
 import { planSetup, type SetupPlan } from '../setup.js';
 import { type Installation, type InstallOptions, refusal, type Step } from './installation.js';
@@ -43,6 +43,7 @@ export async function planInstall(options: InstallOptions, job: JobOptions): Pro
   const backpressure = options.backpressure ?? (await exists(unitPath(unitName(cluster, 'backpressure', 'service'))));
   // On a new host, a restored cluster has the units of its old one.
   const lastPath = installedPush === null ? join(cluster.dir, SAVED_SETTINGS_DIRECTORY, pushPath) : pushPath;
+  const stream = options.stream ?? !declinesStream((await readIfPresent(lastPath)) ?? '');
   await checkGiven(plan, { ...options, backpressure }, lastPath, warn);
   const server = await findServer(plan, options, signal);
   const hasUnit = server.isInUnit || cluster.unit.kind === 'debian' || options.unit !== undefined;
@@ -51,10 +52,17 @@ export async function planInstall(options: InstallOptions, job: JobOptions): Pro
   }
 
   const secrets = await planSecrets(plan, options);
-  const installation: Installation = { ...plan, options, variables: secrets.variables, signal, warn };
+  const settled = { ...options, stream };
+  const given = givenNames(settled, commands);
+  const installation: Installation = { ...plan, given, options: settled, variables: secrets.variables, signal, warn };
   const patroni = settingsFile.path === null ? await planPatroniFile(installation) : null;
   const settingSteps = settingsFile.path === null ? [] : await planSettings(installation, settingsFile.path);
-  const units = await planUnits(installation, { backpressure, dropIn: hasUnit });
+  const units = await planUnits(installation, {
+    backpressure,
+    stream,
+    dropIn: hasUnit,
+    hasNewSecrets: secrets.steps.length > 0,
+  });
   const serverPlan = await planServer(installation, server, {
     settings: settingSteps.length > 0,
     secrets: secrets.areNewToServer,

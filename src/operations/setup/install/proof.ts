@@ -79,5 +79,9 @@ export function backupStep(installation: Installation, isFirst: boolean, report:
 
 async function consultDoctor(installation: Installation, ...checks: DoctorCheck[]): Promise<Finding[]> {
   const { findings } = await runAsOwner<DoctorResult>(installation, installation.commands.of(DOCTOR));
+  // Backups and archiving work without the service, which starts as soon as it is let in.
+  const refused = findings.find(({ check, status }) => check === 'streaming' && status === 'warning');
+  if (refused && installation.options.stream)
+    installation.warn(`wal-stream cannot work yet: ${refused.message}; ${refused.fix}; or go without, by --no-stream`);
   return findings.filter(({ check }) => checks.includes(check));
 }

@@ -1,12 +1,13 @@
 import { rm } from 'node:fs/promises';
 import { exists, readIfPresent } from '../../../common/optional-file.js';
 import { flagsOf } from '../files/flags.js';
-import { PRUNE } from '../files/jobs.js';
+import { PRUNE, WAL_STREAM } from '../files/jobs.js';
 import { isAsWritten } from '../files/setup-file.js';
 import { dropInName, timedJobs, unitFiles, unitName, unitPath } from '../files/units.js';
 import { RETENTION_OPTIONS } from '../option-names.js';
 import { fileStep, saveEdited, together } from './host-files.js';
 import type { Installation, Step } from './installation.js';
+import { startStream, stopStream } from './stream.js';
 import { systemctl, unitStates } from './systemctl.js';
 
 export interface Units {
@@ -22,13 +23,19 @@ export interface Units {
 
 export async function planUnits(
   installation: Installation,
-  wanted: { readonly backpressure: boolean; readonly dropIn: boolean },
+  wanted: {
+    readonly backpressure: boolean;
+    readonly stream: boolean;
+    readonly dropIn: boolean;
+    readonly hasNewSecrets: boolean;
+  },
 ): Promise<Units> {
   const { cluster, commands, given, signal } = installation;
-  const { backpressure } = wanted;
+  const { backpressure, stream } = wanted;
+  const streamer = unitName(cluster, WAL_STREAM.command, 'service');
   const daemon = unitName(cluster, 'backpressure', 'service');
   const dropIn = dropInName(cluster);
-  const files = unitFiles(cluster, commands, { given, backpressure }).filter(
+  const files = unitFiles(cluster, commands, { given, backpressure, stream }).filter(
     ({ name }) => name !== dropIn || wanted.dropIn,
   );
   const writes = new Map<string, Step | null>();
@@ -43,7 +50,9 @@ export async function planUnits(
     ? []
     : [await removal(installation, daemon), writes.has(dropIn) ? null : await removal(installation, dropIn)];
   const stop = { text: `stop ${daemon}`, run: () => systemctl(signal, 'disable', '--now', daemon) };
+  const streamRemoval = stream ? null : await removal(installation, streamer);
   const changes = [
+    ...together('Remove the wal-stream service', streamRemoval ? [...stopStream(installation), streamRemoval] : []),
     ...together('Remove the backpressure service', removals[0] ? [stop, ...removals] : removals),
     ...together('Write the systemd units', [...writes.values()]),
   ];
@@ -71,9 +80,12 @@ export async function planUnits(
     text: 'Start the backpressure service',
     run: () => systemctl(signal, 'enable', daemon).then(() => systemctl(signal, 'restart', daemon)),
   };
+  const hasChanged = Boolean(writes.get(streamer)) || wanted.hasNewSecrets;
+  const circumstances = { state: states.get(streamer), hasChanged, wasInstalled: wereEnabled };
   return {
     steps: [...changes, ...(isStale ? [reload] : [])],
     lastSteps: [
+      ...(stream ? await startStream(installation, circumstances) : []),
       ...(due.length > 0 ? [startTimers] : []),
       ...(backpressure && (writes.get(daemon) || !isEnabled || !isActive) ? [startDaemon] : []),
     ],

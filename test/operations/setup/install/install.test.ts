@@ -53,6 +53,7 @@ describe.runIf(CAN_INSTALL)('setup --install', { timeout: 300_000 }, () => {
     expect(waiting.steps.map(({ text }) => text)).toEqual([
       'Have systemd read its units again',
       'Take the first backup',
+      'Start the wal-stream service',
       'Start the timers',
     ]);
     expect(waiting.pending).toEqual([expect.stringMatching(/NOT ARCHIVED YET.*archive_mode and the secrets/)]);
@@ -145,25 +146,32 @@ describe.runIf(CAN_INSTALL)('setup --install', { timeout: 300_000 }, () => {
     expect(repeat.warnings.join('\n')).toMatch(/prune.service was edited.*drill.timer is disabled/s);
     expect(await host.snapshot()).toBe(before);
     expect(before).toContain(`${UNITS}-backpressure.service`);
+    expect(before).toContain(`restart ${PREFIX}-wal-stream.service`);
 
     await host.sh(`systemctl start ${PREFIX}-push.service`);
-    const changed = await install('--keep-last 1 --compress-level 1 --no-backpressure --force');
+    const changed = await install('--keep-last 1 --compress-level 1 --no-backpressure --no-stream --force');
     expect(changed.steps.map(({ text }) => text)).toContain("Reload the server's settings");
     expect(changed.warnings).toContainEqual(expect.stringContaining('prune timer will delete 1 of the backups'));
     expect(await host.sql('SHOW archive_command')).toContain('--compress-level 1');
     expect(await host.sh(`tail -n 1 ${UNITS}-prune.service.*.bak`)).toBe('Nice=5');
     expect(await host.sh("find /etc/systemd/system -name '*backpressure*' -o -name '*.conf'")).toBe('');
 
+    expect(changed.steps.flatMap(({ details }) => details)).toContainEqual(expect.stringContaining('on purpose'));
+
     await host.sql("ALTER SYSTEM SET archive_command = 'false wal-push'");
     await host.sql('SELECT pg_reload_conf()');
     const failing = await host.install('--repo /srv/repo --key-file /srv/key --keep-last 1 --compress-level 1 --yes');
     expect(failing).toMatchObject({ status: 1, stderr: expect.stringContaining('archiving does not work') });
+    expect(await host.sh("find /etc/systemd/system -name '*wal-stream*'")).toBe('');
   });
 
   test('gives a restored cluster its timers on a new host, with the options of the old one', async () => {
     const host = await debianHost();
     const flags = '--repo /srv/repo --source shop --if-role prefer-standby --keep-last 5 --restart --yes --json';
-    resultOf(await host.install(flags));
+    await host.sh(`sed -i /replication/d ${CONFIG}/pg_hba.conf`);
+    expect(resultOf(await host.install(flags)).warnings).toContainEqual(
+      expect.stringMatching(/wal-stream cannot work yet.*pg_hba.conf/),
+    );
     await host.pgCtl('stop');
     await host.sh(`rm -r ${DIR} ${CONFIG} ${UNITS}* ${STAND_IN}/*.timer; ${CLI} restore ${DIR} --repo /srv/repo`);
     expect((await host.install(flags)).stderr).toMatch(/sealed copy.*adopt/s);
