@@ -119,14 +119,19 @@ export class Needs {
     const placed = streamed.filter((one) => one.version === version && known.has(timelineOf(one.segment)));
     const unneeded = new Set(input && planWal({ ...input, names: placed.map(({ segment }) => segment) }).unneeded);
     const newest = newestFolder(streamed);
+    // `status` looks at the timeline that a restore follows, which need not be the one that streamed last.
+    const inOrder = streamed.toSorted((a, b) => (a.segment < b.segment ? -1 : 1));
+    const ends = new Map(inOrder.map((folder) => [timelineOf(folder.segment), folder]));
     return streamed.flatMap((folder): SpentFolder[] => {
       const isUnneeded = folder.version === version && unneeded.has(folder.segment);
       const isArchived = this.#archived.has(folder);
       if (!isUnneeded && !isArchived) return [];
       const endLsn = isArchived || !input ? FIRST_LSN : endOf(folder.segment, input.segmentBytes);
-      if (folder !== newest) return [{ ...folder, endLsn }];
-      const { start, end, bytes } = folder.newest;
-      if (isUnneeded && start < end) return [{ ...folder, endLsn, leaves: 'empty' }];
+      const isTelling = folder === newest || (!isUnneeded && folder === ends.get(timelineOf(folder.segment)));
+      if (!isTelling) return [{ ...folder, endLsn }];
+      const { start, end, bytes, intervalMs } = folder.newest;
+      // One that `copy` stored has no interval, and an empty one like it would pass for a retirement.
+      if (isUnneeded && start < end) return [{ ...folder, endLsn, ...(intervalMs !== null && { leaves: 'empty' }) }];
       return folder.count > 1 ? [{ ...folder, endLsn, bytes: folder.bytes - bytes, leaves: 'newest' }] : [];
     });
   }

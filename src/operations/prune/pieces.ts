@@ -24,7 +24,7 @@ export interface PieceFolder {
 export interface SpentFolder extends PieceFolder {
   /** As for archived WAL: where it ends, for the jobs that say how much they need. */
   readonly endLsn?: bigint;
-  /** It has the source's newest piece, by which `status` tells whether streaming has stopped. That stays, or an empty one does. */
+  /** `status` tells by its newest piece whether streaming has stopped. So that stays, or an empty one does. */
   readonly leaves?: 'newest' | 'empty';
 }
 

@@ -1,5 +1,6 @@
 // This folder is a reader written from docs/internals/format.md alone. It must use none of the product's code.
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { checkedJson, hash } from './checksums.js';
@@ -64,6 +65,22 @@ export class Repository {
       assert.deepEqual([bytes.length, hash(bytes).toString('hex')], [about.bytes, about.hash], object);
       return { name: object.split('/').at(-1), about, bytes };
     });
+  }
+
+  /** The beginning of a segment, from the run of pieces that reaches furthest. */
+  streamed(source: string, major: number, segment: string): Buffer {
+    const pieces = this.names(`stream/${source}/${major}/${segment}/`)
+      .map((object) => {
+        const [start, end, run] = object.split('/').at(-1).split(/[-.]/);
+        return { object, start: Number(start), end: Number(end), run };
+      })
+      .sort((a, b) => a.end - b.end);
+    const last = pieces.at(-1);
+    const bytes = Buffer.alloc(last.end);
+    for (const { object, start } of pieces.filter(({ run }) => run === last.run))
+      Buffer.concat(this.read(object).slice(1)).copy(bytes, start);
+    assert.equal(createHash('sha256').update(bytes).digest('hex'), JSON.parse(String(this.read(last.object)[0])).hash);
+    return bytes;
   }
 }
 

@@ -12,6 +12,7 @@ import { takeLease } from '../../../src/repository/leases/lease.js';
 import { openRepository } from '../../../src/repository/open.js';
 import type { Repository } from '../../../src/repository/repository.js';
 import { storePieces } from '../../archive/pieces.js';
+import { Repository as IndependentReader } from '../../format/reader/repository.js';
 import { archived, archivingCluster, note } from '../../recovery/story.js';
 import { newPath } from '../push/scenario.js';
 import { Stage } from './stage.js';
@@ -108,6 +109,20 @@ test('pieces go before their segment, and an empty one stands in for the newest'
   expect(repo.names('stream/')).toEqual([expect.stringContaining(`${names.early}/0-0.0000000a.1000`)]);
 });
 
+test('prune deletes many pieces in batches, and spares one that comes meanwhile', async () => {
+  const repo = await streamed(names.before);
+  const folder = `stream/${source}/${version}/${names.before}/`;
+  for (let end = 1; end <= 2500; end++) await repo.put(`${folder}0-${end}.0000000b.0`, Buffer.alloc(1));
+  repo.pass(1000);
+  const retirement = `${folder}0-0.0000000c.off`;
+  const paused = repo.pausing(
+    ({ verb, name }) => verb === 'readInto' && name === walOf(names.before),
+    () => repo.put(retirement, Buffer.alloc(1)),
+  );
+  expect(await prune({ repo: paused, keepLast: 1 })).toMatchObject({ pieces: 2502 });
+  expect(repo.names('stream/')).toEqual([retirement, `${folder}0-2500.0000000b.0`]);
+});
+
 test('pieces wait for a restore, and for --keep-unused', async () => {
   const repo = await streamed(names.before, names.tail);
   await runJob({}, async (job) => {
@@ -133,6 +148,7 @@ test('prune leaves no empty folder in a directory, and nothing of a killed put',
   utimesSync(unfinished, 0, 0);
   await prune({ repo, keepLast: 1 });
   expect(readdirSync(folder)).toEqual([names.tail]);
+  expect(new IndependentReader(repo).streamed(source, version, names.tail)).toHaveLength(20_000);
   expect(await forget({ repo, source })).toMatchObject({ pieces: 3 });
   expect(existsSync(join(folder, names.tail))).toBe(false);
 });
