@@ -23,7 +23,8 @@ export async function describeStream({ history, outlook }: SourceScan, nowMs: nu
   const known = timelines.numbers(backups.map(({ cluster }) => cluster));
   const lineage = timelines.lineage(outlook.timeline ?? known.findLast((one) => !timelines.forgotten.has(one)) ?? 1);
   const newest = await newestPiece(history.timelines.streamed, lineage);
-  if (!newest) return null;
+  // What `copy` stored says nothing of the service. Taken for a retirement, it would hide that the original has stopped.
+  if (!newest || (newest.piece.intervalMs === null && newest.piece.end > 0)) return null;
 
   const { intervalMs, modifiedAt } = newest.piece;
   const storedAt = modifiedAt.toISOString();

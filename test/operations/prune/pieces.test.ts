@@ -6,7 +6,7 @@ import { encodeWalObject } from '../../../src/archive/object.js';
 import { assembleSegment } from '../../../src/archive/stream/assemble.js';
 import { WalStream } from '../../../src/archive/stream/stream.js';
 import { FrameCodec } from '../../../src/codec/frame-codec.js';
-import { copy, forget, prune, type Storage, verify } from '../../../src/index.js';
+import { copy, forget, prune, type Storage, status, verify } from '../../../src/index.js';
 import { runJob } from '../../../src/job/job.js';
 import { takeLease } from '../../../src/repository/leases/lease.js';
 import { openRepository } from '../../../src/repository/open.js';
@@ -14,7 +14,9 @@ import type { Repository } from '../../../src/repository/repository.js';
 import { storePieces } from '../../archive/pieces.js';
 import { Repository as IndependentReader } from '../../format/reader/repository.js';
 import { archived, archivingCluster, note } from '../../recovery/story.js';
+import { sized } from '../../support/soak.js';
 import { newPath } from '../push/scenario.js';
+import { keepCommitting, startService, streamedNote } from '../wal-stream/service.js';
 import { Stage } from './stage.js';
 
 const ENDS = [3000, 8192, 20_000];
@@ -245,4 +247,26 @@ test('a streamed segment may end anywhere, and may be archived and pruned while 
   );
   expect(await problemsIn(paused)).toEqual([]);
   expect(paused.paused()).toBeDefined();
+});
+
+test('verify, copy and prune work beside the service, and a copy restores to its last commit', async () => {
+  const { cluster, repo, backUp, recover } = await archivingCluster();
+  await backUp();
+  const service = startService(cluster, repo, '--interval', '0.02s');
+  await streamedNote(cluster, repo, 'first');
+  const [load, to] = [keepCommitting(cluster, 'load', 1), await newPath()];
+  for (let round = 0; round < sized({ slice: 2, soak: 20 }); round++) {
+    const results = [verify({ repo, readers: 1 }), copy({ repo, to, readers: 1 })] as const;
+    expect((await Promise.all(results)).flatMap(({ problems }) => problems)).toEqual([]);
+    await prune({ repo, keepLast: 1 });
+  }
+  await load.stop();
+  await archived(cluster);
+  await streamedNote(cluster, repo, 'last');
+  await Promise.all([service.end('SIGKILL'), cluster.stop('immediate')]);
+
+  expect((await copy({ repo, to, readers: 1 })).pieces).toBeGreaterThan(0);
+  expect((await verify({ repo: to, readers: 1 })).problems).toEqual([]);
+  expect(await status({ repos: [to] })).toMatchObject({ problems: [], repos: [{ sources: [{ stream: null }] }] });
+  expect((await recover({ repo: to })).notes.at(-1)).toBe('last');
 });
