@@ -31,6 +31,7 @@ const RESTORED = {
   seconds: 12,
   postgres: { version: 18 },
   tablespaces: [],
+  droppedDatabases: [],
   dryRun: false,
   recovery: RECOVERY,
   repos: [],
