@@ -33,12 +33,7 @@ export async function streamNow(cluster: Cluster, repo: string, options: Options
 }
 
 /** The repository has a backup of one source. */
-function withStream<T>(
-  cluster: Cluster,
-  repo: string,
-  keys: KeyOptions,
-  use: (stream: WalStream) => Promise<T>,
-) {
+function withStream<T>(cluster: Cluster, repo: string, keys: KeyOptions, use: (stream: WalStream) => Promise<T>) {
   return runJob({}, async (job) => {
     const repositories = await Repositories.open(job, repo, keys);
     await repositories.contact();
