@@ -35,7 +35,8 @@ export async function atSite<Result>(
   work: (site: Site) => Promise<Result>,
 ): Promise<Result> {
   ensureMinio();
-  const [workDir, dir] = [await makeOwnedScratch('work', scratch), await makeOwnedScratch('data', scratch)];
+  const workDir = await makeOwnedScratch('work', scratch);
+  const dir = await makeOwnedScratch('data', workDir);
   await initDataDirectory(dir, { version: DATASET_POSTGRES_VERSION });
   const loader = await PostgresServer.start(dir, { scratch: workDir });
   await loader.run('pgbench', ['--initialize', `--scale=${pgbenchScale}`]);
