@@ -49,7 +49,7 @@ function positive(ms: number): number {
 }
 
 function millisecondsIn(typed: string, isShort: boolean): number {
-  const text = withUnits(String(typed).trim().toLowerCase());
+  const text = withUnits(String(typed).trim().toLowerCase(), isShort);
   const parts = [...text.matchAll(PART)];
   if (text === '' || parts.map(([part]) => part).join('') !== text) throw usageError('it is not a duration', EXAMPLES);
   const unitsMs = parts.map(([, , unit = '']) => UNITS.find(([spellings]) => spellings.test(unit))?.[1]);
@@ -66,8 +66,9 @@ function millisecondsIn(typed: string, isShort: boolean): number {
 }
 
 /** Spells out the forms in which a number's place gives its unit. */
-function withUnits(text: string): string {
-  if (/^[\d.]+$/.test(text)) throw usageError('it has no unit', `add one, as in ${text}d or ${text}h`);
+function withUnits(text: string, isShort: boolean): string {
+  if (/^[\d.]+$/.test(text))
+    throw usageError('it has no unit', `add one, as in ${isShort ? `${text}s or ${text}min` : `${text}d or ${text}h`}`);
   const [, larger, smaller] = /^(\d+):(\d\d)$/.exec(text) ?? [];
   if (larger !== undefined) {
     const hint = `write ${Number(larger)}h${smaller}min or ${Number(larger)}min${smaller}s`;

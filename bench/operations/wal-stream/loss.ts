@@ -57,8 +57,8 @@ async function killRounds(site: Site, mode: Mode, count: number): Promise<Round[
     (await server.sql('SELECT commits FROM counts ORDER BY client')).map(({ commits }) => commits);
   const rounds: Round[] = [];
   while (rounds.length < count) {
-    const service = await site.startService(dir, mode === 'synchronous' ? ['--synchronous'] : []);
     if (rounds.length % ROUNDS_PER_BACKUP === 0) await site.run(['push', dir, '--pace', 'off', '--checkpoint', 'fast']);
+    const service = await site.startService(dir, mode === 'synchronous' ? ['--synchronous'] : []);
     const before = await countsNow();
     const prefix = join(workDir, 'pgbench');
     const load = [`--file=${script}`, `--client=${CLIENTS}`, `--rate=${RATE}`, '--time=60', '--no-vacuum'];

@@ -126,7 +126,7 @@ export const OPTIONS = {
   toName: runText('NAME', 'recover up to this point, made with pg_create_restore_point'),
   toXid: runText('XID', 'recover up to and including this transaction'),
   beforeXid: runText('XID', 'recover to just before this transaction takes effect'),
-  toEnd: runSwitch('recover all archived WAL, as happens without a target'),
+  toEnd: runSwitch('recover all stored WAL, as happens without a target'),
   toBackupEnd: runSwitch('recover only until the backup is consistent'),
   timeline: {
     value: 'N',

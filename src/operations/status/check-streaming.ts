@@ -8,6 +8,8 @@ import type { StreamedWal } from '../../archive/stream/streamed-wal.js';
 import { firstToCome } from '../../common/iterate.js';
 import { shellWord } from '../../common/text.js';
 import { formatAge } from '../../common/time.js';
+import { settingsOnDisk } from '../../postgres/config/discovery.js';
+import { APPLICATION_NAME, namesStandby, UNCONFIRMED_HINT } from '../../postgres/config/standby-names.js';
 import type { SourceScan } from '../list/scan.js';
 import { type StatusFinding, type StreamStatus, secondsSince } from './report.js';
 
@@ -63,6 +65,14 @@ export function checkStreaming(
       hint: `start \`direct-backup wal-stream\` on the primary's host, or read its log; if it was stopped on purpose, run \`${retire}\``,
     },
   ];
+}
+
+/** For a running primary. `streams` are those of its source. */
+export async function checkConfirming(dir: string, streams: readonly StreamStatus[]): Promise<StatusFinding[]> {
+  if (streams.some(({ intervalSeconds }) => intervalSeconds === 0)) return [];
+  if (!namesStandby((await settingsOnDisk(dir))?.get('synchronous_standby_names'))) return [];
+  const message = `commits wait for ${APPLICATION_NAME}, and no service confirms them`;
+  return [{ check: 'stream-stopped', message, hint: UNCONFIRMED_HINT }];
 }
 
 async function newestPiece(

@@ -16,7 +16,7 @@ import { type Forecast, forecastRestore, refusedOutlook } from '../list/outlook.
 import type { StoredWal } from './check-archiving.js';
 import { checkBacklog } from './check-backlog.js';
 import { checkServer } from './check-server.js';
-import { checkStreaming } from './check-streaming.js';
+import { checkConfirming, checkStreaming } from './check-streaming.js';
 import { readLimits, type StatusLimits, type Thresholds } from './limits.js';
 import type { RepositoryStatus, StatusFinding, StatusProblem, StatusResult } from './report.js';
 import { judgeSource, readSources, type SourceChoice, type SourceFacts } from './sources.js';
@@ -60,6 +60,8 @@ export function status(options: StatusOptions = {}): Promise<StatusResult> {
       findings.push(...compared.findings.filter(({ check }) => !findings.some((known) => known.check === check)));
       if (only && compared.lossSeconds !== null) restores[0] = { ...only.outlook, lossSeconds: compared.lossSeconds };
       unstoredSeconds = compared.isLive ? (compared.lossSeconds ?? 0) : 0;
+      const streams = repos.flatMap(({ sources }) => sources.flatMap(({ stream }) => stream ?? []));
+      if (compared.isLive) findings.push(...(await checkConfirming(cluster.dir, streams)));
     }
     const stopped = stoppedStreams(repos, cluster && { dir: cluster.dir, seconds: unstoredSeconds });
     const problems = [...checked.flatMap((one) => one.problems), ...stopped, ...findings.map(placed(null, null))];

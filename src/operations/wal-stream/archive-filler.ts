@@ -4,7 +4,8 @@ import { WalArchive } from '../../archive/archive.js';
 import { tearIn } from '../../archive/continuity.js';
 import { folderOf } from '../../archive/folder.js';
 import { Lineage } from '../../archive/lineage.js';
-import { BackupError, hasCode, messageOf, usageError } from '../../common/errors.js';
+import { WalStream } from '../../archive/stream/stream.js';
+import { BackupError, hasCode, messageOf } from '../../common/errors.js';
 import { listNames } from '../../common/live-files.js';
 import { markerOf } from '../../postgres/wal/archive-status.js';
 import {
@@ -15,6 +16,7 @@ import {
   timelineOf,
 } from '../../postgres/wal/segment.js';
 import { readAncestors } from '../../postgres/wal/timeline-history.js';
+import type { OpenedRepository } from '../../repository/open.js';
 import type { Repository } from '../../repository/repository.js';
 import { checkContinuity } from '../wal-push/neighbours.js';
 import { refuseSealedCopy } from '../wal-push/sealed-copy.js';
@@ -31,13 +33,20 @@ export class ArchiveFiller {
   /** The latest segments of which the archive is known to have the very content. */
   readonly archived: string[] = [];
   readonly #repository: Repository;
+  readonly #optional: boolean;
   readonly #archive: WalArchive;
   readonly #streamed: StreamedCluster;
   readonly #encoder: WalEncoder;
   readonly #warn: (warning: string) => void;
 
-  constructor(repository: Repository, streamed: StreamedCluster, encoder: WalEncoder, warn: (warning: string) => void) {
+  constructor(
+    { repository, optional }: OpenedRepository,
+    streamed: StreamedCluster,
+    encoder: WalEncoder,
+    warn: (warning: string) => void,
+  ) {
     this.#repository = repository;
+    this.#optional = optional;
     this.#archive = new WalArchive(repository, streamed.source, streamed.cluster.version);
     this.#streamed = streamed;
     this.#encoder = encoder;
@@ -70,9 +79,12 @@ export class ArchiveFiller {
       const startLsn = parseSegmentName(name, control.walSegmentSize)?.startLsn ?? open.startLsn;
       return startLsn < open.startLsn && name === nameAt(startLsn) ? { name, previous: nameAt(startLsn - size) } : [];
     });
-    const folders = new Set([open.name, ...earlier.flatMap(({ name, previous }) => [name, previous])].map(folderOf));
+    const folders = new Set(
+      [open.name, nameAt(open.startLsn - size), ...earlier.flatMap(({ name, previous }) => [name, previous])].map(
+        folderOf,
+      ),
+    );
     const listing = await (await this.#archive.open()).list(({ name }) => folders.has(name));
-    if (listing.isEmpty) await this.#refuseUnnamed();
     if (listing.has(open.name) && !markerOf(dir, open.name) && files.includes(open.name)) {
       throw new BackupError('WAL_CONFLICT', `${open.name} is archived already, and this server is still writing it`, {
         hint: 'another server archives as this source, or this one was put back to a snapshot; stop the wrong one, or give each its own --source',
@@ -80,20 +92,53 @@ export class ArchiveFiller {
     }
     const histories = files.filter((name) => isHistoryName(name) && lineage.endOf(timelineOf(name)) !== undefined);
     const from = earlier.findLastIndex(({ previous }) => listing.has(previous));
+    const isDone = ({ name }: { name: string }): boolean =>
+      timelineOf(name) === open.timeline && markerOf(dir, name)?.status === 'done';
+    const isJoined = from >= 0 || listing.has(nameAt(open.startLsn - size));
+    // An optional repository may miss any segment, and the next push fills that in.
+    const done = isJoined || this.#optional ? undefined : earlier.findLast(isDone)?.name;
+    await this.#refuseElsewhere(listing.isEmpty, done);
+    await this.#warnOfAbandoned(lineage);
     const isLacking = (name: string, at: number): boolean =>
       markerOf(dir, name)?.status === 'ready' || (from >= 0 && at >= from && !listing.has(name));
     return [...histories.filter((name) => !listing.has(name)), ...earlier.map(({ name }) => name).filter(isLacking)];
   }
 
-  /** Without its name, the stream of a named source would go where no backup leads. */
-  async #refuseUnnamed(): Promise<void> {
-    const { source } = this.#streamed;
+  /** WAL that no backup leads to must never pass for safe. `done` is what archive_command has dealt with, and is not here. */
+  async #refuseElsewhere(isEmpty: boolean, done: string | undefined): Promise<void> {
+    const { source, cluster } = this.#streamed;
+    const { url } = this.#repository.storage;
+    const hint = 'give the --repo and --source that archive_command has';
+    if (!isEmpty && done) {
+      const message = `archive_command does not archive to ${url} as ${source}: ${done} is not there`;
+      throw new BackupError('SOURCE_NOT_FOUND', message, {
+        hint: `${hint}; if it has only just begun to, take a backup`,
+      });
+    }
+    if (!isEmpty || (await this.#repository.listBackups(source)).length > 0) return;
     const sources = new Set((await this.#repository.listBackups()).map((backup) => backup.source));
-    const named = [...sources].filter((other) => other.startsWith(`${source}.`));
-    if (sources.has(source) || named.length === 0) return;
-    throw usageError(
-      `${this.#repository.storage.url} has this cluster only as ${named.join(', ')}`,
-      'give the --source that archive_command has; a name is the part after the first dot',
+    const others = [...sources].filter((other) => other.split('.')[0] === cluster.control.systemId);
+    const instead = others.length > 0 ? `, and has this cluster only as ${others.join(', ')}` : '';
+    throw new BackupError('SOURCE_NOT_FOUND', `${url} has no backup and no WAL of ${source}${instead}`, {
+      hint: others.length > 0 ? `${hint}; a name is the part after the first dot` : `${hint}, or take the first backup`,
+    });
+  }
+
+  /** A standby that is promoted may lack commits that the old primary had stored, and even acknowledged. */
+  async #warnOfAbandoned(lineage: Lineage): Promise<void> {
+    const { source, cluster } = this.#streamed;
+    const parent = lineage.ancestorsOf(lineage.timeline).at(-1);
+    if (!parent) return;
+    const stream = await new WalStream(this.#repository, source, cluster.version).open();
+    const last = stream.segments.findLast((name) => timelineOf(name) === parent.timeline);
+    const segment = last && parseSegmentName(last, cluster.control.walSegmentSize);
+    if (!segment || stream.segments.some((name) => timelineOf(name) === lineage.timeline)) return;
+    const end = (await stream.piecesOf(last)).reduce((furthest, piece) => Math.max(furthest, piece.end), 0);
+    const bytes = segment.startLsn + BigInt(end) - parent.endLsn;
+    if (bytes <= 0n) return;
+    this.#warn(
+      `timeline ${parent.timeline} has ${bytes} bytes of WAL that this server never got; ` +
+        `\`direct-backup restore --timeline ${parent.timeline}\` gives a copy with any commits in them`,
     );
   }
 

@@ -6,6 +6,7 @@ import { connect } from '../../postgres/client/connect.js';
 import { identifyServer } from '../../postgres/client/server-checks.js';
 import type { Session } from '../../postgres/client/session.js';
 import { WalReceiver } from '../../postgres/client/wal-receiver.js';
+import { namesStandby, UNCONFIRMED_HINT } from '../../postgres/config/standby-names.js';
 import { type DataDirectory, inspectDataDirectory } from '../../postgres/data-directory.js';
 import { type Postmaster, readPostmaster } from '../../postgres/postmaster-pid.js';
 import { formatLsn } from '../../postgres/wal/lsn.js';
@@ -123,14 +124,11 @@ async function checkPrimary(session: Session, { cluster, postmaster }: Primary, 
   const { name, standbys } = await session.queryRow<{ name: string; standbys: string }>(
     `SELECT current_setting('application_name') AS name, current_setting('synchronous_standby_names') AS standbys`,
   );
-  const words = standbys.toLowerCase().split(/[\s,()"]+/);
-  const isNamed = words.includes(name.toLowerCase());
-  if (following.intervalMs === 0 && !isNamed && !words.includes('*'))
+  const isNamed = namesStandby(standbys, name);
+  if (following.intervalMs === 0 && !isNamed && !namesStandby(standbys, '*'))
     following.warn(`commits do not wait for this service until synchronous_standby_names has "${name}"`);
   if (following.intervalMs > 0 && isNamed)
-    following.warn(
-      `synchronous_standby_names has "${name}", but without --synchronous this service confirms no commit`,
-    );
+    following.warn(`COMMITS MAY HANG: they wait for "${name}", and this service confirms none; ${UNCONFIRMED_HINT}`);
 }
 
 function isMistake(error: BackupError): boolean {

@@ -13,12 +13,14 @@ import type { OpenSegment } from './open-segment.js';
 import { PieceStarts } from './piece-starts.js';
 import type { Reception } from './reception.js';
 
-const RETRY_MS = 1000;
+/** Each try costs requests, and a mistake waits for a person. */
+const RETRY_MS = { outage: 1000, mistake: 10_000 };
 /** Between pieces that hold nothing. */
 const EMPTY_INTERVAL_MS_MIN = 1000;
 /** Trying again would not mend these. They stop a service that has stored nothing in a required repository yet. */
 const MISTAKES = [
   'USAGE',
+  'SOURCE_NOT_FOUND',
   'REPOSITORY_NOT_FOUND',
   'STORAGE_NOT_FOUND',
   'STORAGE_DENIED',
@@ -102,7 +104,7 @@ export class Lane {
         [this.isFailing, this.#progress] = [true, null];
         warn(`no WAL is reaching ${this.url}: ${error.message}; ${error.hint}`);
         if (feed.isEnding) return;
-        await sleep(RETRY_MS, undefined, { signal });
+        await sleep(RETRY_MS[hasCode(error, ...MISTAKES) ? 'mistake' : 'outage'], undefined, { signal });
       }
     }
   }
@@ -119,7 +121,7 @@ export class Lane {
       const { reception } = feed;
       if (reception && this.#progress?.reception !== reception) {
         const stream = new WalStream(repository, reception.source, reception.cluster.version, encoder.codec);
-        const filler = new ArchiveFiller(repository, reception, encoder, warn);
+        const filler = new ArchiveFiller(opened, reception, encoder, warn);
         this.#progress = { reception, filler, stream, starts: new PieceStarts() };
       }
       const progress = this.#progress;

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { BackupError, hasCode, messageOf, toBackupError } from '../../common/errors.js';
 import { encodePath } from '../../common/paths.js';
 import { accountName, ownHome } from '../../linux/accounts.js';
+import { APPLICATION_NAME } from '../config/standby-names.js';
 import { isAlive, type Postmaster, visiblePid } from '../postmaster-pid.js';
 import { type Conninfo, parseConninfo } from './conninfo.js';
 import { PoolerError, Session } from './session.js';
@@ -135,7 +136,7 @@ async function logIn(login: Login, settings: Conninfo, { signal, warn }: Connect
           password,
           ssl,
           options: settings.options ?? '',
-          application_name: settings.application_name ?? 'direct-backup',
+          application_name: settings.application_name ?? APPLICATION_NAME,
           connectionTimeoutMillis: Number(settings.connect_timeout ?? CONNECT_TIMEOUT_SECONDS) * 1000,
         },
         signal,

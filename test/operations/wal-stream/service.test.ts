@@ -2,9 +2,9 @@ import { chmod, readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test, vi } from 'vitest';
-import { init, push, walStream } from '../../../src/index.js';
+import { doctor, init, push, status, walStream } from '../../../src/index.js';
 import { archived, note } from '../../recovery/story.js';
-import { beginStory, closeSegment, restartWith, waitingIn } from '../../server/story.js';
+import { beginStory, closeSegment, markDone, restartWith, waitingIn } from '../../server/story.js';
 import { LAUNCHER_PATH } from '../../support/cli.js';
 import { DEFAULT_VERSION, SAMPLED_VERSIONS } from '../../support/cluster.js';
 import { makeOwnedScratch } from '../../support/servers/scratch.js';
@@ -139,8 +139,23 @@ test('after a failover, the service of the new primary archives what the old one
   expect(await notesAt()).toEqual(['streamed', 'unarchived', 'unarchived too', 'in the last segment', 'promoted']);
 });
 
+test('a promoted standby says that the old primary had streamed more than it got', async () => {
+  const { cluster, repo, backUp, notesAt } = await beginStory(DEFAULT_VERSION);
+  await backUp();
+  const standby = await cluster.standby();
+  await standby.stop();
+  const old = startService(cluster, repo, ...QUICK);
+  await streamedNote(cluster, repo, 'only in the repository');
+  await Promise.all([old.end('SIGKILL'), cluster.stop('immediate')]);
+  await standby.start();
+  await standby.sql('SELECT pg_promote()');
+
+  await startService(standby, repo).says(/timeline 1 has \d+ bytes of WAL that this server never got/);
+  expect(await notesAt({ timeline: 1 })).toEqual(['only in the repository']);
+});
+
 test('a service that cannot work says why at its start', async () => {
-  const { cluster, repo, store } = await beginStory(DEFAULT_VERSION);
+  const { cluster, repo, store, ship } = await beginStory(DEFAULT_VERSION);
   const stream = (more = {}) => walStream({ dir: cluster.dir, repo, ...more });
   const refuses = (more, code: string, text: RegExp) =>
     expect(stream(more).catch((error) => `${error.code}: ${error.message}; ${error.hint}`)).resolves.toMatch(
@@ -155,7 +170,19 @@ test('a service that cannot work says why at its start', async () => {
 
   const named = await tempDir();
   await push({ dir: cluster.dir, repo: named, source: 'shop', readers: 1, checkpoint: 'fast' });
-  await refuses({ repo: named }, 'USAGE', /only as \d+\.shop; give the --source/);
+  await refuses({ repo: named }, 'SOURCE_NOT_FOUND', /only as \d+\.shop; give the --repo and --source/);
+  await refuses({ repo: named, source: 'shpo' }, 'SOURCE_NOT_FOUND', /no WAL of \d+\.shpo, and has/);
+  await refuses({}, 'SOURCE_NOT_FOUND', /take the first backup/);
+
+  // The server has archived more since, to another place.
+  await ship();
+  await note(cluster, 'elsewhere').then(() => closeSegment(cluster));
+  for (const name of await waitingIn(cluster)) await markDone(cluster, name);
+  await cluster.sql('CHECKPOINT');
+  await note(cluster, 'elsewhere').then(async () => markDone(cluster, await closeSegment(cluster)));
+  await refuses({}, 'SOURCE_NOT_FOUND', /archive_command does not archive to/);
+  await note(cluster, 'here').then(() => ship());
+  await note(cluster, 'here').then(() => ship());
 
   // As if another server had gone further: the segment is archived while this one writes it.
   await note(cluster, 'one');
@@ -180,4 +207,16 @@ test('without --synchronous, it never takes the place of a synchronous standby',
   await waitUntil(cluster, 'EXISTS (SELECT FROM pg_stat_replication WHERE write_lsn IS NOT NULL)');
   const standbys = await cluster.sql('SELECT sync_state, flush_lsn FROM pg_stat_replication');
   expect(standbys).toEqual([{ sync_state: 'async', flush_lsn: null }]);
+
+  await cluster.sql(`ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (other, "Direct-Backup")'`);
+  await cluster.sql('SELECT pg_reload_conf()');
+  const [here, unconfirmed] = [
+    { dir: cluster.dir, repo },
+    'commits wait for direct-backup, and no service confirms them',
+  ];
+  expect((await status(here)).problems.map(({ message }) => message)).toContain(unconfirmed);
+  expect((await doctor(here)).findings).toContainEqual(
+    expect.objectContaining({ status: 'problem', message: unconfirmed }),
+  );
+  await expect(walStream({ ...here, retire: true })).rejects.toThrow(/commits could wait for ever/);
 });

@@ -1,5 +1,6 @@
 // The wal-stream service, which is installed unless it is declined.
 import { exists } from '../../../common/optional-file.js';
+import { namesStandby } from '../../../postgres/config/standby-names.js';
 import { WAL_STREAM } from '../files/jobs.js';
 import { unitName, unitPath } from '../files/units.js';
 import { runAsOwner } from './as-owner.js';
@@ -32,7 +33,7 @@ export async function startStream(
 export function stopStream(installation: Installation): Step[] {
   const { cluster, commands, signal } = installation;
   const unit = unitName(cluster, WAL_STREAM.command, 'service');
-  if (/\bdirect-backup\b/i.test(cluster.settings.get('synchronous_standby_names') ?? '')) {
+  if (namesStandby(cluster.settings.get('synchronous_standby_names'))) {
     throw refusal(
       `synchronous_standby_names has direct-backup, so without ${unit} commits could wait for ever`,
       'take it out of that setting first, and reload the server',
