@@ -61,7 +61,7 @@ async function trial(site: Site, server: PostgresServer, rate: number, args: str
   const service = args && (await site.startService(site.dir, args));
   const usage = (): ReturnType<typeof usageSoFar> =>
     service?.pid ? usageSoFar(service.pid) : { cpuSeconds: 0, peakMemoryBytes: 0 };
-  const load = { workload: 'read-write', rate, logDir: site.workDir } as const;
+  const load = { workload: 'read-write', rate, logDir: site.memoryDir } as const;
   const { result, transactions } = await underLoad(server, load, async () => {
     await sleep(WARM_UP_MS);
     const [fromMs, before] = [Date.now(), usage()];

@@ -6,18 +6,21 @@ import { ensureMinio } from '../../../scripts/install.js';
 import { initDataDirectory } from '../../../test/support/servers/data-directory.js';
 import { PostgresServer, type Settings } from '../../../test/support/servers/postgres-server.js';
 import { outcomeOf, stopProcess } from '../../../test/support/servers/processes.js';
-import { makeOwnedScratch, SERVER_OWNER } from '../../../test/support/servers/scratch.js';
+import { makeOwnedScratch, removeScratch, SERVER_OWNER } from '../../../test/support/servers/scratch.js';
 import { DATASET_POSTGRES_VERSION } from '../../datasets/dataset.js';
 import { STORES, type Store, seenFromAfar } from '../../support/stores.js';
 import { directBackupCommand } from '../push/contenders.js';
 import { archiverEnvironment } from '../wal-push/trial.js';
 
+/** A remote store takes nothing from the database's disk. */
+const MEMORY_DIR = '/dev/shm';
 const POLL_INTERVAL_MS = 20;
 
 export const SYNCHRONOUS: Settings = { synchronous_standby_names: '"direct-backup"' };
 
 export interface Site {
   readonly workDir: string;
+  readonly memoryDir: string;
   readonly near: Store;
   readonly far: Store;
   /** A stopped cluster, which has no backup yet. */
@@ -41,7 +44,8 @@ export async function atSite<Result>(
   const loader = await PostgresServer.start(dir, { scratch: workDir });
   await loader.run('pgbench', ['--initialize', `--scale=${pgbenchScale}`]);
   await loader.stop();
-  const near = await STORES.s3(workDir);
+  const memoryDir = await makeOwnedScratch('direct-backup-stream', MEMORY_DIR);
+  const near = await STORES.s3(memoryDir);
   const far = await seenFromAfar(near);
   const env = archiverEnvironment({ store: far, workDir });
   const variables = ['PATH', 'AWS_CA_BUNDLE', 'HOME'].map((name) => `${name}='${env[name]}'`).join(' ');
@@ -57,6 +61,7 @@ export async function atSite<Result>(
   };
   const site: Site = {
     workDir,
+    memoryDir,
     near,
     far,
     dir,
@@ -84,6 +89,7 @@ export async function atSite<Result>(
   } finally {
     await far.close();
     await near.close();
+    await removeScratch(memoryDir);
   }
 }
 

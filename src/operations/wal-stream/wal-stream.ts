@@ -1,4 +1,5 @@
 import { readdir } from 'node:fs/promises';
+import { getPriority } from 'node:os';
 import { FrameCodec } from '../../codec/frame-codec.js';
 import { checkCompressLevel } from '../../codec/zstd.js';
 import { TIMED_OUT, within } from '../../common/async.js';
@@ -8,6 +9,7 @@ import { encodePath, resolveExisting } from '../../common/paths.js';
 import type { JobOptions } from '../../common/progress.js';
 import { type Job, runJob } from '../../job/job.js';
 import { startSubJob } from '../../job/sub-jobs.js';
+import { listThreads, setThreadClass } from '../../linux/scheduling.js';
 import { openWalRepositories, requireRepositories, workingRepository } from '../../mirrors/mirror-set.js';
 import { inspectDataDirectory } from '../../postgres/data-directory.js';
 import { checkSourceName, identifySource } from '../../repository/format/source-identity.js';
@@ -22,6 +24,8 @@ import { serviceLog } from './log.js';
 import { retireStream } from './retire.js';
 
 const INTERVAL_MS = { usual: 1000, min: 10, max: 3_600_000 };
+/** Against one busy process, this still gets a quarter of a CPU. */
+const NICE = 5;
 /** How long a service that is stopped may take to store what it has received. */
 const LAST_PIECE_MS = 3000;
 
@@ -83,6 +87,9 @@ export function walStream({ signal, ...options }: WalStreamOptions): Promise<Wal
     } else {
       await naming.end();
       if (options.ownsProcess) rememberDerivedKeys();
+      // Queries come first, unless they are waiting for it.
+      if (options.ownsProcess && intervalMs > 0)
+        for (const { id } of listThreads()) setThreadClass(id, 'batch', Math.max(NICE, getPriority()), true);
       const encoder = new WalEncoder(new FrameCodec({ level: options.compressLevel }));
       const context = { feed: new Feed(), encoder, options, intervalMs, totals, ...serviceLog(job, options) };
       const lanes = mirrors.map((mirror, number) => new Lane(inputs[number] as RepositoryInput, mirror, context));
