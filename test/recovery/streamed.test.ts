@@ -170,15 +170,14 @@ test('a delta restore keeps what is streamed, and its timeline is the one to res
 
   const { server, notes } = await story.recover({ dir: cluster.dir, delta: true, keepArchiving: true });
   expect(notes).toEqual(['archived', 'streamed']);
-  await story.shipWaiting(server);
+  // It has the backup's archive_command again.
+  await waitUntil(server, "NOT EXISTS (SELECT FROM pg_ls_archive_statusdir() WHERE name ~ 'ready$')");
   expect(await story.notesAt()).toEqual(notes);
 
   const { time } = await note(server, 'on the new timeline');
   await note(server, 'later');
   await streamNow(server, repo);
   expect(await story.notesAt({ toTime: time })).toEqual([...notes, 'on the new timeline']);
-  await server.sql('ALTER SYSTEM RESET archive_command');
-  await server.sql('SELECT pg_reload_conf()');
   await story.backUp(server);
   expect(await story.notesAt()).toEqual([...notes, 'on the new timeline', 'later']);
 });
