@@ -68,7 +68,10 @@ function millisecondsIn(typed: string, isShort: boolean): number {
 /** Spells out the forms in which a number's place gives its unit. */
 function withUnits(text: string, isShort: boolean): string {
   if (/^[\d.]+$/.test(text))
-    throw usageError('it has no unit', `add one, as in ${isShort ? `${text}s or ${text}min` : `${text}d or ${text}h`}`);
+    throw usageError(
+      'it has no unit',
+      `add one, as in ${isShort ? `${text}s, ${text}min or ${text}h` : `${text}d or ${text}h`}`,
+    );
   const [, larger, smaller] = /^(\d+):(\d\d)$/.exec(text) ?? [];
   if (larger !== undefined) {
     const hint = `write ${Number(larger)}h${smaller}min or ${Number(larger)}min${smaller}s`;
