@@ -19,7 +19,7 @@ function complete(words: string[]): string {
 }
 
 test.each([
-  ['wal-', 'wal-push wal-fetch'],
+  ['wal-', 'wal-push wal-fetch wal-stream'],
   ['--config push --json pu', 'push'],
   ['help res', 'restore'],
   ['push --max-read', '--max-read-rate --max-read-iops'],

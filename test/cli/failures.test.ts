@@ -16,6 +16,8 @@ const STALL_AFTER_BYTES = 256 * 1024;
 let cluster: Cluster;
 beforeAll(async () => {
   cluster = await startCluster();
+  // More than the small disk holds, however well it is compressed.
+  await cluster.sql('CREATE TABLE noise AS SELECT gen_random_uuid() FROM generate_series(1, 100000)');
 });
 
 const pushArgs = (repo) => ['push', cluster.dir, '--dbname', cluster.conninfo, '--repo', repo, '--json', '--verbose'];

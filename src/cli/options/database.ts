@@ -8,3 +8,8 @@ export function typedDatabase({ dbname }: Settings, flags: Flags): string | unde
   const { dbname: _, ...others } = parseConninfo(dbname, {});
   return formatConninfo(others) || undefined;
 }
+
+/** A value of --dbname that names this database. */
+export function dbnameFor(database: string): string {
+  return /^\w[\w-]*$/.test(database) ? database : formatConninfo({ dbname: database });
+}

@@ -1,7 +1,5 @@
 import type { ArchivedEvent } from '../../../index.js';
-import { formatConninfo } from '../../../postgres/client/conninfo.js';
 import type { Command } from '../../command.js';
-import { typedDatabase } from '../../options/database.js';
 import { flagName, SOURCE_OPTIONS } from '../../options/options.js';
 import type { Flags } from '../../options/settings.js';
 import { targetTime } from '../../options/time/parse-time.js';
@@ -33,6 +31,7 @@ export const eventsCommand: Command = {
     const since = targetTime(settings.since, note, '--since');
     const until = targetTime(settings.until, note, '--until');
     const { events } = await import('../../../index.js');
+    const { dbnameFor, typedDatabase } = await import('../../options/database.js');
     const result = await events({ ...settings, ...job, dir, since, until, dbname: typedDatabase(settings, flags) });
     const lines =
       result.events.length === 0
@@ -42,7 +41,7 @@ export const eventsCommand: Command = {
           ]
         : [
             ...formatTable([['TIME (UTC)', 'XID', 'DATABASE', 'WHAT'], ...result.events.map(cellsOf)]),
-            ...describeWayBack(result.events, dir, flags),
+            ...describeWayBack(result.events, dir, flags, dbnameFor),
           ];
     return { result, lines, verbatim: true, warnings: result.warnings };
   },
@@ -66,7 +65,12 @@ function describe({ kind, database, table, rows, name }: ArchivedEvent): string 
   return words[kind];
 }
 
-function describeWayBack(events: readonly ArchivedEvent[], dir: string | undefined, flags: Flags): string[] {
+function describeWayBack(
+  events: readonly ArchivedEvent[],
+  dir: string | undefined,
+  flags: Flags,
+  dbnameFor: (database: string) => string,
+): string[] {
   const last = events.findLast(({ xid }) => xid !== null);
   if (!last?.database) return [];
   const tables = [...new Set(events.flatMap(({ lsn, table }) => (lsn === last.lsn ? (table ?? []) : [])))];
@@ -74,7 +78,7 @@ function describeWayBack(events: readonly ArchivedEvent[], dir: string | undefin
   const words = [
     ...(dir === undefined ? [] : [dir]),
     ...CARRIED_FLAGS.flatMap((name) => [flags[name] ?? []].flat().flatMap((value) => [flagName(name), String(value)])),
-    ...['--dbname', /^\w[\w-]*$/.test(last.database) ? last.database : formatConninfo({ dbname: last.database })],
+    ...['--dbname', dbnameFor(last.database)],
     ...(isWhole ? [] : tables.flatMap((table) => ['--table', table])),
     ...['--before-xid', String(last.xid), '--output', `back-${last.xid}.sql`],
   ];

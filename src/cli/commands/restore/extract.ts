@@ -1,6 +1,5 @@
 import type { ExtractResult } from '../../../index.js';
 import type { Command } from '../../command.js';
-import { typedDatabase } from '../../options/database.js';
 import { RECOVERY_OPTIONS, SOURCE_OPTIONS, TUNING_OPTIONS } from '../../options/options.js';
 import { targetTime } from '../../options/time/parse-time.js';
 import { formatBytes, formatCount, formatDuration, formatTable, formatTime } from '../../output/format.js';
@@ -51,6 +50,7 @@ export const extractCommand: Command = {
     const toTime = targetTime(typedTime, note);
     const isToStream = settings.output === '-' || (settings.output ?? settings.into) === undefined;
     const { extract } = await import('../../../index.js');
+    const { typedDatabase } = await import('../../options/database.js');
     const result = await extract({
       ...settings,
       ...job,
