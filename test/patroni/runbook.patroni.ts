@@ -2,7 +2,6 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { PATRONI_VERSIONS } from '../support/servers/patroni-tools.js';
-import { freePort } from '../support/servers/processes.js';
 import { PATIENCE } from './node.js';
 import {
   adoptLeader,
@@ -29,13 +28,13 @@ test.each(PATRONI_VERSIONS)(
     await replica.becomes('replica');
     await leader.shell('patronictl edit-config --set postgresql.parameters.work_mem=7MB --force');
     await order(leader, 2);
-    const examples = { [EXAMPLE_TIME]: await leader.sql('SELECT clock_timestamp()'), 5433: await freePort() };
-    await leader.sql('UPDATE orders SET id = -id');
+    const examples = { [EXAMPLE_TIME]: await leader.sql('SELECT clock_timestamp()') };
+    const xid = await leader.sql('WITH wrong AS (UPDATE orders SET id = -id) SELECT pg_current_xact_id()');
     // The replica ends up further ahead of the target than maximum_lag_on_failover.
     for (const id of [-3, -4, -5, -6]) await order(leader, id).then(() => archive(leader));
     await awaitOrders(replica, '-6,-5,-4,-3,-2,-1');
 
-    await site.followRunbook(leader, 'Get a table back', { examples });
+    await site.followRunbook(leader, 'Get a table back', { examples: { 90412: xid, shop: 'postgres' } });
     expect(await readFile(join(leader.root, 'orders.sql'), 'utf8')).toContain('FROM stdin;\n1\n2\n\\.');
 
     await site.followRunbook(leader, 'Rewind the whole cluster', {
