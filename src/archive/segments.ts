@@ -17,6 +17,12 @@ export interface Stretch {
   readonly isOn?: ((timeline: number) => boolean) | undefined;
 }
 
+/** The one that begins at `startLsn`, whether or not it is archived. */
+export function segmentOn(lineage: Lineage, startLsn: bigint, segmentBytes: number): NamedSegment {
+  const segment = { timeline: lineage.timelineOfSegment(startLsn + BigInt(segmentBytes)), startLsn };
+  return { ...segment, name: segmentName(segment, segmentBytes) };
+}
+
 /** In order, or the last first. It lists what it needs as it goes. */
 export async function* walkSegments(
   listing: ArchiveListing,

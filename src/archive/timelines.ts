@@ -13,7 +13,7 @@ import { describeGap, type Gap, type GapCause, type NamedSegment } from './gaps.
 import { Lineage } from './lineage.js';
 import type { ArchiveListing } from './listing.js';
 import { SegmentFindings, type WalReader } from './segment-findings.js';
-import { endsIfFull, placesIn, type Stretch, segmentsAt, walkSegments } from './segments.js';
+import { endsIfFull, placesIn, type Stretch, segmentOn, segmentsAt, walkSegments } from './segments.js';
 import type { StreamedWal } from './stream/streamed-wal.js';
 
 /** About what a parsed line of a history file takes. */
@@ -403,11 +403,6 @@ export class Timelines {
       this.damagedHistories.push(error instanceof DamageError ? error : new DamageError(object, messageOf(error)));
     }
   }
-}
-
-function segmentOn(lineage: Lineage, startLsn: bigint, segmentBytes: number): NamedSegment {
-  const segment = { timeline: lineage.timelineOfSegment(startLsn + BigInt(segmentBytes)), startLsn };
-  return { ...segment, name: segmentName(segment, segmentBytes) };
 }
 
 /** Clears what a file holds beyond the part that belongs to the route, and returns it. */

@@ -1,4 +1,5 @@
 // A piece is a range of a segment that the server had not finished. docs/internals/format.md is the specification.
+import { createHash } from 'node:crypto';
 import * as v from 'valibot';
 import type { MasterKey } from '../../codec/cipher.js';
 import { FRAME_BYTES_MAX, type FrameCodec } from '../../codec/frame-codec.js';
@@ -34,6 +35,15 @@ const PieceInfo = v.object({
 export interface PieceContent {
   readonly info: v.InferOutput<typeof PieceInfo>;
   readonly wal: Buffer;
+}
+
+/** Of a piece from 0 to 0. */
+export function emptyContent({
+  segmentBytes,
+  storedAt,
+}: Pick<PieceContent['info'], 'segmentBytes' | 'storedAt'>): PieceContent {
+  const hash = createHash('sha256').digest('hex');
+  return { info: { segmentBytes, hash, previousMark: null, storedAt }, wal: Buffer.alloc(0) };
 }
 
 /** Below `streamPrefix`. */

@@ -1,6 +1,5 @@
 // The pieces that wal-stream has stored, a segment at a time: there can be more of them than memory would hold.
-import { createHash } from 'node:crypto';
-import { parsePieceName, pieceName } from '../../archive/stream/piece.js';
+import { emptyContent, parsePieceName, pieceName } from '../../archive/stream/piece.js';
 import { type ListedPiece, WalStream } from '../../archive/stream/stream.js';
 import { isSegmentName } from '../../postgres/wal/segment.js';
 import { onlyDamage } from '../../repository/format/damage.js';
@@ -75,8 +74,7 @@ export async function storeStandIn(repository: Repository, source: string, folde
   const stream = new WalStream(repository, source, folder.version);
   const newest = await stream.read(folder.newest).catch((error: unknown) => void onlyDamage(error));
   if (!newest) return;
-  const info = { ...newest.info, hash: createHash('sha256').digest('hex'), previousMark: null };
-  await stream.store({ ...folder.newest, start: 0, end: 0 }, { info, wal: Buffer.alloc(0) });
+  await stream.store({ ...folder.newest, start: 0, end: 0 }, emptyContent(newest.info));
 }
 
 /** Removes the folders that a killed put or a killed prune left with no piece, in a store that has such. */

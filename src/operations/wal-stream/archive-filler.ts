@@ -4,6 +4,7 @@ import { WalArchive } from '../../archive/archive.js';
 import { tearIn } from '../../archive/continuity.js';
 import { folderOf } from '../../archive/folder.js';
 import { Lineage } from '../../archive/lineage.js';
+import { segmentOn } from '../../archive/segments.js';
 import { WalStream } from '../../archive/stream/stream.js';
 import { BackupError, hasCode, messageOf } from '../../common/errors.js';
 import { listNames } from '../../common/live-files.js';
@@ -72,8 +73,7 @@ export class ArchiveFiller {
     const { dir, control } = this.#streamed.cluster;
     const size = BigInt(control.walSegmentSize);
     const lineage = new Lineage(open.timeline, await readAncestors(dir, open.timeline));
-    const nameAt = (startLsn: bigint): string =>
-      segmentName({ timeline: lineage.timelineOfSegment(startLsn + size), startLsn }, control.walSegmentSize);
+    const nameAt = (startLsn: bigint): string => segmentOn(lineage, startLsn, control.walSegmentSize).name;
     const files = (listNames(join(dir, 'pg_wal')) ?? []).sort();
     const earlier = files.flatMap((name) => {
       const startLsn = parseSegmentName(name, control.walSegmentSize)?.startLsn ?? open.startLsn;

@@ -1,4 +1,5 @@
-import { createHash, randomBytes } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
+import { emptyContent } from '../../archive/stream/piece.js';
 import { WalStream } from '../../archive/stream/stream.js';
 import { usageError } from '../../common/errors.js';
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
@@ -18,12 +19,7 @@ export async function retireStream(repository: Repository, { cluster, source }: 
   const stream = new WalStream(repository, source, cluster.version);
   const segment = (await stream.open()).segments.at(-1);
   if (!segment) return 0;
-  const info = {
-    segmentBytes: cluster.control.walSegmentSize,
-    hash: createHash('sha256').digest('hex'),
-    previousMark: null,
-    storedAt: new Date().toISOString(),
-  };
+  const content = emptyContent({ segmentBytes: cluster.control.walSegmentSize, storedAt: new Date().toISOString() });
   const place = { segment, start: 0, end: 0, run: randomBytes(4).toString('hex'), intervalMs: null };
-  return stream.store(place, { info, wal: Buffer.alloc(0) });
+  return stream.store(place, content);
 }

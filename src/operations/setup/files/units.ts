@@ -72,9 +72,7 @@ function jobService(
     '',
     '[Service]',
     'Type=oneshot',
-    `User=${ownerOf(cluster)}`,
-    `EnvironmentFile=-${environmentFileOf(cluster)}`,
-    `EnvironmentFile=-${loginFileOf(cluster)}`,
+    ...asOwner(cluster),
     `ExecStart=${execLine([...commands.of(job), ...(job.isFrequent ? ['--quiet'] : [])])}`,
     `TimeoutStartSec=${limit ?? (job.isFrequent ? FREQUENT_JOB_LIMIT : 'infinity')}`,
     'SyslogIdentifier=direct-backup',
@@ -83,6 +81,15 @@ function jobService(
     '# Lets a job that has lowered its priority raise it again when it starves.',
     'LimitNICE=+0',
   ]);
+}
+
+/** With the repositories' secrets and the login. */
+function asOwner(cluster: InstalledCluster): string[] {
+  return [
+    `User=${ownerOf(cluster)}`,
+    `EnvironmentFile=-${environmentFileOf(cluster)}`,
+    `EnvironmentFile=-${loginFileOf(cluster)}`,
+  ];
 }
 
 function jobTimer(job: TimedJobTemplate, cluster: InstalledCluster): SetupFile {
@@ -123,9 +130,7 @@ function streamService(cluster: InstalledCluster, commands: CommandLines): Setup
     'StartLimitIntervalSec=0',
     '',
     '[Service]',
-    `User=${ownerOf(cluster)}`,
-    `EnvironmentFile=-${environmentFileOf(cluster)}`,
-    `EnvironmentFile=-${loginFileOf(cluster)}`,
+    ...asOwner(cluster),
     `ExecStart=${execLine(commands.of(WAL_STREAM))}`,
     'Restart=always',
     'RestartSec=5s',
