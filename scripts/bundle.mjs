@@ -22,6 +22,9 @@ const PROGRAMS = {
   'page-worker': 'src/lazy/worker.ts',
   'file-system-thread': 'src/lazy/file-system-thread.ts',
   'wal-worker': 'src/operations/wal-push/worker.ts',
+  // Not programs, but loaded by name all the same.
+  'azure-storage': 'src/storage/azure/packages/azure-storage.ts',
+  'azure-identity': 'src/storage/azure/packages/azure-identity.ts',
 };
 
 /** Loading compiled code takes time by its size, so the commands that PostgreSQL runs get a bundle without these. */
@@ -31,6 +34,8 @@ const OTHER_COMMANDS = [
   './src/operations/drill/*',
   './src/operations/status/status.ts',
 ];
+/** For packages that name their licence only in package.json. */
+const NOTICES = { 'node_modules/@nodable/entities': 'By Amit Gupta, under the MIT License, as fast-xml-parser is.' };
 const OPTIONS = {
   outdir: OUTPUT_DIR,
   bundle: true,
@@ -62,8 +67,9 @@ function licencesOf(inputs) {
   const dirs = new Set(inputs.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []));
   const notices = [...dirs].sort().map((dir) => {
     const file = readdirSync(dir).find((name) => /^licen[cs]e/i.test(name));
-    if (!file) throw new Error(`${dir} has no licence file, so it cannot be bundled`);
-    return `${basename(dir)}\n\n${readFileSync(join(dir, file), 'utf8').trim()}\n`;
+    const notice = file ? readFileSync(join(dir, file), 'utf8').trim() : NOTICES[dir];
+    if (!notice) throw new Error(`${dir} has no licence file, so it cannot be bundled`);
+    return `${dir.replace(/.*node_modules\//, '')}\n\n${notice}\n`;
   });
   return ['These bundles hold code of the packages below.\n', ...notices].join('\n');
 }

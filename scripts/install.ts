@@ -1,7 +1,8 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import {
+  findAzurite,
   findMinio,
   findOnPath,
   findPostgres,
@@ -42,6 +43,26 @@ export function ensureMinio(): void {
 export function ensureSeaweed(): void {
   if (findSeaweed() || installFromConda('seaweedfs', ['seaweedfs'])) return;
   throw new Error('SeaweedFS is missing: put weed on PATH, or micromamba, which installs it from conda-forge');
+}
+
+/** Microsoft's emulator, in the last release for Node.js 20, with its dependencies as they were on that day. */
+export function ensureAzurite(): void {
+  if (findAzurite()) return;
+  const prefix = join(toolsDirectory(), 'azurite');
+  console.error(`Installing Azurite from npm into ${prefix}...`);
+  const draft = mkdtempSync(`${prefix}.draft-`);
+  const options = ['--prefix', draft, '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error'];
+  if (!succeeds('npm', ['install', ...options, '--before=2026-06-01', 'azurite@3.35.0'])) {
+    rmSync(draft, { recursive: true, force: true });
+    throw new Error('npm could not install Azurite');
+  }
+  renameSync(draft, prefix);
+}
+
+/** The package without `-bin` would start a service. */
+export function ensureTinyproxy(): void {
+  if (findOnPath('tinyproxy') || installFromDebian(['tinyproxy-bin'])) return;
+  throw new Error('Tinyproxy is missing. On Debian: apt-get install tinyproxy-bin');
 }
 
 /** The directory that holds this major version's `node`. */

@@ -14,6 +14,6 @@ export const PACKAGE = {
   maintainer: 'The direct-backup developers',
   summary: 'PostgreSQL backups that stay out of the way',
   description:
-    'Backs up PostgreSQL to S3 or a directory with direct I/O, stores only the\n' +
-    'pages that changed, archives WAL, and recovers to any moment.',
+    'Backs up PostgreSQL to S3, Azure or a directory with direct I/O, stores only\n' +
+    'the pages that changed, archives WAL, and recovers to any moment.',
 };

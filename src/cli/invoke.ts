@@ -88,5 +88,5 @@ export async function invoke(
 /** The library says the same when it falls back, but setup and the WAL commands never get that far. */
 async function explainMissingRepository(env: NodeJS.ProcessEnv): Promise<string | null> {
   if (!Object.keys(env).some((name) => /^WAL[GE]_/.test(name))) return null;
-  return (await import('../storage/s3/wal-g.js')).explainWalGPrefix(env);
+  return (await import('../storage/wal-g.js')).explainWalGPrefix(env);
 }

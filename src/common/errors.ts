@@ -139,6 +139,8 @@ const SECRETS = [
   // path has lost one of its slashes.
   /(postgres(?:ql)?:\/+[^\s:/]*:).*(?=@)/gis,
   /(\w:\/\/[^\s:/]*:)\S*(?=@)/g,
+  // Azure's connection strings and SAS tokens.
+  /(AccountKey=|[?&]sig=)[^\s;&'"]+/gi,
 ];
 
 /** Hides the passwords of connection strings and URLs, wherever in a message they turn up. */

@@ -2,7 +2,7 @@ import { mkdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { messageOf } from '../common/errors.js';
 import type { Job } from '../job/job.js';
-import { refuseWalGPrefix } from '../storage/s3/wal-g.js';
+import { refuseWalGPrefix } from '../storage/wal-g.js';
 import { rememberUse, STATE_HINT } from './host-state.js';
 import type { OpenedRepository } from './open.js';
 

@@ -1,8 +1,8 @@
 import type { IoChoice } from '../io/direct-file.js';
 import type { Job } from '../job/job.js';
 import { localDirectoryOf, openCustomStorage, openStorage, type StorageDescription } from '../storage/open.js';
-import { explainWalGPrefix } from '../storage/s3/wal-g.js';
 import type { Storage } from '../storage/storage.js';
+import { explainWalGPrefix } from '../storage/wal-g.js';
 import { defaultRepositoryPath } from './host-state.js';
 import { type KeyOptions, type RepositoryInput, resolveRepository } from './input.js';
 import { Repository } from './repository.js';

@@ -17,17 +17,31 @@ export interface Driver<Location> {
   readonly placeSettingNames: readonly string[];
   /** With retries, where they can help. Nothing is sent or written yet. */
   open(location: Location, options: DriverOptions, warn: (warning: string) => void): Promise<Storage & ReadsInParts>;
+  /** How a store on the network would be reached from this environment. Nothing is sent. */
+  accessTo?(location: Location): Promise<Access>;
   readonly variables?: DriverVariables;
 }
 
+interface Access {
+  readonly endpoint: string;
+  /** Where that is known before a request. */
+  readonly credentials?: { readonly description: string; readonly expiresAt: Date | null };
+}
+
 /** The environment variables that say how to reach a store, for commands that will run in another environment. */
-interface DriverVariables {
+export interface DriverVariables {
   /** Any variable that starts so may steer the driver's SDK. */
   readonly prefix: string;
   /** They are no secrets. Each has the function that makes its value mean the same anywhere, or refuses it. */
   readonly settings: Readonly<Record<string, (value: string) => string>>;
   readonly secrets: RegExp;
-  /** The settings that can make one URL mean another store. `bin/direct-backup` lists them too. */
+  /** The secrets that are credentials by themselves. */
+  readonly keys: RegExp;
+  /** Where credentials come from without those. */
+  readonly otherCredentials: string;
+  /** What to do if the credentials that are set will soon expire, and otherwise null. */
+  temporaryHint(): string | null;
+  /** Those that can make one URL mean another store. `bin/direct-backup` lists them too. */
   readonly choosePlace: readonly string[];
 }
 

@@ -1,4 +1,6 @@
 // The kinds of store, by the scheme of their URLs. Another kind is one more row here and one folder beside this file.
+import { azureDriver } from './azure/driver.js';
+import { type AzureLocation, CREDENTIALS_HINT, URL_HINT } from './azure/url.js';
 import { type DirectoryLocation, directoryDriver } from './directory/driver.js';
 import type { Driver } from './driver.js';
 import { s3Driver } from './s3/driver.js';
@@ -8,12 +10,21 @@ import { REPOSITORY_SETTING_NAMES, refusal, schemeOf, splitOnce } from './url.js
 export const DRIVERS: ReadonlyMap<string, Driver<StorageLocation>> = new Map<string, Driver<StorageLocation>>([
   ['file', directoryDriver],
   ['s3', s3Driver],
+  ['gs', s3Driver],
+  ['azure', azureDriver],
 ]);
 
 /** A parsed URL. The `kind` of a remote one is its scheme. */
-export type StorageLocation = DirectoryLocation | S3Location;
+export type StorageLocation = DirectoryLocation | S3Location | AzureLocation;
 
-const VARIABLES = [...DRIVERS.values()].flatMap(({ variables }) => variables ?? []);
+/** How other tools write a place that we write otherwise. */
+const OTHER_SPELLINGS: readonly [RegExp, hint: string][] = [
+  [
+    /^(az|abfss?|wasbs?):|^https?:\/\/[^/?]*\.(blob|dfs)\.|[?&]sig=/i,
+    `${URL_HINT}; for credentials, ${CREDENTIALS_HINT}`,
+  ],
+  [/^gcs:|^https?:\/\/storage\.(googleapis|cloud\.google)\.com/i, 'write gs://bucket/prefix'],
+];
 
 /** The settings of all drivers, and those of any repository. */
 export const URL_SETTING_NAMES: readonly string[] = [
@@ -24,12 +35,17 @@ export const URL_SETTING_NAMES: readonly string[] = [
 /** Reads a repository's URL or path. */
 export function parseStorageUrl(url: string): StorageLocation {
   if (url === '' || url.includes('\0')) throw refusal('it is empty or holds a NUL byte');
-  const scheme = schemeOf(url);
-  if (scheme === 'http' || scheme === 'https') {
-    throw refusal(`${scheme}:// names a server, not a bucket`, `write s3://bucket/prefix?endpoint=${scheme}://host`);
+  if (/(^|[;"'])\s*(AccountKey|AccountName|BlobEndpoint|SharedAccessSignature|DefaultEndpointsProtocol)=/i.test(url)) {
+    throw refusal('it is a connection string', `put that in AZURE_STORAGE_CONNECTION_STRING, and ${URL_HINT}`);
   }
+  const scheme = schemeOf(url);
   const driver = DRIVERS.get(scheme ?? 'file');
-  if (!driver) throw refusal(`${scheme}:// is not supported`);
+  if (!driver) {
+    const hint = OTHER_SPELLINGS.find(([spelling]) => spelling.test(url))?.[1];
+    if (scheme !== 'http' && scheme !== 'https') throw refusal(`${scheme}:// is not supported`, hint);
+    const viaEndpoint = `write s3://bucket/prefix?endpoint=${scheme}://host`;
+    throw refusal(`${scheme}:// names a server, not a bucket`, hint ?? viaEndpoint);
+  }
   // As a relative path, a mistyped URL would quietly keep the backups on this host.
   if (scheme === undefined && isMistyped(url)) throw refusal('it looks like a mistyped URL');
   return driver.parse(url);
@@ -61,33 +77,6 @@ export function placeOf(url: string): string {
   const [path, query] = splitOnce(url, '?');
   const kept = query.split('&').filter((pair) => driver.placeSettingNames.some((name) => pair.startsWith(`${name}=`)));
   return kept.length === 0 ? path : `${path}?${kept.join('&')}`;
-}
-
-/** The settings that are set here. `onUnusable` hears of one that cannot be handed on, and may throw. */
-export function storeSettings(onUnusable: (error: unknown) => void): [name: string, value: string][] {
-  return VARIABLES.flatMap(({ settings }) => Object.entries(settings)).flatMap(([name, settle]): [string, string][] => {
-    const value = process.env[name];
-    try {
-      return value ? [[name, settle(value)]] : [];
-    } catch (error) {
-      onUnusable(error);
-      return [];
-    }
-  });
-}
-
-/** The names of the secret ones that are set here, in order. */
-export function storeSecretNames(): string[] {
-  return Object.keys(process.env)
-    .filter((name) => VARIABLES.some(({ secrets }) => secrets.test(name)) && process.env[name])
-    .sort();
-}
-
-/** True for any that may steer a store's SDK and is no secret, whether or not `storeSettings` hands it on. */
-export function isStoreSetting(name: string): boolean {
-  return VARIABLES.some(
-    ({ prefix, settings, secrets }) => name in settings || (name.startsWith(prefix) && !secrets.test(name)),
-  );
 }
 
 function isMistyped(path: string): boolean {

@@ -66,6 +66,13 @@ export async function isStored({ storage, name, data, signal }: Put): Promise<bo
   throw objectExists(storage.url, name);
 }
 
+/** After the store has said that the name is taken: resolves if that was by our own earlier attempt. */
+export async function confirmOwn(put: Put): Promise<void> {
+  if (await isStored(put)) return;
+  const message = `cannot write ${put.name} to ${put.storage.url}: the name was taken and is now free again`;
+  throw new BackupError('STORAGE_UNAVAILABLE', message, { hint: 'run it again' });
+}
+
 function standsAlone(own: string, claims: readonly StoredObject[]): boolean {
   // Our own claim tells the time by the store's clock.
   const nowMs = claims.find((claim) => claim.name === own)?.modifiedAt.getTime();

@@ -25,7 +25,7 @@ export function checkPrefix(prefix: string): string {
 const VERIFY_HINT = 'run `direct-backup verify` to see which backups are affected';
 
 export const OFFLINE_HINT =
-  'bring the objects back from the archive (S3 calls it RestoreObject) or take a new backup, and keep lifecycle rules from archiving this repository';
+  'bring the objects back from the archive (RestoreObject in S3, rehydration in Azure) or take a new backup, and keep lifecycle rules from archiving this repository';
 
 /** A read of an object that lies in an archive storage class. The object is sound, and the store works. */
 export class OfflineReadError extends BackupError {

@@ -4,6 +4,8 @@ import { type BackupError, usageError } from '../common/errors.js';
 /** The settings that any repository's URL may have. `resolveRepository` takes them off before a driver sees it. */
 export const REPOSITORY_SETTING_NAMES: readonly string[] = ['key-file', 'optional'];
 
+const ANY_URL_HINT = 'write s3://bucket/prefix, gs://bucket/prefix, azure://container/prefix, file:///path or a path';
+
 /** In lower case. A path has none. */
 export function schemeOf(url: string): string | undefined {
   return /^([a-z][a-z0-9+.-]*):\/\//i.exec(url)?.[1]?.toLowerCase();
@@ -22,6 +24,6 @@ export function decode(text: string): string {
   }
 }
 
-export function refusal(why: string, hint = 'write s3://bucket/prefix, file:///path or a path'): BackupError {
+export function refusal(why: string, hint = ANY_URL_HINT): BackupError {
   return usageError(`cannot use the repository URL: ${why}`, hint);
 }

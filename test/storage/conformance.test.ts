@@ -1,10 +1,13 @@
 import { join } from 'node:path';
+import { azureContainer, useAzurite } from '../support/azure.js';
 import type { Fault, SeenRequest } from '../support/fault-proxy.js';
 import { MemoryStorage } from '../support/memory-storage.js';
 import { s3Bucket } from '../support/s3.js';
 import { tempDir } from '../support/temp.js';
 import { describeStorage } from './conformance.js';
 import { open, proxied } from './helpers.js';
+
+const azurite = useAzurite();
 
 describeStorage('memory', async () => new MemoryStorage());
 describeStorage('directory', async () => open({ url: join(await tempDir(), 'repository') }));
@@ -22,6 +25,10 @@ describeStorage('S3 that refuses If-None-Match, CRC headers and batch deletes', 
     if (headers['if-none-match'] || method === 'POST') return { status: 501, code: 'NotImplemented' };
     return headers['x-amz-checksum-crc32c'] ? { status: 400, code: 'InvalidArgument' } : undefined;
   }),
+);
+
+describeStorage('Azure, below a prefix that needs escaping', async () =>
+  open({ url: (await azureContainer(azurite)).url.replace('?', "/it's (é)+%25&?") }),
 );
 
 async function storeThat(rule: (request: SeenRequest) => Fault | undefined) {

@@ -29,7 +29,7 @@ test('paths and file URLs become absolute directories', () => {
 
 test.each([
   ['', 'empty'],
-  ['gs://bucket', 'gs:// is not supported'],
+  ['ftp://bucket', 'ftp:// is not supported'],
   ['https://host/bucket', 'names a server'],
   ['s3:/bucket', 'mistyped'],
   [' S3//bucket', 'mistyped'],

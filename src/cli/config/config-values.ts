@@ -31,11 +31,16 @@ export function pathOf(document: TomlDocument, value: unknown): string {
 }
 
 export function refuseSecret(document: TomlDocument, keys: readonly string[]): void {
-  if (!/passphrase|password|secret|access.?key|token/i.test(keys.at(-1) ?? '')) return;
+  if (/proxy/i.test(keys.at(-1) ?? ''))
+    throw document.refusal(keys, 'a proxy is not taken from a configuration file', 'set the variable HTTPS_PROXY');
+  if (
+    !/passphrase|password|secret|(access|account|storage).?key|token|^sas$|connection.?string/i.test(keys.at(-1) ?? '')
+  )
+    return;
   throw document.refusal(
     keys,
     `${shown(keys.at(-1))} is not taken from a configuration file`,
-    'use key-file or DIRECT_BACKUP_PASSPHRASE for encryption, profile for S3, and .pgpass for PostgreSQL',
+    'use key-file or DIRECT_BACKUP_PASSPHRASE for encryption, profile for S3, the AZURE_STORAGE_ variables for Azure, and .pgpass for PostgreSQL',
   );
 }
 

@@ -1,8 +1,8 @@
 import { pathToFileURL } from 'node:url';
 import { usageError } from '../../common/errors.js';
 import { locationOf, resolveRepository } from '../../repository/input.js';
-import { driverOfUrl, URL_SETTING_NAMES } from '../../storage/drivers.js';
-import { REPOSITORY_SETTING_NAMES } from '../../storage/url.js';
+import { driverOfUrl, isRemoteUrl, URL_SETTING_NAMES } from '../../storage/drivers.js';
+import { REPOSITORY_SETTING_NAMES, schemeOf } from '../../storage/url.js';
 import { OPTION_NAMES, RETENTION_OPTIONS, type Settings } from '../options/options.js';
 import { parseSwitch } from '../options/values.js';
 import { keyOf, pathOf, readOption, refuseSecret, unknownName } from './config-values.js';
@@ -80,8 +80,10 @@ function withSettings(place: string, settings: ReadonlyMap<string, string>): str
   const url = isUrl(place) ? place : pathToFileURL(place).href;
   for (const key of settings.keys()) {
     if (new RegExp(`[?&]${key}=`).test(url)) throw usageError(`${key} is in its url too`, 'keep one');
-    if (![...(driverOfUrl(url)?.settingNames ?? []), ...REPOSITORY_SETTING_NAMES].includes(key)) {
-      throw usageError(`${key} is for S3, and its url is a directory`, 'write url = "s3://bucket/prefix"');
+    const known = [...(driverOfUrl(url)?.settingNames ?? []), ...REPOSITORY_SETTING_NAMES];
+    if (!known.includes(key)) {
+      const kind = isRemoteUrl(url) ? `${schemeOf(url)}://` : 'a directory';
+      throw usageError(`${key} is not a setting of ${kind}`, `check its url, which takes ${known.join(', ')}`);
     }
   }
   const query = [...settings].map(([key, value]) => `${key}=${encodeURIComponent(value)}`).join('&');

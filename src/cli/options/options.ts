@@ -34,7 +34,7 @@ export const OPTIONS = {
     value: 'URL',
     parse: parseText,
     repeats: true,
-    help: 'the repository: s3://bucket/prefix, file:///path, a path, or a name from the configuration file',
+    help: 'the repository: s3://bucket/prefix, gs://bucket/prefix, azure://container/prefix, a path, or a name from the configuration file',
     default: 'the configured ones, else $XDG_DATA_HOME/direct-backup/repository',
   },
   keyFile: {

@@ -8,6 +8,7 @@ import { leftOutOf, variablesIn } from '../../postgres/config/debian-cluster.js'
 import { settingsOnDisk } from '../../postgres/config/discovery.js';
 import { SAVED_SETTINGS_DIRECTORY, UNIT_DIRECTORY } from '../../postgres/file-classes.js';
 import { runningDataDirectories } from '../../postgres/running-servers.js';
+import { opensStore } from '../../storage/variables.js';
 import { FILE_BITS, type OriginalNotes } from '../restore/cluster/original.js';
 import { type HostFile, hasSameTime, isEditedSince, keptNameOf, presentText, statusOf } from './host-files.js';
 import { keyFilesIn, planKeyFile } from './key-file.js';
@@ -17,7 +18,6 @@ const SYSTEM_CONFIG = '/etc/direct-backup/config.toml';
 const USER_CONFIG = '.config/direct-backup/config.toml';
 const NAMES_CONFIG = /--config\b|DIRECT_BACKUP_CONFIG\s*=/;
 const NAMES_REPO = /--repo\b|DIRECT_BACKUP_REPO\s*=/;
-const OPENS_REPOSITORY = /^(DIRECT_BACKUP_PASSPHRASE|AWS_ACCESS_KEY_ID|AWS_SECRET_ACCESS_KEY)$/;
 const PATH = /(?<=^|[\s=])\/[^\s'"%;?&]+(?=\s|$)/g;
 
 /** How the server will archive. */
@@ -102,7 +102,8 @@ export async function planOwnConfig(
 }
 
 function missingSecrets({ environment: { path, text } }: Archiver): string[] {
-  const names = leftOutOf(text).filter((name) => OPENS_REPOSITORY.test(name) && !variablesIn(text).has(name));
+  const opensRepository = (name: string): boolean => name === 'DIRECT_BACKUP_PASSPHRASE' || opensStore(name);
+  const names = leftOutOf(text).filter((name) => opensRepository(name) && !variablesIn(text).has(name));
   if (names.length === 0) return [];
   return [`${path} lacks ${names.join(', ')}; set each there, or delete its comment if the server does without`];
 }

@@ -21,7 +21,7 @@ import {
   filesOf,
   readConfigTree,
 } from '../../postgres/config/tree.js';
-import { storeSecretNames } from '../../storage/drivers.js';
+import { lastingSecretNames } from '../../storage/variables.js';
 import type { OriginalNotes } from '../restore/cluster/original.js';
 import { PATRONI_FILE } from '../restore/cluster/under-patroni.js';
 import {
@@ -196,7 +196,7 @@ async function environmentFile(
 ): Promise<Omit<HostFile, 'keptAs'>> {
   const present = variablesIn(await host.readOwned(path).catch(() => ''));
   // Keys that expire would stop the archiver within hours.
-  const ours = ['DIRECT_BACKUP_PASSPHRASE', ...(process.env.AWS_SESSION_TOKEN ? [] : storeSecretNames())];
+  const ours = ['DIRECT_BACKUP_PASSPHRASE', ...lastingSecretNames()];
   const own = (name: string): string | undefined => {
     const value = ours.includes(name) ? process.env[name] : undefined;
     return value && !/[\r\n]/.test(value) ? `'${value.replace(/['\\]/g, '\\$&')}'` : undefined;

@@ -9,6 +9,8 @@ export type DoctorCheck =
   | 'cpu-priority'
   | 'cgroup'
   | 'backpressure'
+  | 'proxy'
+  | 'credentials'
   | 'repository'
   | 'server'
   | 'privileges'

@@ -11,8 +11,9 @@ import { encodeRecord, newJobId, recordName } from '../../repository/leases/reco
 import { directoryOf, type OpenedRepository, openRepository } from '../../repository/open.js';
 import type { Repository } from '../../repository/repository.js';
 import { RETRY_POLICIES } from '../../storage/retry.js';
-import { refuseWalGPrefix } from '../../storage/s3/wal-g.js';
+import { refuseWalGPrefix } from '../../storage/wal-g.js';
 import { refuseInsideSource } from '../push/check-destination.js';
+import { checkAccess } from './access.js';
 import { attempt, type Finding, ok, problem, warning } from './finding.js';
 import type { Subject } from './subject.js';
 
@@ -48,7 +49,7 @@ export async function checkRepositories(
         return problem('repository', message.includes(url) ? message : `${url}: ${message}`, hint);
       }
     };
-    findings.push(...(await attempt('repository', job.signal, check)));
+    findings.push(...(await checkAccess(input)), ...(await attempt('repository', job.signal, check)));
   }
   job.signal.throwIfAborted();
   return { findings, usable };

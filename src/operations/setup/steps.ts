@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 import { shellWord } from '../../common/text.js';
 import { ENVIRONMENT_FILE } from '../../postgres/config/debian-cluster.js';
-import { isRemoteUrl } from '../../storage/drivers.js';
+import { credentialsLacked } from '../../storage/variables.js';
 import type { InstalledCluster } from './cluster.js';
 import type { CommandLines } from './files/command-lines.js';
 import { environmentFileOf, loginFileOf, loginNames, secretNames } from './files/environment.js';
@@ -76,12 +76,7 @@ function secretSteps({ cluster, commands, options }: Plan): SetupStep[] {
   const urls = commands.urlsOf();
   const secrets = secretNames(urls, options);
   const namesByFile = { [environmentFileOf(cluster)]: secrets, [loginFileOf(cluster)]: loginNames() };
-  const steps: SetupStep[] = [];
-  if (urls.some(isRemoteUrl) && !secrets.includes('AWS_ACCESS_KEY_ID')) {
-    steps.push(
-      step("Give the cluster's owner credentials for the bucket: its ~/.aws/credentials, or an instance role."),
-    );
-  }
+  const steps = credentialsLacked(urls).map((credentials) => step(`Give the cluster's owner ${credentials}.`));
   for (const [file, names] of Object.entries(namesByFile)) {
     if (names.length === 0) continue;
     const text = `Put ${names.join(', ')} into ${file} as NAME=value lines, and keep them set in this shell.`;

@@ -17,6 +17,8 @@ const HARMLESS = new RegExp(
     'LANG(UAGE)?|LC_[A-Z]+|TZ|HOME|TMPDIR|[A-Z_]*PATH|LD_PRELOAD|XDG_[A-Z]+_HOME|PG_OOM_ADJUST_\\w+|NODE_EXTRA_CA_CERTS',
     'DIRECT_BACKUP_(?!\\w*PASSPHRASE)\\w+',
     'AWS_((DEFAULT_)?REGION|PROFILE|ENDPOINT\\w*|CA_BUNDLE|ROLE_\\w+|USE_\\w+|EC2_\\w+|S3_FORCE_PATH_STYLE|(?!CONTAINER)\\w+_FILE)',
+    'AZURE_(STORAGE_(ACCOUNT|SERVICE_ENDPOINT|AUTH_MODE)|(TENANT|CLIENT)_ID|\\w*AUTHORITY_HOST|FEDERATED_TOKEN_FILE)',
+    '(HTTPS?|ALL|NO)_PROXY|(https?|all|no)_proxy',
   ].join('|')})$`,
 );
 
@@ -35,7 +37,7 @@ export function variablesIn(text: string): Map<string, string> {
 /** An environment file as a backup keeps it: no comments, and only the names of what may be secret. */
 export function withoutSecrets(text: string): string {
   const lines = [...variablesIn(text)].map(([name, value]) =>
-    HARMLESS.test(name) && redactSecrets(value) === value
+    HARMLESS.test(name) && redactSecrets(value) === value && !(/_proxy$/i.test(name) && value.includes('@'))
       ? `${name} = ${value}\n`
       : `# ${name} was set here. A backup does not keep its value.\n`,
   );

@@ -1,34 +1,29 @@
 import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import type { Socket } from 'node:net';
-import { createSecureContext, DEFAULT_CIPHERS } from 'node:tls';
 import { addon } from '../../common/addon.js';
 import { hasCode } from '../../common/errors.js';
-import { noteArrival } from '../activity.js';
+import type { DriverOptions } from '../driver.js';
 import type { UploadPace } from '../rate-limit.js';
+import { RETRY_POLICIES } from '../retry.js';
+import { proxyRefusal, proxyUnreachable, type StoreHistory } from './failures.js';
+import { bareHost } from './proxy.js';
+import { type Route, type RouteOptions, routeTo } from './routes.js';
 
 /** Node encrypts all of a write before it sends any. Slices keep that copy in the CPU's cache, and in malloc's heap. */
 const SLICE_BYTES = 120 * 1024;
-/** S3 closes a connection after about 20 idle seconds, and a request sent just then is lost. */
-const IDLE_TIMEOUT_MS = 15_000;
-/** Node gives up on each address of a name but the last after 250 ms, which is less than a round trip to a far store. */
-const ADDRESS_TIMEOUT_MS = 1_500;
-/** Node prefers AES-256, which has 14 rounds to AES-128's 10. */
-const CIPHERS = `TLS_AES_128_GCM_SHA256:ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256:${DEFAULT_CIPHERS}`;
+/** The resolver waits 5 s for a dead name server before it asks the next one. */
+const CONNECT_TIMEOUT_MS = 7_000;
 /** Counting quiet checks, not elapsed time, keeps a paused process from blaming the network when it wakes. */
 const CHECKS_PER_TIMEOUT = 4;
-// Left alone, Node allocates every downloaded byte twice and frees it at some later collection. The page faults and
-// the collections then add about half to the CPU time of a download.
-const READ_BUFFER_BYTES = 256 * 1024;
 
 /**
- * Carries the SDK's requests. The SDK's own handler cannot tell a slow upload from a stalled one, and goes on sending
- * a body, whose buffer is by then reused, after an early refusal.
+ * Carries the requests of every store. The AWS SDK's own handler cannot tell a slow upload from a stalled one, and goes
+ * on sending a body, whose buffer is by then reused, after an early refusal.
  */
 export class HttpTransport {
   readonly #options: TransportOptions;
-  #plain: http.Agent | undefined;
-  #secure: https.Agent | undefined;
+  readonly #routes = new Map<string, Route>();
   #isDestroyed = false;
 
   constructor(options: TransportOptions) {
@@ -36,36 +31,47 @@ export class HttpTransport {
   }
 
   handle(
-    request: SdkRequest,
+    request: HttpRequest,
     options?: { abortSignal?: unknown; pace?: UploadPace | undefined },
-  ): Promise<{ response: SdkResponse }> {
+  ): Promise<{ response: HttpResponse }> {
     const abortSignal = options?.abortSignal instanceof AbortSignal ? options.abortSignal : undefined;
     return new Promise((resolve, reject) => {
       abortSignal?.throwIfAborted();
       if (this.#isDestroyed) throw new Error('the storage is closed');
-      const outgoing = this.#open(request);
+      const route = this.#routeTo(request);
+      const { forwarder } = route;
+      const outgoing = open(request, route);
       let incoming: IncomingMessage | undefined;
       const fail = (error: Error): void => void (incoming ?? outgoing).destroy(error);
-      const abort = (): void => fail(new Error('aborted'));
+      const abort = (): void => {
+        // A request that still waits for its tunnel would report nothing until then.
+        if (!outgoing.socket) reject(new Error('aborted'));
+        fail(new Error('aborted'));
+      };
       abortSignal?.addEventListener('abort', abort);
       outgoing.once('close', () => abortSignal?.removeEventListener('abort', abort));
       outgoing.on('error', (error) => {
         // A server may close an idle connection just as it is used again. Every request of ours is safe to repeat.
         const wasStale = outgoing.reusedSocket && !incoming && hasCode(error, 'ECONNRESET', 'EPIPE');
         if (wasStale) resolve(this.handle(request, options));
-        else reject(error);
+        else reject(forwarder ? proxyUnreachable(forwarder, authorityOf(request), error) : error);
       });
       outgoing.once('response', (body) => {
         incoming = body;
+        const { statusCode = 0 } = body;
+        if (forwarder && isFromProxy(body)) {
+          reject(proxyRefusal(forwarder, authorityOf(request), statusCode));
+          return void outgoing.destroy();
+        }
         // MinIO drops the connection after it has refused an upload, without saying that it will.
-        if (request.body !== undefined && body.statusCode !== 200) outgoing.shouldKeepAlive = false;
+        if (request.body !== undefined && statusCode >= 300) outgoing.shouldKeepAlive = false;
         // Whoever reads the body learns of a failure; until then it must not be an uncaught one.
         body.on('error', () => {});
         body.once('end', () => outgoing.writableEnded || outgoing.destroy());
         const headers = body.headers as Record<string, string>;
-        resolve({ response: { statusCode: body.statusCode ?? 0, headers, body } });
+        resolve({ response: { statusCode, headers, body } });
       });
-      this.#limitWaits(outgoing, request.protocol === 'https:' ? 'secureConnect' : 'connect', fail);
+      this.#limitWaits(outgoing, route.isSecure ? 'secureConnect' : 'connect', fail);
       sendBody(outgoing, request.body, options?.pace, () => incoming !== undefined);
     });
   }
@@ -79,25 +85,14 @@ export class HttpTransport {
 
   destroy(): void {
     this.#isDestroyed = true;
-    this.#plain?.destroy();
-    this.#secure?.destroy();
+    for (const { agent } of this.#routes.values()) agent.destroy();
   }
 
-  #open({ protocol, hostname, port, method, path, query, headers }: SdkRequest): ClientRequest {
-    const search = Object.entries(query ?? {}).map(
-      ([key, value]) => `${escapeQuery(key)}=${escapeQuery(String(value ?? ''))}`,
-    );
-    const host = hostname.replace(/^\[(.*)\]$/, '$1');
-    const options = { host, port, method, headers, path: search.length > 0 ? `${path}?${search.join('&')}` : path };
-    const pooling = { keepAlive: true, timeout: IDLE_TIMEOUT_MS, autoSelectFamilyAttemptTimeout: ADDRESS_TIMEOUT_MS };
-    if (protocol !== 'https:') {
-      this.#plain ??= withReusedReadBuffer(new http.Agent(pooling));
-      return http.request({ ...options, agent: this.#plain });
-    }
-    this.#secure ??= withReusedReadBuffer(
-      new https.Agent({ ...pooling, secureContext: createSecureContext({ ca: this.#options.ca, ciphers: CIPHERS }) }),
-    );
-    return https.request({ ...options, agent: this.#secure });
+  #routeTo(request: HttpRequest): Route {
+    const origin = `${request.protocol}//${authorityOf(request)}`;
+    const route = this.#routes.get(origin) ?? routeTo(request, this.#options);
+    this.#routes.set(origin, route);
+    return route;
   }
 
   #limitWaits(outgoing: ClientRequest, connected: string, fail: (error: Error) => void): void {
@@ -119,13 +114,22 @@ export class HttpTransport {
   }
 }
 
-interface TransportOptions {
-  readonly ca: string | undefined;
-  readonly connectTimeoutMs: number;
+interface TransportOptions extends RouteOptions {
   stallTimeoutMs(): number;
 }
 
-export interface SdkRequest {
+/** Until a store has answered, silence is more likely a wrong address, and is given no longer than a connection. */
+export function storeTransport(options: DriverOptions, ca: string | undefined, history: StoreHistory): HttpTransport {
+  const { connectTimeoutMs = CONNECT_TIMEOUT_MS, stallTimeoutMs = RETRY_POLICIES.default.stallTimeoutMs } = options;
+  return new HttpTransport({
+    ca,
+    connectTimeoutMs,
+    stallTimeoutMs: () => (history.hasAnswered ? stallTimeoutMs : Math.min(stallTimeoutMs, connectTimeoutMs)),
+  });
+}
+
+/** As the AWS SDK has it. */
+export interface HttpRequest {
   readonly protocol: string;
   readonly hostname: string;
   readonly port?: number;
@@ -136,15 +140,46 @@ export interface SdkRequest {
   readonly body?: string | Uint8Array;
 }
 
-interface SdkResponse {
+interface HttpResponse {
   readonly statusCode: number;
   readonly headers: Record<string, string>;
   readonly body: IncomingMessage;
 }
 
+function open(request: HttpRequest, { agent, isSecure, forwarder }: Route): ClientRequest {
+  const { hostname, port, method, query, headers } = request;
+  const search = Object.entries(query ?? {}).map(
+    ([key, value]) => `${escapeQuery(key)}=${escapeQuery(String(value ?? ''))}`,
+  );
+  const path = search.length > 0 ? `${request.path}?${search.join('&')}` : request.path;
+  const send = isSecure ? https.request : http.request;
+  if (!forwarder) return send({ agent, host: bareHost(hostname), port, method, path, headers });
+  const host = port === undefined ? hostname : authorityOf(request);
+  // A cache might remember that a segment was missing.
+  const fresh = method === 'GET' && { 'cache-control': 'no-cache, no-store' };
+  const all = { host, ...headers, ...fresh, ...forwarder.headers };
+  return send({
+    agent,
+    host: forwarder.host,
+    port: forwarder.port,
+    method,
+    path: `http://${host}${path}`,
+    headers: all,
+  });
+}
+
+function authorityOf({ protocol, hostname, port }: HttpRequest): string {
+  return `${hostname}:${port ?? (protocol === 'https:' ? 443 : 80)}`;
+}
+
+/** Stores refuse in XML. */
+function isFromProxy({ statusCode = 0, headers }: IncomingMessage): boolean {
+  return statusCode === 407 || (statusCode >= 400 && /^text\/html/.test(headers['content-type'] ?? ''));
+}
+
 function sendBody(
   outgoing: ClientRequest,
-  body: SdkRequest['body'],
+  body: HttpRequest['body'],
   pace: UploadPace | undefined,
   isAnswered: () => boolean,
 ): void {
@@ -208,39 +243,4 @@ function sendQueueOf(socket: Socket): number | undefined {
     // As for a socket that has just closed. From a timer, an error would end the process.
     return undefined;
   }
-}
-
-/**
- * Makes an agent's sockets read into one buffer. TLS hands over 16 KiB at a time, and each trip through the HTTP parser
- * and its streams costs more than decrypting that much, so what arrives in one turn of the event loop goes together.
- */
-function withReusedReadBuffer<Pool extends http.Agent>(agent: Pool): Pool {
-  // Two allocations would lie a few bytes apart within their pages, and some AMD CPUs then copy five times as slowly.
-  const both = Buffer.allocUnsafeSlow(2 * READ_BUFFER_BYTES);
-  const buffer = both.subarray(0, READ_BUFFER_BYTES);
-  const batch = both.subarray(READ_BUFFER_BYTES);
-  let batchBytes = 0;
-  let batchOwner: Socket | undefined;
-  // The parser copies what it keeps, so the batch is free again afterwards.
-  const deliver = (): void => {
-    const data = batch.subarray(0, batchBytes);
-    batchBytes = 0;
-    if (data.length === 0) return;
-    noteArrival();
-    batchOwner?.emit('data', data);
-  };
-
-  const connect = agent.createConnection.bind(agent);
-  agent.createConnection = (options, created): Socket => {
-    const callback = (bytes: number): void => {
-      if (batchOwner !== socket || batchBytes + bytes > batch.length) deliver();
-      if (batchBytes === 0) setImmediate(deliver);
-      batchOwner = socket;
-      batchBytes += buffer.copy(batch, batchBytes, 0, bytes);
-    };
-    const socket = connect(Object.assign({ onread: { buffer, callback } }, options), created) as Socket;
-    for (const ending of ['end', 'error', 'close']) socket.prependListener(ending, deliver);
-    return socket;
-  };
-  return agent;
 }

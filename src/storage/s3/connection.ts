@@ -1,18 +1,17 @@
-import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
 import type * as Sdk from '@aws-sdk/client-s3';
 import { TIMED_OUT, untilAborted, within } from '../../common/async.js';
 import type { DriverOptions } from '../driver.js';
-import { HttpTransport, type SdkRequest } from '../http/transport.js';
+import type { StoreHistory } from '../http/failures.js';
+import { type HttpRequest, storeTransport } from '../http/transport.js';
+import { contentMd5 } from '../http/uploads.js';
 import { RETRY_POLICIES } from '../retry.js';
-import { asLookupError, isAboutKeys, type StoreHistory, s3FailureOf } from './errors.js';
+import { asLookupError, isAboutKeys, s3FailureOf } from './errors.js';
 import { resolveS3Settings, type S3Settings } from './settings.js';
 import type { S3Location } from './url.js';
 
 /** A source may make new keys whenever it is asked, and the store refuse them all. */
 const REPEATS_MAX = 3;
-/** The resolver waits 5 s for a dead name server before it asks the next one. */
-const CONNECT_TIMEOUT_MS = 7_000;
 
 export async function openS3Connection(location: S3Location, options: DriverOptions): Promise<S3Connection> {
   const settings = await resolveS3Settings(location);
@@ -26,6 +25,7 @@ export class S3Connection implements StoreHistory {
   readonly url: string;
   readonly bucket: string;
   readonly prefix: string;
+  readonly isGoogle: boolean;
   readonly writeSettings: S3Settings['write'];
   hasAnswered: boolean;
   hasSucceeded: boolean;
@@ -44,13 +44,13 @@ export class S3Connection implements StoreHistory {
     this.url = settings.url;
     this.bucket = location.bucket;
     this.prefix = location.prefix;
+    this.isGoogle = settings.isGoogle;
     this.writeSettings = settings.write;
     this.hasAnswered = this.hasSucceeded = options.reached ?? false;
     this.#region = settings.region;
-    const connectTimeoutMs = options.connectTimeoutMs ?? CONNECT_TIMEOUT_MS;
-    const stallTimeoutMs = options.stallTimeoutMs ?? RETRY_POLICIES.default.stallTimeoutMs;
+    const requestHandler = storeTransport(options, settings.ca, this);
     const ignore = (): void => {};
-    const config: Sdk.S3ClientConfig & { ignoreCache: true } = {
+    const config: Sdk.S3ClientConfig & { ignoreCache: true; clientConfig: object } = {
       // The SDK hands this on to its credential providers, which otherwise share one reading of each file.
       ignoreCache: true,
       endpoint: settings.endpoint,
@@ -65,18 +65,16 @@ export class S3Connection implements StoreHistory {
       responseChecksumValidation: 'WHEN_REQUIRED',
       // Without a logger, the SDK writes its advice to the console.
       logger: { debug: ignore, info: ignore, warn: ignore, error: ignore },
-      requestHandler: new HttpTransport({
-        ca: settings.ca,
-        connectTimeoutMs,
-        stallTimeoutMs: () => (this.hasAnswered ? stallTimeoutMs : Math.min(stallTimeoutMs, connectTimeoutMs)),
-      }),
+      requestHandler,
+      // For the client of single sign-on, which would bring a handler that knows no proxy.
+      clientConfig: { requestHandler },
     };
-    this.#lookupTimeoutMs = stallTimeoutMs;
+    this.#lookupTimeoutMs = options.stallTimeoutMs ?? RETRY_POLICIES.default.stallTimeoutMs;
     this.#createClient = (more) => {
       const client = withoutNodeVersionNotice(() => new sdk.S3({ ...config, ...more }));
       client.middlewareStack.add(
         (next, context) => (args) => {
-          addHeaders(args.request as SdkRequest, context.commandName);
+          addHeaders(args.request as HttpRequest, context.commandName);
           return next(args);
         },
         { step: 'build' },
@@ -155,15 +153,11 @@ export class S3Connection implements StoreHistory {
 
 type Request<Output> = (client: Sdk.S3, options: { abortSignal: AbortSignal | undefined }) => Promise<Output>;
 
-function addHeaders({ headers, body }: SdkRequest, commandName: string | undefined): void {
+function addHeaders({ headers, body }: HttpRequest, commandName: string | undefined): void {
   // Otherwise the signer hashes every byte with SHA-256. The signature covers the checksum header instead.
   if (commandName === 'PutObjectCommand') headers['x-amz-content-sha256'] = 'UNSIGNED-PAYLOAD';
   // The SDK sends only a CRC-32 here, and many stores insist on MD5.
   if (commandName === 'DeleteObjectsCommand') headers['content-md5'] = contentMd5(body ?? '');
-}
-
-export function contentMd5(data: string | Uint8Array): string {
-  return createHash('md5').update(data).digest('base64');
 }
 
 /** The SDK's first client warns on Node 20 about future releases, which a pinned version never meets. */

@@ -1,12 +1,9 @@
-import pLimit from 'p-limit';
 import type { BackupError } from '../../common/errors.js';
+import { deleteEach, throwWorst } from '../http/deletes.js';
 import type { S3Connection } from './connection.js';
 import { explainS3Error, isUnsupported, s3FailureOf } from './errors.js';
 
-/** With the listener that each request adds to the caller's signal, this stays under Node's leak warning. */
 const SINGLE_DELETES_IN_FLIGHT = 4;
-/** More failures in a row are an outage, and not a store that sheds some of its load. */
-const FAILURES_IN_A_ROW_MAX = 8;
 
 /** Deletes objects in one request, or one by one once the store has refused that. Each is tried once. */
 export class S3Deleter {
@@ -26,7 +23,11 @@ export class S3Deleter {
       if (!isUnsupported(error)) throw error;
       this.#deletesBatches = false;
     }
-    await this.#deleteEach(pending, signal);
+    await deleteEach(pending, signal, {
+      inFlight: SINGLE_DELETES_IN_FLIGHT,
+      remove: (name, own) => this.deleteOne(name, own),
+      explain: (error, name) => this.#explain(error, name),
+    });
   }
 
   async deleteOne(name: string, signal: AbortSignal | undefined): Promise<void> {
@@ -57,35 +58,7 @@ export class S3Deleter {
     throwWorst([...failures.values()]);
   }
 
-  async #deleteEach(pending: Set<string>, signal: AbortSignal | undefined): Promise<void> {
-    const failures: BackupError[] = [];
-    let failuresInARow = 0;
-    let isOver = false;
-    await pLimit(SINGLE_DELETES_IN_FLIGHT).map([...pending], async (name) => {
-      if (isOver) return;
-      try {
-        await this.deleteOne(name, signal);
-        pending.delete(name);
-        failuresInARow = 0;
-      } catch (error) {
-        const failure = this.#explain(error, name);
-        failures.push(failure);
-        isOver ||= !isPassing(failure) || signal?.aborted === true || ++failuresInARow >= FAILURES_IN_A_ROW_MAX;
-      }
-    });
-    throwWorst(failures);
-  }
-
   #explain(error: unknown, name: string): BackupError {
     return explainS3Error(error, `delete ${name} from ${this.#connection.url}`, this.#connection);
   }
-}
-
-function isPassing({ code }: BackupError): boolean {
-  return code === 'STORAGE_UNAVAILABLE';
-}
-
-function throwWorst(failures: readonly BackupError[]): void {
-  const worst = failures.find((failure) => !isPassing(failure)) ?? failures[0];
-  if (worst) throw worst;
 }

@@ -17,6 +17,15 @@ export const s3Driver: Driver<S3Location> = {
     return withRetry(new S3Store(connection), options, { hasAnswered: () => connection.isInContact, warn });
   },
 
+  async accessTo(location) {
+    const { resolveS3Settings } = await import('./settings.js');
+    const { endpoint, region, pathStyle } = await resolveS3Settings(location);
+    const server = endpoint ?? `https://s3.${region}.amazonaws.com`;
+    // The SDK puts a bucket into the host's name only where it can be one label of a name.
+    const isInHost = !pathStyle && /^[a-z0-9-]+$/.test(location.bucket) && !/\/\/[\d[]/.test(server);
+    return { endpoint: isInHost ? server.replace('//', `//${location.bucket}.`) : server };
+  },
+
   variables: {
     prefix: 'AWS_',
     settings: {
@@ -41,10 +50,15 @@ export const s3Driver: Driver<S3Location> = {
       AWS_CA_BUNDLE: resolve,
       AWS_CONFIG_FILE: resolve,
       AWS_SHARED_CREDENTIALS_FILE: resolve,
-      NODE_EXTRA_CA_CERTS: resolve,
     },
     // A container's address for credentials is as good as the credentials.
     secrets: /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|CONTAINER_\w+)$/,
+    keys: /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)$/,
+    otherCredentials: 'credentials for the bucket, such as ~/.aws/credentials or an instance role',
+    temporaryHint: () =>
+      process.env.AWS_SESSION_TOKEN
+        ? 'set lasting keys and unset AWS_SESSION_TOKEN, or unset them all to use an instance role'
+        : null,
     choosePlace: [
       'AWS_PROFILE',
       'AWS_CONFIG_FILE',

@@ -1,8 +1,19 @@
-import { BackupError, type ErrorCode, messageOf } from '../../common/errors.js';
+import { BackupError } from '../../common/errors.js';
+import {
+  type ConnectionFailure,
+  connectionFailureOf,
+  credentialsCode,
+  type Diagnosis,
+  diagnoseConnection,
+  isBusyStatus,
+  isCertificateFailure,
+  isNetworkFailure,
+  OUTAGE_HINT,
+  type StoreHistory,
+} from '../http/failures.js';
+import { HMAC_HINT, KEYS_HINT } from './url.js';
 
 const CREDENTIALS_HINT = 'check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role in use';
-const ADDRESS_HINT = 'check the endpoint and the network, and that the store is running';
-const OUTAGE_HINT = 'check the store and the network, then run it again';
 
 const FULL = /StorageFull|QuotaExceeded|InsufficientCapacity|InsufficientStorage/;
 const EXPIRED = /^(ExpiredToken|ExpiredTokenException|TokenRefreshRequired)$/;
@@ -11,17 +22,13 @@ const BAD_CREDENTIALS = /^(InvalidAccessKeyId|SignatureDoesNotMatch|InvalidToken
 const TRANSIENT =
   /^(SlowDown|Throttl|RequestTimeout|RequestTimeTooSkewed|InternalError|ServiceUnavailable|OperationAborted|ConditionalRequestConflict|IncompleteBody|BadDigest|XAmzContentChecksumMismatch|IDPCommunicationError)/;
 const BAD_SETTING = /^(InvalidStorageClass|KMS\.|kms:|InvalidEncryption)/;
-const CERTIFICATE = /CERT|UNABLE_TO_VERIFY|UNABLE_TO_GET_ISSUER|INVALID_CA|INVALID_PURPOSE/;
-const NETWORK = /^(E[A-Z]+|EAI_\w+|HPE_\w+|ERR_SSL_\w+|ERR_STREAM_PREMATURE_CLOSE|ERR_SOCKET_\w+)$/;
 
 /** Says why a request failed and what to do next. `STORAGE_UNAVAILABLE` marks what is worth trying again. */
-export function explainS3Error(error: unknown, action: string, history: StoreHistory): BackupError {
+export function explainS3Error(error: unknown, action: string, history: S3History): BackupError {
   if (error instanceof BackupError) return error;
   const failure = s3FailureOf(error);
   const [code, why, hint] =
-    error instanceof LookupError
-      ? diagnoseLookup(error, history)
-      : (diagnoseConnection(failure, history) ?? diagnoseReply(failure, history));
+    error instanceof LookupError ? diagnoseLookup(error, history) : diagnoseRequest(failure, history);
   // The refusal of a signature quotes the signed request, session token included.
   const cause = failure.status === undefined ? error : undefined;
   return new BackupError(code, `cannot ${action}: ${why}`, { hint, cause });
@@ -30,7 +37,7 @@ export function explainS3Error(error: unknown, action: string, history: StoreHis
 /** What to throw when credentials could not be had, so that a reply from STS is never taken for the store's. */
 export function asLookupError(error: unknown): unknown {
   const failure = s3FailureOf(error);
-  return failure.name === 'CredentialsProviderError' || CERTIFICATE.test(failure.code)
+  return error instanceof BackupError || failure.name === 'CredentialsProviderError' || isCertificateFailure(failure)
     ? error
     : new LookupError(failure);
 }
@@ -40,26 +47,21 @@ class LookupError extends Error {
   readonly isDenial: boolean;
 
   constructor(failure: S3Failure) {
-    const { name, message, code, status } = failure;
+    const { name, message, status } = failure;
     // The refusal of a signature quotes the signed request.
     super(status === undefined ? message : BAD_CREDENTIALS.test(name) ? name : `${name}: ${message}`);
-    // The last two are about a token file.
-    this.isPassing = isBusy(failure) || (NETWORK.test(code) && code !== 'ENOENT' && code !== 'EACCES');
+    this.isPassing = isBusy(failure) || isNetworkFailure(failure);
     this.isDenial = status === 403;
   }
 }
 
-export interface StoreHistory {
-  readonly hasAnswered: boolean;
-  readonly hasSucceeded: boolean;
+interface S3History extends StoreHistory {
+  readonly isGoogle: boolean;
 }
 
-interface S3Failure {
+interface S3Failure extends ConnectionFailure {
   /** S3's error code, or the name of the SDK's error. */
   readonly name: string;
-  readonly message: string;
-  /** Node's code, when the connection failed. */
-  readonly code: string;
   readonly status: number | undefined;
   /** Where the store says that the bucket is. */
   readonly region: string | undefined;
@@ -68,18 +70,13 @@ interface S3Failure {
 export function s3FailureOf(error: unknown): S3Failure {
   const fields: {
     name?: string;
-    code?: string;
     Region?: string;
-    errors?: unknown[];
     $metadata?: { httpStatusCode?: number };
     $response?: { statusCode?: number; headers?: Record<string, string> };
   } = Object(error);
-  // When every address of a host fails, Node reports them together and without a message.
-  const message = messageOf(fields.errors?.[0] ?? error);
   return {
+    ...connectionFailureOf(error),
     name: fields.name ?? '',
-    message: message.split('\n')[0]?.slice(0, 300) ?? '',
-    code: String(fields.code ?? ''),
     status: fields.$metadata?.httpStatusCode ?? fields.$response?.statusCode,
     region: fields.$response?.headers?.['x-amz-bucket-region'] ?? fields.Region,
   };
@@ -105,35 +102,12 @@ export function isDenial(error: unknown): boolean {
   return (status === 403 && !hasOtherCause) || name === 'ObjectLockedByBucketPolicy';
 }
 
-type Diagnosis = readonly [code: ErrorCode, why: string, hint: string];
-
-function diagnoseConnection({ name, code, message }: S3Failure, history: StoreHistory): Diagnosis | undefined {
-  if (name === 'CredentialsProviderError') {
-    const hint = 'set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a profile with ?profile=NAME';
-    return [credentialsCode(history), `no credentials were found (${message})`, hint];
+function diagnoseRequest(failure: S3Failure, history: S3History): Diagnosis {
+  if (failure.name === 'CredentialsProviderError') {
+    const why = `no credentials were found (${failure.message})`;
+    return [credentialsCode(history), why, history.isGoogle ? HMAC_HINT : KEYS_HINT];
   }
-  if (code === 'ERR_TLS_CERT_ALTNAME_INVALID') {
-    const why = `its certificate is for another host (${message})`;
-    return ['STORAGE_CERTIFICATE', why, 'use the name in the certificate'];
-  }
-  if (CERTIFICATE.test(code) && !code.startsWith('ERR_SSL_')) {
-    const hint = /EXPIRED|NOT_YET/.test(code)
-      ? "renew the certificate, or correct this host's clock"
-      : 'name the authority that signed it with ?ca-file=PATH or AWS_CA_BUNDLE';
-    // Newer releases of Node add advice about their own options, which the server's commands would not get.
-    return [
-      'STORAGE_CERTIFICATE',
-      `its certificate is not trusted (${message.replace(/; if the root CA .*/, '')})`,
-      hint,
-    ];
-  }
-  if (!NETWORK.test(code)) return undefined;
-  if (history.hasAnswered) return ['STORAGE_UNAVAILABLE', `the connection failed (${message})`, OUTAGE_HINT];
-  if (/wrong version number|packet length too long/.test(message)) {
-    return ['STORAGE_FAILED', 'the endpoint does not speak TLS', 'check its port, or write it with http://'];
-  }
-  const why = code === 'ENOTFOUND' ? 'its host name is unknown' : 'the store does not answer';
-  return ['STORAGE_UNAVAILABLE', `${why} (${message})`, ADDRESS_HINT];
+  return diagnoseConnection(failure, history, '?ca-file=PATH or AWS_CA_BUNDLE') ?? diagnoseReply(failure, history);
 }
 
 function diagnoseLookup({ message, isPassing, isDenial }: LookupError, history: StoreHistory): Diagnosis {
@@ -146,10 +120,11 @@ function diagnoseLookup({ message, isPassing, isDenial }: LookupError, history: 
 }
 
 function isBusy({ name, status = 0 }: S3Failure): boolean {
-  return TRANSIENT.test(name) || status === 408 || status === 429 || (status >= 500 && status !== 501);
+  return TRANSIENT.test(name) || isBusyStatus(status);
 }
 
-function diagnoseReply(failure: S3Failure, history: StoreHistory): Diagnosis {
+function diagnoseReply(failure: S3Failure, history: S3History): Diagnosis {
+  const keysHint = history.isGoogle ? HMAC_HINT : CREDENTIALS_HINT;
   const { name, message, status } = failure;
   const isS3Error = !/^(Unknown|Error|TypeError|SyntaxError|\d+)?$/.test(name);
   const said = isS3Error ? `${name}: ${message}` : status === undefined ? message : `HTTP status ${status}`;
@@ -160,7 +135,7 @@ function diagnoseReply(failure: S3Failure, history: StoreHistory): Diagnosis {
     return ['DISK_FULL', `the store is full (${said})`, 'free some space there, or raise the quota of the bucket'];
   }
   if (EXPIRED.test(name)) return [credentialsCode(history), `the credentials have expired (${name})`, 'renew them'];
-  if (BAD_CREDENTIALS.test(name)) return ['STORAGE_DENIED', `the credentials were refused (${name})`, CREDENTIALS_HINT];
+  if (BAD_CREDENTIALS.test(name)) return ['STORAGE_DENIED', `the credentials were refused (${name})`, keysHint];
   if (isBusy(failure)) {
     const hint = name === 'RequestTimeTooSkewed' ? "correct this host's clock" : OUTAGE_HINT;
     return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, hint];
@@ -174,14 +149,11 @@ function diagnoseReply(failure: S3Failure, history: StoreHistory): Diagnosis {
     return ['STORAGE_FAILED', `the store refuses the storage class or the encryption (${said})`, hint];
   }
   if (status === 401 || status === 403 || name === 'AccessDenied') {
-    const hint = `allow s3:ListBucket, s3:GetObject, s3:PutObject and, to delete, s3:DeleteObject; ${CREDENTIALS_HINT}`;
-    return ['STORAGE_DENIED', `access was denied (${said})`, hint];
+    const rights = history.isGoogle
+      ? 'grant roles/storage.objectUser on the bucket'
+      : 'allow s3:ListBucket, s3:GetObject, s3:PutObject and, to delete, s3:DeleteObject';
+    return ['STORAGE_DENIED', `access was denied (${said})`, `${rights}; ${keysHint}`];
   }
   const hint = 'check the region, and that the endpoint is an S3 API with the right one of http:// and https://';
   return ['STORAGE_FAILED', `the request failed (${said})`, hint];
-}
-
-/** Credentials that worked just now are being renewed; those that never did are wrong. */
-function credentialsCode(history: StoreHistory): ErrorCode {
-  return history.hasSucceeded ? 'STORAGE_UNAVAILABLE' : 'STORAGE_DENIED';
 }

@@ -1,11 +1,10 @@
-import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import type { PutObjectRequest, ServerSideEncryption, StorageClass } from '@aws-sdk/client-s3';
 import type * as SdkConfig from '@smithy/core/config';
-import { BackupError, fileError } from '../../common/errors.js';
 import { ownHome } from '../../linux/accounts.js';
-import { formatS3Url, normalizeEndpoint, type S3Location } from './url.js';
+import { readCertificates } from '../http/certificates.js';
+import { formatS3Url, GOOGLE_ENDPOINT, normalizeEndpoint, type S3Location } from './url.js';
 import { walGEndpoint, walGPathStyle } from './wal-g.js';
 
 /** Most self-hosted stores accept it, and AWS answers it with the bucket's real region. */
@@ -23,19 +22,29 @@ export async function resolveS3Settings(location: S3Location, env = process.env)
     (env.AWS_IGNORE_CONFIGURED_ENDPOINT_URLS ?? profile.ignore_configured_endpoint_urls) === 'true';
   const configured =
     env.AWS_ENDPOINT_URL_S3 || env.AWS_ENDPOINT_URL || profile['s3.endpoint_url'] || profile.endpoint_url;
-  const own = given.endpoint ?? (configured && !ignoresConfigured ? normalizeEndpoint(configured) : undefined);
+  const isGoogle = location.kind === 'gs';
+  // The endpoints in the environment are those of another store.
+  const named = given.endpoint ?? (isGoogle ? GOOGLE_ENDPOINT : undefined);
+  const own = named ?? (configured && !ignoresConfigured ? normalizeEndpoint(configured) : undefined);
   const endpoint = own ?? (env.AWS_ENDPOINT && !ignoresConfigured ? walGEndpoint(env.AWS_ENDPOINT) : undefined);
   // It describes WAL-G's store, and not one that the URL names, or that our settings name in place of AWS_ENDPOINT.
-  const forced = given.endpoint || (own && env.AWS_ENDPOINT) ? undefined : env.AWS_S3_FORCE_PATH_STYLE;
+  const forced = named || (own && env.AWS_ENDPOINT) ? undefined : env.AWS_S3_FORCE_PATH_STYLE;
   const usualStyle = endpoint !== undefined;
   // It goes into the URL when it matters, since restore_command runs without this environment.
   const style =
     given['path-style'] ?? (forced && walGPathStyle(forced) !== usualStyle ? String(!usualStyle) : undefined);
   const caFile = given['ca-file'] || env.AWS_CA_BUNDLE || profile.ca_bundle;
   return {
-    url: formatS3Url({ ...location, settings: { ...given, endpoint, 'path-style': style } }),
+    url: formatS3Url({ ...location, settings: { ...given, ...(!isGoogle && { endpoint }), 'path-style': style } }),
     endpoint,
-    region: given.region || env.AWS_REGION || env.AWS_DEFAULT_REGION || profile.region || DEFAULT_REGION,
+    isGoogle: isGoogle || endpoint === GOOGLE_ENDPOINT,
+    region:
+      given.region ||
+      (isGoogle && 'auto') ||
+      env.AWS_REGION ||
+      env.AWS_DEFAULT_REGION ||
+      profile.region ||
+      DEFAULT_REGION,
     profile: given.profile,
     pathStyle: style ? style === 'true' : usualStyle,
     ca: caFile && !endpoint?.startsWith('http:') ? await readCertificates(caFile) : undefined,
@@ -52,6 +61,7 @@ export interface S3Settings {
   /** Canonical, with the endpoint in force wherever that was set. */
   readonly url: string;
   readonly endpoint: string | undefined;
+  readonly isGoogle: boolean;
   readonly region: string;
   readonly profile: string | undefined;
   readonly pathStyle: boolean;
@@ -69,14 +79,4 @@ async function readProfile(name: string, env: NodeJS.ProcessEnv): Promise<Partia
   const { configFile } = await loadSharedConfigFiles({ configFilepath, ignoreCache: true });
   const profile = configFile[name];
   return { ...profile, ...configFile[`services.${profile?.services}`] };
-}
-
-async function readCertificates(path: string): Promise<string> {
-  const text = await readFile(path, 'utf8').catch((error: unknown) => {
-    throw fileError(error, `read the CA file ${path}`);
-  });
-  if (/-----BEGIN (TRUSTED )?CERTIFICATE-----/.test(text)) return text;
-  throw new BackupError('STORAGE_CERTIFICATE', `the CA file ${path} holds no certificate`, {
-    hint: 'give a file in PEM format; `openssl x509 -inform der` converts a binary one',
-  });
 }

@@ -1,21 +1,11 @@
 import type { Readable } from 'node:stream';
-import { finished } from 'node:stream/promises';
 import type { InvalidObjectState, ListObjectsV2Request } from '@aws-sdk/client-s3';
-import { BackupError, hasCode } from '../../common/errors.js';
-import { copyBytes, freeBytes } from '../../io/raw-bytes.js';
+import { BackupError } from '../../common/errors.js';
+import { type ByteRange, type Download, Downloads, rangeHeader } from '../http/downloads.js';
 import { Hedge } from '../http/hedge.js';
-import {
-  checkName,
-  checkPrefix,
-  isInternal,
-  OfflineReadError,
-  objectNotFound,
-  objectTooLarge,
-  objectTooShort,
-} from '../objects.js';
-import type { ObjectStart } from '../rate-limit.js';
+import { checkName, checkPrefix, isInternal, OfflineReadError, objectNotFound, objectTooShort } from '../objects.js';
 import type { ListPage, PagedStore } from '../retry.js';
-import type { CallOptions, GetOptions, ListOptions, PutOptions } from '../storage.js';
+import type { CallOptions, ListOptions, PutOptions } from '../storage.js';
 import { S3Archives } from './archive-classes.js';
 import type { S3Connection } from './connection.js';
 import { S3Deleter } from './deleter.js';
@@ -30,7 +20,7 @@ export class S3Store implements PagedStore {
   readonly #writer: S3Writer;
   readonly #archives: S3Archives;
   readonly #deleter: S3Deleter;
-  readonly #downloads = new Hedge();
+  readonly #downloads: Downloads;
   readonly #listings = new Hedge();
   /** A directory bucket does not. A full page, which a caller has seen before it lists in parts, shows that. */
   #listsInOrder = true;
@@ -40,6 +30,11 @@ export class S3Store implements PagedStore {
     this.#connection = connection;
     this.#archives = new S3Archives(connection);
     this.#deleter = new S3Deleter(connection);
+    this.#downloads = new Downloads({
+      url: this.url,
+      request: (name, range, signal) => this.#getObject(name, range, signal),
+      explain: (error, action) => explainS3Error(error, action, connection),
+    });
     this.#writer = new S3Writer(connection, {
       url: this.url,
       get: (name, options) => this.get(name, options),
@@ -48,6 +43,10 @@ export class S3Store implements PagedStore {
     });
   }
 
+  readonly get: PagedStore['get'] = (...call) => this.#downloads.get(...call);
+  readonly getStart: PagedStore['getStart'] = (...call) => this.#downloads.getStart(...call);
+  readonly readInto: PagedStore['readInto'] = (...call) => this.#downloads.readInto(...call);
+
   async prepare(options?: CallOptions): Promise<void> {
     // Unlike HeadBucket, a listing explains its refusals and is allowed by a policy for one prefix.
     await this.#explained(`open ${this.url}`, () => this.#list('', { MaxKeys: 1 }, options?.signal));
@@ -55,53 +54,6 @@ export class S3Store implements PagedStore {
 
   put(name: string, data: Uint8Array, options: PutOptions = {}): Promise<void> {
     return this.#explained(`write ${checkName(name)} to ${this.url}`, () => this.#writer.put(name, data, options));
-  }
-
-  get(name: string, { maxBytes, signal }: GetOptions): Promise<Buffer> {
-    return this.#download(name, undefined, signal, async ({ body, bytes }) => {
-      if (bytes !== undefined && bytes > maxBytes) throw objectTooLarge(this.url, name, maxBytes);
-      const chunks: Buffer[] = [];
-      const received = await receive(body, maxBytes, (chunk) => chunks.push(chunk));
-      if (received === null) throw objectTooLarge(this.url, name, maxBytes);
-      const whole = Buffer.concat(chunks);
-      chunks.forEach(freeBytes);
-      return whole;
-    });
-  }
-
-  async getStart(name: string, bytes: number, { signal }: CallOptions = {}): Promise<ObjectStart> {
-    try {
-      return await this.#download(name, { offset: 0, end: bytes }, signal, async (reply) => {
-        // Without a range, the reply is the whole object.
-        const sizeBytes = Number(reply.range ? /^bytes 0-\d+\/(\d+)$/.exec(reply.range)?.[1] : reply.bytes);
-        if (Number.isNaN(sizeBytes) || (!reply.range && sizeBytes > bytes)) throw this.#wrongRange(name);
-        const chunks: Buffer[] = [];
-        if ((await receive(reply.body, bytes, (chunk) => chunks.push(chunk))) !== Math.min(bytes, sizeBytes))
-          throw this.#wrongLength(name);
-        return { data: Buffer.concat(chunks), sizeBytes };
-      });
-    } catch (error) {
-      if (!hasCode(error, 'OBJECT_DAMAGED')) throw error;
-      // An empty object has no range at all.
-      return { data: await this.get(name, { maxBytes: 0, signal }), sizeBytes: 0 };
-    }
-  }
-
-  async readInto(name: string, offset: number, target: Uint8Array, options?: CallOptions): Promise<void> {
-    if (target.length === 0) return;
-    const end = offset + target.length;
-    await this.#download(name, { offset, end }, options?.signal, async ({ body, bytes, range }) => {
-      // A store may answer a range that covers the whole object as if none had been asked for.
-      const [, first = 0, last = (bytes ?? Number.NaN) - 1, size = bytes] =
-        /^bytes (\d+)-(\d+)\/(\d+|\*)$/.exec(range ?? '')?.map(Number) ?? [];
-      if (size !== undefined && size < end) throw objectTooShort(this.url, name, end);
-      if (first !== offset || last !== end - 1) throw this.#wrongRange(name);
-      const received = await receive(body, target.length, (chunk, at) => {
-        copyBytes(chunk, target, at);
-        freeBytes(chunk);
-      });
-      if (received !== target.length) throw this.#wrongLength(name);
-    });
   }
 
   listPage(prefix: string, token: string | undefined, { folders, signal }: ListOptions = {}): Promise<ListPage> {
@@ -150,41 +102,22 @@ export class S3Store implements PagedStore {
     this.#connection.close();
   }
 
-  #download<Result>(
-    name: string,
-    range: { readonly offset: number; readonly end: number } | undefined,
-    signal: AbortSignal | undefined,
-    consume: (reply: { body: Readable; bytes: number | undefined; range: string | undefined }) => Promise<Result>,
-  ): Promise<Result> {
+  async #getObject(name: string, range: ByteRange | undefined, signal: AbortSignal | undefined): Promise<Download> {
     const { bucket, prefix } = this.#connection;
-    const input = {
-      Bucket: bucket,
-      Key: prefix + checkName(name),
-      Range: range && `bytes=${range.offset}-${range.end - 1}`,
-    };
-    return this.#explained(`read ${name} from ${this.url}`, async () => {
-      const reply = await this.#downloads
-        .first(
-          () => this.#connection.send(signal, (client, options) => client.getObject(input, options)),
-          ({ Body }) => (Body as Readable).destroy(),
-        )
-        .catch((error: unknown) => {
-          const failure = s3FailureOf(error);
-          // A missing bucket and a wrong endpoint are 404s too, and neither shows that the object is absent.
-          if (failure.name === 'NoSuchKey') throw objectNotFound(this.url, name);
-          if (failure.name === 'InvalidObjectState') {
-            const { StorageClass, AccessTier } = error as InvalidObjectState;
-            throw new OfflineReadError(this.url, name, AccessTier ?? StorageClass);
-          }
-          throw range && failure.status === 416 ? objectTooShort(this.url, name, range.end) : error;
-        });
-      const body = reply.Body as Readable;
-      try {
-        return await consume({ body, bytes: reply.ContentLength, range: reply.ContentRange });
-      } finally {
-        if (!body.readableEnded) body.destroy();
+    const input = { Bucket: bucket, Key: prefix + name, Range: range && rangeHeader(range) };
+    try {
+      const reply = await this.#connection.send(signal, (client, options) => client.getObject(input, options));
+      return { body: reply.Body as Readable, bytes: reply.ContentLength, range: reply.ContentRange };
+    } catch (error) {
+      const failure = s3FailureOf(error);
+      // A missing bucket and a wrong endpoint are 404s too, and neither shows that the object is absent.
+      if (failure.name === 'NoSuchKey') throw objectNotFound(this.url, name);
+      if (failure.name === 'InvalidObjectState') {
+        const { StorageClass, AccessTier } = error as InvalidObjectState;
+        throw new OfflineReadError(this.url, name, AccessTier ?? StorageClass);
       }
-    });
+      throw range && failure.status === 416 ? objectTooShort(this.url, name, range.end) : error;
+    }
   }
 
   async #list(
@@ -203,7 +136,9 @@ export class S3Store implements PagedStore {
       reply.IsTruncated === undefined ||
       (reply.IsTruncated && [undefined, paging.ContinuationToken].includes(nextToken))
     ) {
-      throw this.#badReply('STORAGE_FAILED', 'list', 'the reply is not a complete S3 listing');
+      throw new BackupError('STORAGE_FAILED', `cannot list ${this.url}: the reply is not a complete S3 listing`, {
+        hint: 'check that the endpoint is an S3 API, and any proxy in front of it',
+      });
     }
     const archived = await this.#archives.among(reply.Contents ?? [], input, signal);
     const objects = (reply.Contents ?? []).map(({ Key = '', Size = 0, LastModified = new Date() }) => ({
@@ -217,20 +152,6 @@ export class S3Store implements PagedStore {
     return { objects, folders, nextToken };
   }
 
-  #wrongRange(name: string): BackupError {
-    return this.#badReply('STORAGE_FAILED', `read ${name} from`, 'the store sent another range than was asked for');
-  }
-
-  #wrongLength(name: string): BackupError {
-    return this.#badReply('STORAGE_UNAVAILABLE', `read ${name} from`, 'the reply has the wrong length');
-  }
-
-  #badReply(code: 'STORAGE_FAILED' | 'STORAGE_UNAVAILABLE', action: string, why: string): BackupError {
-    return new BackupError(code, `cannot ${action} ${this.url}: ${why}`, {
-      hint: 'check that the endpoint is an S3 API, and any proxy in front of it',
-    });
-  }
-
   async #explained<Result>(action: string, call: () => Promise<Result>): Promise<Result> {
     try {
       return await call();
@@ -238,23 +159,4 @@ export class S3Store implements PagedStore {
       throw explainS3Error(error, action, this.#connection);
     }
   }
-}
-
-/** Hands over a body's chunks with their offsets. Returns its length, or null as soon as that passes `maxBytes`. */
-async function receive(
-  body: Readable,
-  maxBytes: number,
-  take: (chunk: Buffer, at: number) => void,
-): Promise<number | null> {
-  let bytes = 0;
-  body.on('data', (chunk: Buffer) => {
-    const at = bytes;
-    bytes += chunk.length;
-    if (bytes > maxBytes) body.destroy();
-    else if (!body.destroyed) take(chunk, at);
-  });
-  await finished(body).catch((error: unknown) => {
-    if (bytes <= maxBytes) throw error;
-  });
-  return bytes > maxBytes ? null : bytes;
 }

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32c } from '../../common/crc32c.js';
 import { BackupError, hasCode } from '../../common/errors.js';
-import { isStored, type Put, type PutClaims, putUnderClaim } from '../exclusive-put.js';
+import { confirmOwn, isStored, type Put, type PutClaims, putUnderClaim } from '../exclusive-put.js';
+import { contentMd5, suitsColdClass } from '../http/uploads.js';
 import { INTERNAL_PREFIX } from '../objects.js';
 import type { PacedPutOptions } from '../rate-limit.js';
 import type { PutOptions, Storage, StoredObject } from '../storage.js';
-import { contentMd5, type S3Connection } from './connection.js';
+import type { S3Connection } from './connection.js';
 import { isDenial, isUnsupported, s3FailureOf } from './errors.js';
 
 /** A claim is withdrawn even after an abort, or the next job would wait for it to expire. */
@@ -20,9 +21,6 @@ const THROTTLED_TRIES_MAX = 5;
 
 /** What keeps an upload from replacing an object: `If-None-Match`, a lack of the right to, or nothing. */
 type OverwriteGuard = 'condition' | 'permission' | 'none';
-
-/** The colder classes bill a smaller object as one of this size. */
-const CLASS_BYTES_MIN = 128 * 1024;
 
 interface Dialect {
   readonly checksum: 'crc32c' | 'md5';
@@ -88,15 +86,12 @@ export class S3Writer {
     try {
       await this.#upload(put.name, put.data, options);
     } catch (error) {
-      const isTaken = s3FailureOf(error).status === 412;
-      if (!isTaken && !isDenial(error)) throw error;
+      if (s3FailureOf(error).status === 412) return confirmOwn(put);
+      if (!isDenial(error)) throw error;
       const isOurs = await isStored(put).catch((failure: unknown) => {
-        throw !isTaken && hasCode(failure, 'STORAGE_DENIED') ? error : failure;
+        throw hasCode(failure, 'STORAGE_DENIED') ? error : failure;
       });
-      if (isOurs) return;
-      if (!isTaken) throw error;
-      const message = `cannot write ${put.name} to ${put.storage.url}: the name was taken and is now free again`;
-      throw new BackupError('STORAGE_UNAVAILABLE', message, { hint: 'run it again' });
+      if (!isOurs) throw error;
     }
   }
 
@@ -150,7 +145,7 @@ export class S3Writer {
       Key: prefix + name,
       Body: data,
       IfNoneMatch: dialect.takesCondition && !options.overwrites ? '*' : undefined,
-      StorageClass: data.length >= CLASS_BYTES_MIN && !options.isShortLived ? StorageClass : undefined,
+      StorageClass: suitsColdClass(data, options) ? StorageClass : undefined,
       ...(dialect.checksum === 'md5' ? { ContentMD5: contentMd5(data) } : { ChecksumCRC32C: crc32cHeader(data) }),
     };
     const reply = await this.#connection.send(options.signal, (client, call) => {

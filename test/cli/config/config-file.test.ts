@@ -122,7 +122,11 @@ test.each([
   ['[repo.1]\nurl = "/a"', '1: this cannot be the name of a repository', 'letter'],
   ['[repo.a]\noptional = true', '1: [repo.a] has no url', 'add url'],
   ['[repo.a]\nurl = "s3:/b"', '2: cannot use repo.a.url: it looks like a mistyped URL', 's3://'],
-  ['[repo.a]\nurl = "/a"\nregion = "x"', '1: cannot use repo.a: region is for S3, and its url is a directory', 's3://'],
+  [
+    '[repo.a]\nurl = "/a"\nregion = "x"',
+    '1: cannot use repo.a: region is not a setting of a directory',
+    'check its url',
+  ],
   ['[repo.a]\nurl = "s3://b?region=x"\nregion = "y"', '1: cannot use repo.a: region is in its url too', 'keep one'],
   [`repo = "nera"\n${TWO}`, '1: cannot use repo: it is not the name of a configured repository (near, far)', 'near?'],
   ['repo = []', '1: cannot use repo: it is an empty list', 'leave the line out'],

@@ -5,7 +5,7 @@ import { withWalGSettings } from '../../../src/cli/options/wal-g.js';
 import { parseStorageUrl } from '../../../src/storage/drivers.js';
 import { openStorage } from '../../../src/storage/open.js';
 import { resolveS3Settings } from '../../../src/storage/s3/settings.js';
-import { refuseWalGPrefix } from '../../../src/storage/s3/wal-g.js';
+import { refuseWalGPrefix } from '../../../src/storage/wal-g.js';
 import { runCli } from '../../support/cli.js';
 import { s3Bucket } from '../../support/s3.js';
 import { homeVariables } from '../../support/servers/environment.js';

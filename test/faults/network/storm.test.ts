@@ -5,6 +5,7 @@ import { copy, init, list, prune, push, restore, verify, walFetch, walPush } fro
 import { newPath } from '../../operations/push/scenario.js';
 import { archivingCluster, type Scenario } from '../../operations/wal-push/scenario.js';
 import { namesIn, open } from '../../storage/helpers.js';
+import { azureContainer, useAzurite } from '../../support/azure.js';
 import { Dice } from '../../support/dice.js';
 import { type Fault, startFaultProxy } from '../../support/fault-proxy.js';
 import { s3Bucket } from '../../support/s3.js';
@@ -23,6 +24,7 @@ const OUTAGE_ONE_IN = sized({ slice: 4, soak: 1 });
 const HANG_MS = 60_000;
 const NEVER_ARCHIVED = '0000000100000007000000AA';
 
+const azurite = useAzurite();
 let server: Scenario;
 let segments: string[];
 beforeAll(async () => {
@@ -30,16 +32,20 @@ beforeAll(async () => {
   segments = (await server.finishSegments(2)).slice(-2);
 });
 
-const runs = SEEDS.flatMap((seed) => Array.from({ length: ROUNDS }, (_, round) => [seed, round]));
+const runs = SEEDS.flatMap((seed) =>
+  ['S3', 'Azure'].flatMap((store) => Array.from({ length: ROUNDS }, (_, round) => [store, seed, round])),
+);
 
-test.each(runs)('whatever a job reports in a storm is true (seed %i, round %i)', async (seed, round) => {
+test.each(runs)('whatever a job reports in a storm is true (%s, seed %i, round %i)', async (store, seed, round) => {
   const dice = new Dice(`storm ${seed} ${round}`);
-  const buckets = [await s3Bucket(), await s3Bucket()];
-  const credentials = await temporaryCredentials(buckets[0], round % 2 === 0 ? 'process' : 'file');
+  const create = store === 'S3' ? s3Bucket : () => azureContainer(azurite);
+  const buckets = [await create(), await create()];
+  const credentials =
+    store === 'S3' ? await temporaryCredentials(buckets[0], round % 2 === 0 ? 'process' : 'file') : null;
   const storm = new Storm(dice, credentials);
   const proxies = await Promise.all(buckets.map(startFaultProxy));
   for (const proxy of proxies) proxy.rule = storm.rule;
-  const [repo, to] = proxies.map(({ url }) => url + credentials.setting);
+  const [repo, to] = proxies.map(({ url }) => url + (credentials?.setting ?? ''));
   const [clean, cleanCopy] = buckets.map(({ url }) => url);
   // Five workers have a thread for their transfers.
   const readers = round % 4 === 3 ? 5 : 1;
@@ -155,28 +161,31 @@ test.each(runs)('whatever a job reports in a storm is true (seed %i, round %i)',
   tally('network faults', { ...storm.counts, ...jobs });
 });
 
-test('wal-fetch exits 1 for a file that is not there, and 126 whenever it cannot tell', async () => {
-  const bucket = await s3Bucket();
-  const proxy = await startFaultProxy(bucket);
-  const [name] = segments;
-  await init({ repo: bucket.url });
-  await walPush({ dir: server.cluster.dir, path: `pg_wal/${name}`, repos: [bucket.url] });
-  const statusOf = async (name: string) =>
-    (await server.launch(['wal-fetch', '--repo', proxy.url, '--prefetch=0', name, 'pg_wal/RECOVERYXLOG'])).status;
+test.each(['S3', 'Azure'])(
+  'on %s, wal-fetch exits 1 for a file that is not there, and 126 whenever it cannot tell',
+  async (store) => {
+    const bucket = await (store === 'S3' ? s3Bucket() : azureContainer(azurite));
+    const proxy = await startFaultProxy(bucket);
+    const [name] = segments;
+    await init({ repo: bucket.url });
+    await walPush({ dir: server.cluster.dir, path: `pg_wal/${name}`, repos: [bucket.url] });
+    const statusOf = async (name: string) =>
+      (await server.launch(['wal-fetch', '--repo', proxy.url, '--prefetch=0', name, 'pg_wal/RECOVERYXLOG'])).status;
 
-  proxy.next('reset', 'truncate', undefined);
-  expect([await statusOf(name), server.restoredIs(name)]).toEqual([0, true]);
-  proxy.next('truncate', undefined, { status: 503, code: 'SlowDown' });
-  expect(await statusOf(NEVER_ARCHIVED)).toBe(1);
+    proxy.next('reset', 'truncate', undefined);
+    expect([await statusOf(name), server.restoredIs(name)]).toEqual([0, true]);
+    proxy.next('truncate', undefined, { status: 503, code: 'SlowDown' });
+    expect(await statusOf(NEVER_ARCHIVED)).toBe(1);
 
-  const lasting: Fault[] = [
-    { status: 404, body: '<html>no route to the store</html>' },
-    { status: 200, body: '' },
-    { status: 403, code: 'InvalidAccessKeyId' },
-    { status: 404, code: 'NoSuchKey' },
-  ];
-  for (const fault of lasting.slice(0, sized({ slice: 2, soak: lasting.length }))) {
-    proxy.rule = () => fault;
-    expect(await statusOf(name), JSON.stringify(fault)).toBe(126);
-  }
-});
+    const lasting: Fault[] = [
+      { status: 404, body: '<html>no route to the store</html>' },
+      { status: 200, body: '' },
+      { status: 403, code: 'InvalidAccessKeyId' },
+      { status: 404, code: store === 'S3' ? 'NoSuchKey' : 'BlobNotFound' },
+    ];
+    for (const fault of lasting.slice(0, sized({ slice: 2, soak: lasting.length }))) {
+      proxy.rule = () => fault;
+      expect(await statusOf(name), JSON.stringify(fault)).toBe(126);
+    }
+  },
+);

@@ -18,13 +18,17 @@ type Kind = (typeof KINDS)[number];
 
 /** Chooses the faults of a proxy, and counts them. */
 export class Storm {
-  readonly counts = Object.fromEntries(KINDS.map((kind) => [kind, 0]));
+  readonly counts: Record<string, number>;
+  readonly #kinds: Kind[];
   readonly #dice: Dice;
-  readonly #credentials: Credentials;
+  readonly #credentials: Credentials | null;
   #requests = 0;
   #outage: { from: number; kind: Kind } | undefined;
 
-  constructor(dice: Dice, credentials: Credentials) {
+  /** Without `credentials`, the store has a key that never expires. */
+  constructor(dice: Dice, credentials: Credentials | null) {
+    this.#kinds = KINDS.filter((kind) => credentials || kind !== 'expired credentials');
+    this.counts = Object.fromEntries(this.#kinds.map((kind) => [kind, 0]));
     this.#dice = dice;
     this.#credentials = credentials;
   }
@@ -32,20 +36,20 @@ export class Storm {
   /** One request in three fails from now on, and expired keys can be renewed. */
   gust() {
     this.#outage = undefined;
-    this.#credentials.renew();
+    this.#credentials?.renew();
   }
 
   /** The same for up to `requestsMax` requests. After them, one fault hits every request that it can. */
   outage(requestsMax: number) {
     this.gust();
-    this.#outage = { from: this.#requests + this.#dice.between(1, requestsMax), kind: this.#dice.pick(KINDS) };
+    this.#outage = { from: this.#requests + this.#dice.between(1, requestsMax), kind: this.#dice.pick(this.#kinds) };
   }
 
   readonly rule = (request: SeenRequest): Fault | undefined => {
     const lasting = ++this.#requests >= this.#outage?.from ? this.#outage.kind : undefined;
-    const refusal = this.#credentials.refusalOf(request);
+    const refusal = this.#credentials?.refusalOf(request);
     if (refusal || (!lasting && !this.#dice.oneIn(3))) return refusal;
-    const possible = KINDS.filter((kind) => canHit(kind, request) && kind === (lasting ?? kind));
+    const possible = this.#kinds.filter((kind) => canHit(kind, request) && kind === (lasting ?? kind));
     if (possible.length === 0) return undefined;
     // What has not happened yet goes first, so that a short run leaves nothing out. Stalls are slow, and so are rarer.
     const unseen = possible.find((kind) => this.counts[kind] === 0);
@@ -84,7 +88,7 @@ export class Storm {
 }
 
 function canHit(kind: Kind, { method, url }: SeenRequest): boolean {
-  const isListing = url.includes('list-type=');
+  const isListing = /list-type=|comp=list/.test(url);
   if (kind.includes('listing')) return isListing;
   if (kind === 'truncated download') return method === 'GET' && !isListing;
   if (kind === 'stalled reply') return method === 'GET';

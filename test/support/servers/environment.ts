@@ -2,11 +2,15 @@ import { join } from 'node:path';
 
 export const S3_ACCESS = { accessKeyId: 'direct-backup', secretAccessKey: 'loopback-only-secret' };
 export const S3_REGION = 'us-east-1';
+/** No unprivileged server can have this port. */
+const NOBODY = 'http://127.0.0.1:1';
 
 /** Keeps this process and its children away from the user's own servers, buckets, settings and backups. */
 export function isolateEnvironment(scratch: string): void {
   for (const name of Object.keys(process.env)) {
-    if (/^(PG|AWS_|MINIO_|WAL[GE]_|DIRECT_BACKUP_(?!TEST_|BENCH_))/.test(name)) delete process.env[name];
+    if (/^(https?|all|no)_proxy$/i.test(name)) delete process.env[name];
+    if (/^(PG|AWS_|AZURE_|IDENTITY_|IMDS_|MSI_|MINIO_|WAL[GE]_|DIRECT_BACKUP_(?!TEST_|BENCH_))/.test(name))
+      delete process.env[name];
   }
   Object.assign(process.env, homeVariables(scratch), {
     DIRECT_BACKUP_CONFIG: '/dev/null',
@@ -16,6 +20,8 @@ export function isolateEnvironment(scratch: string): void {
     AWS_SECRET_ACCESS_KEY: S3_ACCESS.secretAccessKey,
     AWS_REGION: S3_REGION,
     AWS_EC2_METADATA_DISABLED: 'true',
+    AZURE_POD_IDENTITY_AUTHORITY_HOST: NOBODY,
+    AZURE_AUTHORITY_HOST: NOBODY.replace('http:', 'https:'),
     AWS_CONFIG_FILE: '/dev/null',
     AWS_SHARED_CREDENTIALS_FILE: '/dev/null',
   });

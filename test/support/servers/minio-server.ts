@@ -1,12 +1,12 @@
-import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { mkdir, readFile } from 'node:fs/promises';
 import { get as httpGet } from 'node:http';
 import { get as httpsGet } from 'node:https';
 import { join } from 'node:path';
 import type { S3 } from '@aws-sdk/client-s3';
+import { makeCertificates } from './certificates.js';
 import { S3_ACCESS, S3_REGION } from './environment.js';
-import { freePort, startServer, stopProcess, successOf } from './processes.js';
+import { freePort, startServer, stopProcess } from './processes.js';
 import { makeScratch } from './scratch.js';
 import { findMinio } from './tools.js';
 
@@ -109,18 +109,4 @@ async function isHealthy(address: MinioAddress): Promise<boolean> {
 
 async function readAuthority({ caFile }: MinioAddress): Promise<Buffer | undefined> {
   return caFile === undefined ? undefined : readFile(caFile);
-}
-
-/** Writes a key and a certificate under the names MinIO looks for, and returns the path of their authority's. */
-async function makeCertificates(dir: string): Promise<string> {
-  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 7';
-  // The address is also given as a DNS name because pgBackRest 2.45 looks at nothing else.
-  for (const args of [
-    '-subj /CN=direct-backup-test-authority -keyout ca.key -out ca.crt',
-    '-subj /CN=localhost -keyout private.key -out public.crt -CA ca.crt -CAkey ca.key ' +
-      '-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:127.0.0.1',
-  ]) {
-    await successOf(spawn('openssl', `${request} ${args}`.split(' '), { cwd: dir }));
-  }
-  return join(dir, 'ca.crt');
 }

@@ -72,6 +72,11 @@ export function findSeaweed(): string | undefined {
   return findOnPath('weed') ?? [join(toolsDirectory(), 'seaweedfs/bin/weed')].find((path) => existsSync(path));
 }
 
+export function findAzurite(): string | undefined {
+  const main = join(toolsDirectory(), 'azurite/node_modules/azurite/dist/src/blob/main.js');
+  return existsSync(main) ? main : undefined;
+}
+
 export function findOnPath(program: string): string | undefined {
   const directories = (process.env.PATH ?? '').split(delimiter).filter(Boolean);
   return directories.map((directory) => join(directory, program)).find((path) => existsSync(path));

@@ -78,7 +78,7 @@ export function describeDeleted(result: PruneResult | ForgetResult): string {
   if (parts.length === 0) return dryRun ? 'Would delete nothing' : 'Deleted nothing';
   const what = parts.join(', ').replace(/, ([^,]*)$/, ' and $1');
   if (bytesRetained > 0) {
-    const kept = `the bucket keeps the ${formatBytes(bytesRetained)} as old versions until a lifecycle rule removes them`;
+    const kept = `the bucket keeps the ${formatBytes(bytesRetained)} as old versions until its own rules remove them`;
     return dryRun ? `Would delete ${what}; ${kept}` : `Deleted ${what} in ${formatDuration(seconds)}; ${kept}`;
   }
   const bytes = formatBytes(bytesFreed);

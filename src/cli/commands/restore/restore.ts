@@ -171,7 +171,7 @@ function describeRecovery(recovery: Recovery): string[] {
         : `accepts writes${newTimeline ? `, on timeline ${newTimeline}` : ''}`,
     ],
     ...(restoreCommand ? [['fetches with', restoreCommand]] : []),
-    ...serverNeeds.map((need) => ['needs', need]),
+    ...serverNeeds.map((need) => ['to run it', need]),
   ]);
   return facts.map((fact) => `  ${fact}`);
 }

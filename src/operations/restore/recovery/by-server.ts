@@ -108,7 +108,7 @@ function chooseCommand(
   if (!needsWal) return null;
   throw usageError(
     `PostgreSQL cannot fetch WAL from ${url}, which only this program can reach`,
-    "let the restore recover the cluster itself, with PostgreSQL's programs at hand, or restore from a directory or S3",
+    "let the restore recover the cluster itself, with PostgreSQL's programs at hand, or restore from a URL or a path",
   );
 }
 

@@ -5,13 +5,13 @@ import { shellWord } from '../../../common/text.js';
 import { RECOVERY_PLAN_FILE } from '../../../postgres/file-classes.js';
 import type { Secret } from '../../../repository/keys/secret.js';
 import type { OpenedRepository } from '../../../repository/open.js';
-import { storeSecretNames, storeSettings } from '../../../storage/drivers.js';
 import { localDirectoryOf } from '../../../storage/open.js';
+import { credentialsLacked, storeSecretNames, storeSettings } from '../../../storage/variables.js';
 
 /**
  * The restore_command for these repositories. It has absolute paths, because the server's PATH is not ours, and no
  * secrets. It takes no setting from a configuration file, and no key file from the server's environment. It sets the
- * variables with which we reach S3, since the server has none of them. It does so through env, because Patroni runs it
+ * variables with which we reach the store, since the server has none of them. It does so through env, because Patroni runs it
  * for pg_rewind without a shell.
  */
 export function restoreCommand(opened: readonly OpenedRepository[], sourceName: string | null): string {
@@ -27,9 +27,9 @@ export function restoreCommand(opened: readonly OpenedRepository[], sourceName: 
 }
 
 function storeAssignments(opened: readonly OpenedRepository[]): string[] {
-  if (opened.every(({ repository }) => localDirectoryOf(repository.storage.url) !== null)) return [];
+  const urls = opened.map(({ repository }) => repository.storage.url);
   // An endpoint that is malformed, or holds a password, is not the one in use, and must not stop a restore.
-  return storeSettings(() => {}).map(([name, value]) => `${name}=${shellWord(value)}`);
+  return storeSettings(urls, () => {}).map(([name, value]) => `${name}=${shellWord(value)}`);
 }
 
 /** In a self-contained installation `bin` is a link, from a folder that an upgrade removes to one that it keeps. */
@@ -91,12 +91,9 @@ function keyNeed(secret: Secret): string {
 function storeNeeds(url: string): string[] {
   const directory = localDirectoryOf(url);
   if (directory !== null) return [`the server's user must be able to read ${directory}`];
-  const variables = storeSecretNames();
-  const needs =
-    variables.length > 0 ? [`the server's environment needs ${variables.join(', ')}, as they are set here`] : [];
-  if (variables.includes('AWS_ACCESS_KEY_ID')) return needs;
+  const variables = storeSecretNames([url]);
   return [
-    ...needs,
-    "the server's user needs credentials that can read and list the bucket, such as ~/.aws/credentials or an instance role",
+    ...(variables.length > 0 ? [`the server's environment needs ${variables.join(', ')}, as they are set here`] : []),
+    ...credentialsLacked([url]).map((credentials) => `the server's user needs ${credentials}`),
   ];
 }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { messageOf } from '../../../common/errors.js';
 import type { Job } from '../../../job/job.js';
 import { accountHome, runAs } from '../../../linux/accounts.js';
-import { isStoreSetting } from '../../../storage/drivers.js';
+import { isStoreSetting } from '../../../storage/variables.js';
 import type { RestorePlan } from '../prepare.js';
 import type { Attributes } from '../worker/file-writer.js';
 import { passphrasesOf } from './restore-command.js';

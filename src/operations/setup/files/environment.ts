@@ -1,6 +1,6 @@
 // What of setup's own environment the units and the server need too.
 import { resolveRepository } from '../../../repository/input.js';
-import { isRemoteUrl, storeSecretNames, storeSettings } from '../../../storage/drivers.js';
+import { storeSecretNames, storeSettings } from '../../../storage/variables.js';
 import type { InstalledCluster } from '../cluster.js';
 import type { SetupOptions } from '../setup-options.js';
 
@@ -8,19 +8,18 @@ const LOGIN_VARIABLES = /^PG(HOST|HOSTADDR|PORT|DATABASE|USER|PASSWORD|PASSFILE|
 
 /** As `NAME=value`, for the command lines. */
 export function storeVariables(urls: readonly string[]): string[] {
-  if (!urls.some(isRemoteUrl)) return [];
   // Without its endpoint, WAL would be offered to AWS.
   const refuse = (error: unknown): never => {
     throw error;
   };
-  return storeSettings(refuse).map(([name, value]) => `${name}=${value}`);
+  return storeSettings(urls, refuse).map(([name, value]) => `${name}=${value}`);
 }
 
 /** The names of the variables that open these repositories, and whose values no file of ours may hold. */
 export function secretNames(urls: readonly string[], { keyFile, passphrase }: SetupOptions): string[] {
   const secrets = urls.map((url) => resolveRepository(url, { keyFile, passphrase }).secret);
   return [
-    ...(urls.some(isRemoteUrl) ? storeSecretNames() : []),
+    ...storeSecretNames(urls),
     ...(secrets.some((secret) => secret && 'passphrase' in secret) ? ['DIRECT_BACKUP_PASSPHRASE'] : []),
   ];
 }

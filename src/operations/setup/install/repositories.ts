@@ -112,7 +112,7 @@ function explain(installation: Installation, error: BackupError, url: string): B
     return refusal(error.message, error.hint, error.code);
   const hint =
     isRemoteUrl(url) && error.code === 'STORAGE_DENIED'
-      ? `${error.hint}; root's ~/.aws is not used, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which sudo drops without -E`
+      ? `${error.hint}; root's own files, such as ~/.aws, are not used, and sudo drops variables without -E`
       : `the server and the jobs run as ${user}, so give it to that user with chown`;
   return refusal(error.message, hint, error.code);
 }

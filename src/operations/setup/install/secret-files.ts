@@ -6,6 +6,7 @@ import { readIfPresent } from '../../../common/optional-file.js';
 import { UNPRINTABLE } from '../../../common/text.js';
 import { ENVIRONMENT_FILE } from '../../../postgres/config/debian-cluster.js';
 import { formatSetting, parseSetting } from '../../../postgres/config/syntax.js';
+import { temporaryCredentialsHint } from '../../../storage/variables.js';
 import { environmentFileOf, loginFileOf, loginNames, secretNames } from '../files/environment.js';
 import type { Access } from '../replace-file.js';
 import type { SetupPlan } from '../setup.js';
@@ -43,12 +44,9 @@ export interface Secrets {
 
 export async function planSecrets({ cluster, commands }: SetupPlan, options: InstallOptions): Promise<Secrets> {
   const names = secretNames(commands.urlsOf(), options);
-  if (names.includes('AWS_SESSION_TOKEN')) {
-    throw refusal(
-      'the credentials in this shell are temporary, and archiving would stop when they expire',
-      'set lasting keys and unset AWS_SESSION_TOKEN, or unset them all to use an instance role',
-    );
-  }
+  const hint = temporaryCredentialsHint(commands.urlsOf());
+  if (hint)
+    throw refusal('the credentials in this shell are temporary, and archiving would stop when they expire', hint);
   const store = await merge(environmentFileOf(cluster), SYSTEMD, fromShell(names), { mode: PRIVATE });
   const login = await merge(loginFileOf(cluster), SYSTEMD, fromShell(loginNames()), { mode: PRIVATE });
   // pg_ctlcluster starts the server with this file's variables and no others.
