@@ -147,15 +147,16 @@ top-level \`repo\` key picks the ones to use by default. Once a repository has a
 \`./backups\`: a \`--repo\` without a slash must be a name, so that a misspelt one cannot become a new directory.
 
 Keys are the flags without their \`--\`. Sizes and durations go in quotes, and \`repo\`, \`exempt-user\`, \`query\` and
-\`tiers\` also take a list. Paths are relative to the file, or start with \`~/\`. Passphrases, S3 keys and options that
+\`tiers\` also take a list. Paths are relative to the file, or start with \`~/\`. Passphrases, a store's keys and options that
 belong to one run are refused.
 
 | In \`[repo.NAME]\` | Meaning |
 |---|---|
-| \`url\` | Its [URL or path](repositories.md#urls). Required. |
+| \`url\` | Its [URL or path](stores.md#urls). Required. |
 | \`key-file\` | Its [key](repositories.md#encryption), or \`"none"\`. Only \`--key-file\` with this repository alone replaces it. |
 | \`optional\` | \`wal-push\` succeeds without it. |
-| \`endpoint\`, \`region\`, \`profile\`, \`ca-file\`, \`path-style\`, \`storage-class\`, \`sse\`, \`sse-kms-key-id\` | Its [S3 settings](repositories.md#s3-settings). |
+| \`endpoint\`, \`region\`, \`profile\`, \`ca-file\`, \`path-style\`, \`storage-class\`, \`sse\`, \`sse-kms-key-id\` | Its [S3 settings](stores.md#s3). |
+| \`account\`, \`endpoint\`, \`ca-file\`, \`access-tier\` | Its [Azure settings](stores.md#azure-blob-storage). |
 | \`keep-last\`, \`keep-daily\`, \`keep-weekly\`, \`keep-monthly\`, \`keep-within\`, \`keep-wal\` | Its [retention rules](backups.md#retention). They beat the same keys elsewhere in the files, but not a flag or a variable. |
 
 A repository that you give by its URL still has its section's rules, and its key unless you give another.

@@ -7,7 +7,7 @@ import type { Bucket } from '../../support/servers/minio-server.js';
 import { signed } from '../../support/servers/signature.js';
 import { tempDir } from '../../support/temp.js';
 
-const MANUAL = readFileSync(new URL('../../../docs/repositories.md', import.meta.url), 'utf8');
+const MANUAL = readFileSync(new URL('../../../docs/stores.md', import.meta.url), 'utf8');
 const ROLES = ['read', 'append', 'prune'] as const;
 
 /** The bucket's URL for each policy in the manual, with a profile whose keys MinIO holds to that policy. */
