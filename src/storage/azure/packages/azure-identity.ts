@@ -1,8 +1,16 @@
 // A bundle of its own: see load.ts.
-export { createHttpHeaders } from '@azure/core-rest-pipeline';
-export {
+import { createHttpHeaders } from '@azure/core-rest-pipeline';
+import {
   ClientCertificateCredential,
   ClientSecretCredential,
   ManagedIdentityCredential,
   WorkloadIdentityCredential,
 } from '@azure/identity';
+
+export const packages = {
+  createHttpHeaders,
+  ClientCertificateCredential,
+  ClientSecretCredential,
+  ManagedIdentityCredential,
+  WorkloadIdentityCredential,
+};

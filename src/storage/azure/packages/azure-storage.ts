@@ -1,4 +1,6 @@
 // A bundle of its own: see load.ts.
-export { createHttpHeaders, createPipelineRequest } from '@azure/core-rest-pipeline';
-export { parseXML } from '@azure/core-xml';
-export { storageSharedKeyCredentialPolicy } from '@azure/storage-common';
+import { createHttpHeaders, createPipelineRequest } from '@azure/core-rest-pipeline';
+import { parseXML } from '@azure/core-xml';
+import { storageSharedKeyCredentialPolicy } from '@azure/storage-common';
+
+export const packages = { createHttpHeaders, createPipelineRequest, parseXML, storageSharedKeyCredentialPolicy };

@@ -3,13 +3,13 @@
 import { createRequire } from 'node:module';
 import { packagePath } from '../../../common/package-root.js';
 
-type StoragePackages = typeof import('./azure-storage.js');
-type IdentityPackages = typeof import('./azure-identity.js');
+type StoragePackages = typeof import('./azure-storage.js').packages;
+type IdentityPackages = typeof import('./azure-identity.js').packages;
 
 export function loadStoragePackages(): StoragePackages {
-  return createRequire(import.meta.url)(packagePath('dist/bundle/azure-storage.js'));
+  return createRequire(import.meta.url)(packagePath('dist/bundle/azure-storage.js')).packages;
 }
 
 export function loadIdentityPackages(): IdentityPackages {
-  return createRequire(import.meta.url)(packagePath('dist/bundle/azure-identity.js'));
+  return createRequire(import.meta.url)(packagePath('dist/bundle/azure-identity.js')).packages;
 }
