@@ -258,11 +258,15 @@ export class Timelines {
 
   /** The segments that are lacking between the end of the archive and later pieces. */
   #gapBeforeStreamed(backup: ClusterInfo, lineage: Lineage, endLsn: bigint): Gap | null {
-    const later = this.#streamedEnd(lineage).findLast((one) => one.startLsn > endLsn && this.streamed?.has(one.name));
+    const isPruned = this.trimmed.has(backup);
+    // Prune leaves an empty piece for WAL that it deletes.
+    const showsWal = (name: string): boolean | undefined =>
+      this.streamed?.has(name) || (!isPruned && this.streamed?.hasBegun(name));
+    const later = this.#streamedEnd(lineage).findLast(({ name, startLsn }) => startLsn > endLsn && showsWal(name));
     if (!later) return null;
     const first = segmentOn(lineage, endLsn, backup.walSegmentSize);
     const last = segmentOn(lineage, later.startLsn - BigInt(backup.walSegmentSize), backup.walSegmentSize);
-    return { first, last, cause: 'missing', isPruned: this.trimmed.has(backup) };
+    return { first, last, cause: 'missing', isPruned };
   }
 
   /** The last pieces of a timeline, unless its archived WAL was deleted on purpose and they were left behind. */

@@ -7,7 +7,7 @@ import type { KeyOptions } from '../../src/repository/input.js';
 import { storePieces } from '../archive/pieces.js';
 import type { Cluster } from '../support/cluster.js';
 
-type Options = Parameters<typeof storePieces>[4] & KeyOptions & { shortBytes?: number };
+type Options = Parameters<typeof storePieces>[4] & KeyOptions & { shortBytes?: number; isEmpty?: boolean };
 
 /** Stores what `cluster` has written of its current segment, in three pieces, and returns their paths in order. */
 export async function streamNow(cluster: Cluster, repo: string, options: Options = {}) {
@@ -16,7 +16,7 @@ export async function streamNow(cluster: Cluster, repo: string, options: Options
   );
   const content = await readFile(join(cluster.dir, 'pg_wal', name));
   const end = offset - (options.shortBytes ?? 0);
-  const ends = [Math.floor(end / 3), Math.floor(end / 2), end];
+  const ends = options.isEmpty ? [0] : [Math.floor(end / 3), Math.floor(end / 2), end];
   const prefix = await withStream(cluster, repo, options, async (stream) => {
     await storePieces(stream, name, content, ends, options);
     return stream.prefix;

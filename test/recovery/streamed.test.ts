@@ -94,8 +94,13 @@ describe('a segment that is only streamed', () => {
     expect(pooled.recovery.endLsn).toBe(recovery.endLsn);
   });
 
-  test('it shows that the segment before it is lost', async () => {
+  test.each([false, true])('it shows that the segment before it is lost (only an empty piece: %s)', async (isEmpty) => {
     const { repo, at } = await copyRepo();
+    if (isEmpty) {
+      await rm(at(streamed.folder), { recursive: true });
+      await streamNow(story.cluster, repo, { isEmpty });
+      expect((await list({ repo })).gaps).toEqual([]);
+    }
     const folder = join(await story.objectOf(previousOf(streamed.name)), '..');
     await rm(at(join(folder, previousOf(streamed.name))));
 

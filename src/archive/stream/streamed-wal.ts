@@ -32,6 +32,7 @@ export class StreamedWal implements WalReader {
   readonly #version: number;
   readonly #pieces = new Map<string, Promise<ListedPiece[]>>();
   readonly #found = new Set<string>();
+  readonly #begun = new Set<string>();
   /** Kept, so that a plan holds even if prune removes its pieces. Null for one that has been archived since the listing. */
   readonly #beginnings = new Map<string, Promise<Beginning | null>>();
 
@@ -48,12 +49,18 @@ export class StreamedWal implements WalReader {
     return this.#found.has(name);
   }
 
+  /** Whether `find` has seen a piece of it. Even an empty one is stored only after the segments before are archived. */
+  hasBegun(name: string): boolean {
+    return this.#begun.has(name);
+  }
+
   /** Those of `segments` that have WAL in pieces, and are not archived. */
   async find(segments: readonly NamedSegment[]): Promise<NamedSegment[]> {
     const unarchived = segments.filter(({ name }) => lacks(this.#listing, name));
     await Promise.all(
       unarchived.map(async ({ name }) => {
         const pieces = await this.piecesOf(name);
+        if (pieces.length > 0) this.#begun.add(name);
         // Prune may have emptied the folder, once the segment was archived.
         const hasWal = pieces.length > 0 ? pieces.some(({ start, end }) => start < end) : await this.#isArchived(name);
         if (hasWal) this.#found.add(name);
