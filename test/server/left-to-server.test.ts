@@ -5,7 +5,7 @@ import { prune } from '../../src/index.js';
 import { RECOVERY_PLAN_FILE } from '../../src/postgres/file-classes.js';
 import { catchUp, valueIn, waitUntil } from '../operations/push/scenario.js';
 import { note, notesIn } from '../recovery/story.js';
-import { type Cluster, OLDEST_VERSIONS, startClusterAt } from '../support/cluster.js';
+import { type Cluster, DEFAULT_VERSION, OLDEST_VERSIONS, startClusterAt } from '../support/cluster.js';
 import { beginStory } from './story.js';
 
 /** A standby keeps its restore_command, for pg_rewind. */
@@ -75,4 +75,14 @@ describe.each(OLDEST_VERSIONS)('on PostgreSQL %i', (version) => {
       await server.remove();
     }
   });
+});
+
+test('a standby follows an archive that begins only after it was restored', async () => {
+  const story = await beginStory(DEFAULT_VERSION, { settings: { wal_keep_size: '64MB' } });
+  await story.backUp();
+  const { server } = await story.recover({ standby: true });
+  await note(story.cluster, 'later');
+  await story.ship();
+  await waitUntil(server, 'EXISTS (TABLE notes)');
+  expect(await notesIn(server)).toEqual(['later']);
 });

@@ -98,11 +98,13 @@ function standbySettings(replay: Replay, { timeline: given }: RecoveryContext): 
 
 // Even with no segment to fetch, only the archive can tell the server which timelines have been taken since.
 function chooseCommand(
-  { timelines, isForeign }: Replay,
-  { opened, sourceName }: RecoveryContext,
+  { timelines, isForeign, target }: Replay,
+  { opened, sourceName, standby }: RecoveryContext,
   needsWal: boolean,
 ): string | null {
-  if (timelines.listing.isEmpty || isForeign) return null;
+  // A standby follows an archive that begins only later, too.
+  const follows = standby && target.kind === 'end';
+  if ((timelines.listing.isEmpty && !follows) || isForeign) return null;
   const url = opened.find(({ description }) => description === null)?.repository.storage.url;
   if (url === undefined) return restoreCommand(opened, sourceName);
   if (!needsWal) return null;
