@@ -5,6 +5,7 @@ import { exists, readIfPresent } from '../common/optional-file.js';
 import { encodePath } from '../common/paths.js';
 import type { IoChoice } from '../io/direct-file.js';
 import { CONTROL_FILE_PATH, type ControlFile, readControlFile } from './control-file.js';
+import { SERVE_DIRECTORY } from './file-classes.js';
 import { unsupported, VERSIONS } from './versions.js';
 
 const PRIVATE = { directory: 0o700, file: 0o600 };
@@ -25,6 +26,15 @@ export async function inspectDataDirectory(dir: string, io: IoChoice = 'auto'): 
   const versionText = await readIfPresent(join(dir, 'PG_VERSION'));
   const hasControl = await exists(join(dir, CONTROL_FILE_PATH));
   if (versionText === null && !hasControl) return null;
+  if (!hasControl && (await exists(join(dir, SERVE_DIRECTORY)))) {
+    throw new BackupError(
+      'CONTROL_FILE_DAMAGED',
+      `${dir} was left by a serve that did not finish, and has no pg_control`,
+      {
+        hint: 'run the same `direct-backup serve` again, which resumes a --fill; it may hold commits that exist nowhere else',
+      },
+    );
+  }
   if (versionText === null || !hasControl) {
     const [present, missing] = hasControl ? [CONTROL_FILE_PATH, 'PG_VERSION'] : ['PG_VERSION', CONTROL_FILE_PATH];
     const message = `${dir} looks like a damaged cluster: it has ${present} but no ${missing}`;

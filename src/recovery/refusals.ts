@@ -83,7 +83,9 @@ async function unreachable(goal: ReplayGoal, why: string, attempt: Attempt | nul
   // More WAL does not help a target that lies before every backup.
   if (attempt || hints.length === 0) {
     if (target.kind !== 'end') hints.push('--to-end replays all that is archived');
-    hints.push('if the server still runs, `SELECT pg_switch_wal()` archives its latest WAL');
+    // An idle server has no commit after that time until it is made to.
+    const commit = target.kind === 'time' ? '`SELECT pg_current_xact_id()` and then ' : '';
+    hints.push(`if the server still runs, ${commit}\`SELECT pg_switch_wal()\` archives its latest WAL`);
   }
   const code = 'TARGET_UNREACHABLE';
   return new BackupError(code, `cannot recover to ${describeTarget(target)} on timeline ${timeline}: ${why}`, {

@@ -47,7 +47,7 @@ test('a fill replaces the original, keeps its commits and its backup through a k
   expect(await refusal('restore', dir, '--delta', '--discard-wal', ...from)).toContain(
     'serve` is running there, or was killed',
   );
-  expect(await refusal('push', dir, '--repo', repo)).toContain('pg_control');
+  expect(await refusal('push', dir, '--repo', repo)).toMatch(/no pg_control.*serve` again/s);
   expect(await story.failToStart(dir)).toContain('could not find the database system');
   renameSync(moved, `${moved}.unmounted`);
   expect(await refusal('serve', dir, ...args)).toContain('is not as it was left');

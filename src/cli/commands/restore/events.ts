@@ -19,7 +19,7 @@ export const eventsCommand: Command = {
   summary: 'find the transaction that dropped, truncated, deleted or updated too much',
   description:
     'List the committed transactions that dropped a table or a database, truncated a table, or deleted or updated ' +
-    'many rows, and the restore points. It reads the archived WAL, and gives tables the names that they had then. ' +
+    'many rows, and the restore points. It reads the stored WAL, and gives tables the names that they had then. ' +
     "It shows no row's content. --dbname keeps to one database. The last line is the extract command that gets " +
     'back what the last of them took.',
   arguments: [LIVE_SERVER_ARGUMENT],
