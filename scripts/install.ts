@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
+import { chmodSync, existsSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import {
   findAzurite,
@@ -56,6 +56,7 @@ export function ensureAzurite(): void {
     rmSync(draft, { recursive: true, force: true });
     throw new Error('npm could not install Azurite');
   }
+  chmodSync(draft, 0o755);
   renameSync(draft, prefix);
 }
 

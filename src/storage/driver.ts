@@ -22,10 +22,17 @@ export interface Driver<Location> {
   readonly variables?: DriverVariables;
 }
 
-interface Access {
+export interface Access {
   readonly endpoint: string;
   /** Where that is known before a request. */
-  readonly credentials?: { readonly description: string; readonly expiresAt: Date | null };
+  readonly credentials?: Credentials;
+}
+
+export interface Credentials {
+  readonly description: string;
+  readonly expiresAt: Date | null;
+  /** False only if they themselves say so. */
+  readonly mayWrite: boolean;
 }
 
 /** The environment variables that say how to reach a store, for commands that will run in another environment. */

@@ -2,7 +2,7 @@
 import { azureDriver } from './azure/driver.js';
 import { type AzureLocation, CREDENTIALS_HINT, URL_HINT } from './azure/url.js';
 import { type DirectoryLocation, directoryDriver } from './directory/driver.js';
-import type { Driver } from './driver.js';
+import type { Access, Driver } from './driver.js';
 import { s3Driver } from './s3/driver.js';
 import type { S3Location } from './s3/url.js';
 import { REPOSITORY_SETTING_NAMES, refusal, schemeOf, splitOnce } from './url.js';
@@ -77,6 +77,12 @@ export function placeOf(url: string): string {
   const [path, query] = splitOnce(url, '?');
   const kept = query.split('&').filter((pair) => driver.placeSettingNames.some((name) => pair.startsWith(`${name}=`)));
   return kept.length === 0 ? path : `${path}?${kept.join('&')}`;
+}
+
+/** How a store on the network would be reached from this environment. Nothing is sent. Null for any other URL. */
+export async function accessTo(url: string): Promise<Access | null> {
+  const driver = driverOfUrl(url);
+  return (await driver?.accessTo?.(driver.parse(url))) ?? null;
 }
 
 function isMistyped(path: string): boolean {

@@ -1,6 +1,7 @@
 // How a store on the network is reached: through which proxy, and with whose credentials.
-import { locationOf, type RepositoryInput, resolveRepository } from '../../repository/input.js';
-import { driverOf, isRemoteUrl } from '../../storage/drivers.js';
+import { type RepositoryInput, resolveRepository } from '../../repository/input.js';
+import type { Credentials } from '../../storage/driver.js';
+import { accessTo } from '../../storage/drivers.js';
 import { proxyFor, proxyVariableFor } from '../../storage/http/proxy.js';
 import { type Finding, ok, problem, warning } from './finding.js';
 
@@ -10,9 +11,7 @@ const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
 export async function checkAccess(input: RepositoryInput | undefined): Promise<Finding[]> {
   try {
     const url = input && resolveRepository(input, {}).place;
-    if (typeof url !== 'string' || !isRemoteUrl(url)) return [];
-    const location = locationOf(url);
-    const access = await driverOf(location).accessTo?.(location);
+    const access = typeof url === 'string' && (await accessTo(url));
     if (!access) return [];
     const endpoint = new URL(access.endpoint);
     const { credentials } = access;
@@ -32,10 +31,7 @@ function checkProxy(endpoint: URL): Finding[] {
   return other ? [ok('proxy', `requests to ${host} go direct: ${other} is not for ${endpoint.protocol}// stores`)] : [];
 }
 
-function checkCredentials(
-  { host }: URL,
-  { description, expiresAt }: { readonly description: string; readonly expiresAt: Date | null },
-): Finding {
+function checkCredentials({ host }: URL, { description, expiresAt }: Credentials): Finding {
   const message = `requests to ${host} use ${description}`;
   if (expiresAt === null) return ok('credentials', message);
   const leftMs = expiresAt.getTime() - Date.now();

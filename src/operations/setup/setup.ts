@@ -3,6 +3,7 @@ import { checkCompressLevel } from '../../codec/zstd.js';
 import { toBackupError, usageError } from '../../common/errors.js';
 import { parseConninfo } from '../../postgres/client/conninfo.js';
 import { checkSourceName } from '../../repository/format/source-identity.js';
+import { temporaryCredentialsHint } from '../../storage/variables.js';
 import { policyOf } from '../backpressure/control/policy.js';
 import { cautions } from './cautions.js';
 import { type InstalledCluster, inspectCluster } from './cluster.js';
@@ -37,6 +38,9 @@ export async function setup(options: SetupOptions): Promise<SetupResult> {
     const units = unitFiles(cluster, commands, { given, backpressure: true, stream: options.stream ?? true });
     const files = [server, ...units];
     const steps = installSteps({ cluster, commands, options, server, units, output });
+    const temporary = temporaryCredentialsHint(commands.urlsOf());
+    if (temporary)
+      warnings.push(`the credentials in this shell are temporary, so do not give them to the server: ${temporary}`);
     warnings.push(...cautions(cluster, commands, settings, options));
     if (output !== null) await writeOutput(output, files);
     return { dir: cluster.dir, unit: cluster.unit.name, output, files, steps, warnings };

@@ -77,6 +77,7 @@ export interface BacklogStatus {
 
 export const STATUS_CHECKS = [
   'repository',
+  'credentials',
   'backup-age',
   'restore-refused',
   'damage',

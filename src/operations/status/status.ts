@@ -15,6 +15,7 @@ import { placeOf } from '../../storage/drivers.js';
 import { type Forecast, forecastRestore, refusedOutlook } from '../list/outlook.js';
 import type { StoredWal } from './check-archiving.js';
 import { checkBacklog } from './check-backlog.js';
+import { checkCredentials } from './check-credentials.js';
 import { checkServer } from './check-server.js';
 import { checkConfirming, checkStreaming } from './check-streaming.js';
 import { readLimits, type StatusLimits, type Thresholds } from './limits.js';
@@ -145,6 +146,7 @@ async function checkRepository(
       problems.push(...findings.map(placed(url, one.shown.source)));
       return { ...one.shown, ok: findings.length === 0 };
     });
+    if (given.opened?.description) problems.push(...(await checkCredentials(url, nowMs)).map(placed(url, null)));
     if (sources.length === 0) problems.push(placed(url, null)(nothingStored(choice.wanted)));
     const stored = facts.flatMap(({ scan: { source, archive, history } }) =>
       archive

@@ -25,8 +25,12 @@ export const azureDriver: Driver<AzureLocation> = {
 
   async accessTo(location) {
     const { endpoint, credential } = await resolveAzureSettings(location);
-    const expiresAt = credential.kind === 'sas' ? credential.expiresAt : null;
-    return { endpoint, credentials: { description: describeCredential(credential), expiresAt } };
+    const sas = credential.kind === 'sas' ? credential : null;
+    const mayWrite = /[cw]/.test(sas?.query.sp ?? 'w');
+    return {
+      endpoint,
+      credentials: { description: describeCredential(credential), expiresAt: sas?.expiresAt ?? null, mayWrite },
+    };
   },
 
   variables: {

@@ -89,7 +89,7 @@ function diagnoseRefusal(refusal: AzureRefusal, context: Context): Diagnosis {
   if (isBusyStatus(status) || reason === 'Md5Mismatch')
     return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, OUTAGE_HINT];
   if (reason.startsWith('BlobImmutable')) {
-    const hint = 'keep backups for at least as long as the policy or the legal hold lasts';
+    const hint = 'wait until the policy or the legal hold ends, or use version-level immutability';
     return ['STORAGE_DENIED', `it is immutable (${said})`, hint];
   }
   if (reason === 'SnapshotsPresent' || reason === 'LeaseIdMissing')
@@ -118,9 +118,10 @@ function diagnoseDenial(refusal: AzureRefusal, context: Context): Diagnosis {
       : 'check that the identity is in the same tenant as the account';
     return [isSecret ? 'STORAGE_DENIED' : credentialsCode(context), `${who} was refused (${reason})`, hint];
   }
+  const granted = credential.kind === 'sas' && /^[a-z]+$/.exec(credential.query.sp ?? '')?.[0];
   const rights = {
     key: 'check that it is a current key of this account',
-    sas: 'it needs the permissions read, list, create, write and, to delete, delete, on this container',
+    sas: `it needs the permissions rl on this container to read, rlc to add and rlcd to delete${granted ? `, and has ${granted}` : ''}`,
     role: 'give it the role Storage Blob Data Contributor on the container, which can take ten minutes to count',
   }[isSecret ? credential.kind : 'role'];
   const firewall = reason === 'AuthorizationPermissionMismatch' ? '' : "; the account's firewall must admit this host";
@@ -134,7 +135,10 @@ function diagnoseToken({ message, outcome }: TokenFailure, identity: Identity, h
   const said =
     status === undefined || status === 200 ? failure.message : (descriptionIn(body) ?? `HTTP status ${status}`);
   const why = `${describeCredential(identity)} got no token (${said})`;
-  const instead = identity.passedOver ? `${identity.passedOver}, so it is not used` : CREDENTIALS_HINT;
+  const instead = identity.passedOver
+    ? `${identity.passedOver}, so set a connection string for one account, and AZURE_STORAGE_ACCOUNT with a key or a SAS token for the other`
+    : CREDENTIALS_HINT;
+  if (error instanceof BackupError) return [error.code, why, error.hint];
   if (isCertificateFailure(failure))
     return ['STORAGE_CERTIFICATE', why, `name the authority that signed the token service's with ${CA_SETTINGS}`];
   if (isManaged && isNetworkFailure(failure) && !history.hasSucceeded) {

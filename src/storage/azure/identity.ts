@@ -1,6 +1,6 @@
 import type { HttpClient } from '@azure/core-rest-pipeline';
 import type { AccessToken, TokenCredential } from '@azure/identity';
-import { BackupError, messageOf } from '../../common/errors.js';
+import { messageOf } from '../../common/errors.js';
 import { receiveText } from '../http/downloads.js';
 import { HttpTransport } from '../http/transport.js';
 import { TokenFailure } from './errors.js';
@@ -106,8 +106,7 @@ export class Tokens {
       this.#held = token;
       return token;
     } catch (error) {
-      const { outcome } = this.#client;
-      throw outcome.error instanceof BackupError ? outcome.error : new TokenFailure(messageOf(error), outcome);
+      throw new TokenFailure(messageOf(error), this.#client.outcome);
     }
   }
 }

@@ -1,3 +1,5 @@
+import { isIP } from 'node:net';
+import { bareHost } from '../http/proxy.js';
 import { checkEndpoint, formatRemoteUrl, parseRemoteUrl, type RemoteLocation } from '../http/url.js';
 import { refusal } from '../url.js';
 
@@ -44,6 +46,8 @@ export function checkAzureEndpoint(text: string): string {
   const endpoint = checkEndpoint(text.trim(), CREDENTIALS_HINT);
   const { hostname, pathname } = new URL(endpoint);
   const [, account, service] = ACCOUNT_HOST.exec(hostname) ?? [];
+  if (account === undefined && /^\/[a-z0-9]{3,24}\/./.test(pathname) && isIP(bareHost(hostname)))
+    throw refusal('its endpoint names a container too', "end the endpoint with the account's name");
   if (account === undefined || (service === 'blob' && pathname === '/')) return endpoint;
   throw refusal(
     service === 'blob' ? 'its endpoint names a container too' : `its endpoint is the account's ${service} service`,

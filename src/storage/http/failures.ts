@@ -89,7 +89,8 @@ export function proxyUnreachable(proxy: HttpProxy, target: string, error: unknow
     const hint = `write ${proxy.variable} with http://, which is right for https:// stores too`;
     return throughProxy(proxy, target, ['STORAGE_FAILED', 'it does not speak TLS', hint]);
   }
-  const hint = `check ${proxy.variable} and that the proxy is running, or list the host in NO_PROXY`;
+  const scheme = proxy.isSecure ? ' (most proxies take http://, even for https:// stores)' : '';
+  const hint = `check ${proxy.variable}${scheme} and that the proxy is running, or list the host in NO_PROXY`;
   return throughProxy(proxy, target, ['STORAGE_UNAVAILABLE', `the connection failed (${failure.message})`, hint]);
 }
 

@@ -48,7 +48,7 @@ Replay is left to the server, because --no-recover was given. Once started, it r
   reaches       2026-10-17 18:29:59.000001+00
   then          accepts writes
   fetches with  direct-backup wal-fetch %f "%p"
-  needs         Credentials for the bucket.
+  to run it     Credentials for the bucket.
 
 Start the server with PostgreSQL 18, as the user who owns the directory:
   pg_ctl -D /pg/data start`);

@@ -61,3 +61,15 @@ test('doctor names the credentials, and warns before a SAS token expires', async
   expect(await findingsWith(10)).toEqual(['warning', 'ok']);
   expect(await findingsWith(-1)).toEqual(['problem', 'problem']);
 });
+
+test('status fails in the last week of a SAS token that may write', async () => {
+  const { url, sas } = await azureContainer(azurite);
+  await push({ dir: await treeOf({ a: 'a' }), repos: [url], readers: 1 });
+  const checksWith = async (token: string) => {
+    signInWith({ AZURE_STORAGE_SAS_TOKEN: token });
+    return (await status({ repos: [url] })).problems.map(({ check }) => check);
+  };
+  expect(await checksWith(sas('rcl', 8))).toEqual([]);
+  expect(await checksWith(sas('rcl', 6))).toEqual(['credentials']);
+  expect(await checksWith(sas('rl', 1))).toEqual([]);
+});

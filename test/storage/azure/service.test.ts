@@ -220,7 +220,7 @@ describe('credentials', () => {
       false,
     ]);
     const said = await failureOf(url, (own) => own.delete(['a']));
-    expect(said).toMatch(/^STORAGE_DENIED .*the SAS token in AZURE_STORAGE_SAS_TOKEN.*needs the permissions/);
+    expect(said).toMatch(/^STORAGE_DENIED .*the SAS token in AZURE_STORAGE_SAS_TOKEN.*rlcd to delete, and has rcwl/);
     expect(said).not.toContain('sig=');
 
     signInWith({ AZURE_STORAGE_SAS_TOKEN: sas('rcwl', -1) });

@@ -28,6 +28,7 @@ describe('a URL', () => {
     ['azure://box/a./b', /ends in a dot/],
     ['azure://box/p&account=one', /do not start with \?/],
     ['azure://box?access-tier=archive', /cannot be read at once/],
+    ['azure://box?endpoint=http://127.0.0.1:1/one/box', /names a container too/],
     ['azure://box?region=x', /"region" is unknown/],
     ['azure://box?proxy=http://u:hunter2@p', /HTTPS_PROXY/],
     ['azure://box?endpoint=https://one.dfs.core.windows.net', /as https:\/\/one.blob.core.windows.net$/],
