@@ -49,7 +49,8 @@ test.each(SEEDS)('a synchronous commit waits out an outage, and none is lost in 
   proxy.rule = ({ method }) => (method === 'PUT' && dice.oneIn(4) ? dice.pick(FAULTS) : undefined);
   await waiting;
   const load = keepCommitting(cluster, 'storm');
-  await load.reach(COMMITS);
+  // Each wait has a time limit, which is to catch a hang and not a slow machine.
+  for (let count = 50; count <= COMMITS; count += 50) await load.reach(count);
   await Promise.all([service.end('SIGKILL'), cluster.stop('immediate')]);
   await load.stop();
 
