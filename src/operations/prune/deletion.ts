@@ -322,7 +322,7 @@ export async function explainingRefusal(deletion: Promise<void>): Promise<void> 
   } catch (error) {
     if (!(error instanceof BackupError) || !hasCode(error, 'STORAGE_DENIED', 'STORAGE_FAILED')) throw error;
     throw new BackupError(error.code, error.message, {
-      hint: `${error.hint}; under a lock, keep backups for at least as long as the lock lasts`,
+      hint: `${error.hint}; under Object Lock or an immutability policy, keep backups for at least as long as that lasts`,
       cause: error,
     });
   }

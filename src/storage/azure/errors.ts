@@ -89,7 +89,7 @@ function diagnoseRefusal(refusal: AzureRefusal, context: Context): Diagnosis {
   if (isBusyStatus(status) || reason === 'Md5Mismatch')
     return ['STORAGE_UNAVAILABLE', `the store is busy or failing (${said})`, OUTAGE_HINT];
   if (reason.startsWith('BlobImmutable')) {
-    const hint = 'wait until the policy or the legal hold ends, or use version-level immutability';
+    const hint = 'only version-level immutability lets a locked blob be deleted';
     return ['STORAGE_DENIED', `it is immutable (${said})`, hint];
   }
   if (reason === 'SnapshotsPresent' || reason === 'LeaseIdMissing')
