@@ -45,7 +45,7 @@ export function ensureSeaweed(): void {
   throw new Error('SeaweedFS is missing: put weed on PATH, or micromamba, which installs it from conda-forge');
 }
 
-/** Microsoft's emulator, in the last release for Node.js 20, with its dependencies as they were on that day. */
+/** Microsoft's emulator, in a release that runs on Node.js 20, with its dependencies as they were on that day. */
 export function ensureAzurite(): void {
   if (findAzurite()) return;
   const prefix = join(toolsDirectory(), 'azurite');

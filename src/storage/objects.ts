@@ -9,6 +9,11 @@ export function isInternal(name: string): boolean {
   return name.startsWith(INTERNAL_PREFIX, name.lastIndexOf('/') + 1);
 }
 
+/** Whether a listing of a bucket shows this name. Consoles make an empty object to stand for a folder. */
+export function isListed(name: string): boolean {
+  return /[^/]$/.test(name) && !isInternal(name);
+}
+
 /** Names are read from stored manifests too, so one must never reach outside the repository. */
 export function checkName(name: string): string {
   const isValid = (part: string): boolean => /^[\w.-]{1,255}$/.test(part) && part !== '.' && part !== '..';

@@ -5,7 +5,7 @@ import type { BackupError } from '../../common/errors.js';
 import type { DriverOptions } from '../driver.js';
 import { receiveText } from '../http/downloads.js';
 import type { StoreHistory } from '../http/failures.js';
-import { type HttpTransport, storeTransport } from '../http/transport.js';
+import { type HttpTransport, serverOf, storeTransport } from '../http/transport.js';
 import type { UploadPace } from '../rate-limit.js';
 import { AzureRefusal, BadReply, explainAzureError, TokenFailure } from './errors.js';
 import { Tokens } from './identity.js';
@@ -29,7 +29,7 @@ interface AzureRequest {
 
 /**
  * Signs requests with Microsoft's packages and tries each once. Their blob client is not used: it cannot tell a slow
- * upload from a stalled one or keep to a cap, and wal-push would load ten times the code.
+ * upload from a stalled one or keep to a cap.
  */
 export class AzureConnection implements StoreHistory {
   readonly url: string;
@@ -83,9 +83,7 @@ export class AzureConnection implements StoreHistory {
       ...(token && { authorization: `Bearer ${token}` }),
     };
     const request = {
-      protocol: url.protocol,
-      hostname: url.hostname,
-      ...(url.port && { port: Number(url.port) }),
+      ...serverOf(url),
       method,
       path: url.pathname,
       query: this.credential.kind === 'sas' ? { ...this.credential.query, ...query } : query,

@@ -2,7 +2,7 @@ import type { HttpClient } from '@azure/core-rest-pipeline';
 import type { AccessToken, TokenCredential } from '@azure/identity';
 import { messageOf } from '../../common/errors.js';
 import { receiveText } from '../http/downloads.js';
-import { HttpTransport } from '../http/transport.js';
+import { CONNECT_TIMEOUT_MS, HttpTransport, serverOf } from '../http/transport.js';
 import { TokenFailure } from './errors.js';
 import { loadIdentityPackages } from './packages/load.js';
 import type { Identity } from './settings.js';
@@ -14,7 +14,6 @@ const RENEW_BEFORE_MS = 4 * 60_000;
 const MARGIN_MS = 30_000;
 /** The host's own service connects at once, or this is no host of Azure's. */
 const HOST_CONNECT_TIMEOUT_MS = 2_000;
-const CONNECT_TIMEOUT_MS = 7_000;
 const REPLY_TIMEOUT_MS = 15_000;
 
 /** Carries the requests of Microsoft's packages, and keeps how the last one ended, which their errors leave out. */
@@ -35,14 +34,12 @@ class TokenClient implements HttpClient {
       stallTimeoutMs: () => REPLY_TIMEOUT_MS,
     });
     try {
-      const { protocol, hostname, port, pathname, search } = new URL(request.url);
+      const url = new URL(request.url);
       const { 'accept-encoding': _, ...headers } = request.headers.toJSON();
       const { response } = await transport.handle({
-        protocol,
-        hostname,
-        ...(port && { port: Number(port) }),
+        ...serverOf(url),
         method: request.method,
-        path: pathname + search,
+        path: url.pathname + url.search,
         headers,
         ...(typeof request.body === 'string' && { body: request.body }),
       });

@@ -1,11 +1,11 @@
 import { Hedge } from '../http/hedge.js';
-import { checkPrefix, isInternal } from '../objects.js';
+import { checkPrefix, isListed } from '../objects.js';
 import type { ListPage } from '../retry.js';
 import type { ListOptions, StoredObject } from '../storage.js';
 import type { AzureConnection } from './connection.js';
 import { BadReply } from './errors.js';
 
-/** Azure would give 5,000, which hold up the thread for longer than a second request takes. */
+/** As in S3, which large-listings.ts counts on. Azure would give 5,000. */
 const PAGE_BLOBS = 1000;
 
 interface Page extends ListPage {
@@ -50,7 +50,7 @@ export class AzureListing {
     const next: Position = nextToken ? [[start, ...rest], nextToken] : [rest];
     const first = folders ? `${prefix}${folders[0]}/` : '';
     return {
-      objects: objects.filter(({ name }) => name >= first && /[^/]$/.test(name) && !isInternal(name)),
+      objects: objects.filter(({ name }) => name >= first && isListed(name)),
       nextToken: next[0].length > 0 ? JSON.stringify(next) : undefined,
     };
   }

@@ -13,7 +13,7 @@ import { type Route, type RouteOptions, routeTo } from './routes.js';
 /** Node encrypts all of a write before it sends any. Slices keep that copy in the CPU's cache, and in malloc's heap. */
 const SLICE_BYTES = 120 * 1024;
 /** The resolver waits 5 s for a dead name server before it asks the next one. */
-const CONNECT_TIMEOUT_MS = 7_000;
+export const CONNECT_TIMEOUT_MS = 7_000;
 /** Counting quiet checks, not elapsed time, keeps a paused process from blaming the network when it wakes. */
 const CHECKS_PER_TIMEOUT = 4;
 
@@ -126,6 +126,11 @@ export function storeTransport(options: DriverOptions, ca: string | undefined, h
     connectTimeoutMs,
     stallTimeoutMs: () => (history.hasAnswered ? stallTimeoutMs : Math.min(stallTimeoutMs, connectTimeoutMs)),
   });
+}
+
+/** The server of a URL, as a request names it. */
+export function serverOf({ protocol, hostname, port }: URL): Pick<HttpRequest, 'protocol' | 'hostname' | 'port'> {
+  return { protocol, hostname, ...(port && { port: Number(port) }) };
 }
 
 /** As the AWS SDK has it. */

@@ -3,7 +3,7 @@ import type { InvalidObjectState, ListObjectsV2Request } from '@aws-sdk/client-s
 import { BackupError } from '../../common/errors.js';
 import { type ByteRange, type Download, Downloads, rangeHeader } from '../http/downloads.js';
 import { Hedge } from '../http/hedge.js';
-import { checkName, checkPrefix, isInternal, OfflineReadError, objectNotFound, objectTooShort } from '../objects.js';
+import { checkName, checkPrefix, isListed, OfflineReadError, objectNotFound, objectTooShort } from '../objects.js';
 import type { ListPage, PagedStore } from '../retry.js';
 import type { CallOptions, ListOptions, PutOptions } from '../storage.js';
 import { S3Archives } from './archive-classes.js';
@@ -63,8 +63,7 @@ export class S3Store implements PagedStore {
       const StartAfter = first && !isOne && !token ? `${this.#connection.prefix}${prefix}${first}/` : undefined;
       const below = checkPrefix(isOne ? `${prefix}${first}/` : prefix);
       const { objects, nextToken } = await this.#list(below, { ContinuationToken: token, StartAfter }, signal);
-      // Consoles make an empty object to stand for a folder.
-      return { objects: objects.filter(({ name }) => /[^/]$/.test(name) && !isInternal(name)), nextToken };
+      return { objects: objects.filter(({ name }) => isListed(name)), nextToken };
     });
   }
 
